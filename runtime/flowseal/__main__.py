@@ -1,0 +1,3 @@
+from flowseal.cli import main
+
+main()

@@ -1,0 +1,23 @@
+"""The errors that reach a person. Each says what went wrong and how to put it right."""
+
+
+class FlowsealError(Exception):
+    """A failure that is reported as a message, never as a traceback."""
+
+    exit_code = 1
+
+
+class UsageError(FlowsealError):
+    """The request, the policy or an input file is wrong."""
+
+    exit_code = 2
+
+
+class BrokerUnavailable(FlowsealError):
+    """No broker answers for this state folder."""
+
+    exit_code = 3
+
+
+class SessionRevoked(FlowsealError):
+    """The token is unknown, or its session was reset."""

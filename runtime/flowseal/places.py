@@ -1,0 +1,91 @@
+"""Where the policy and the state folder are, and what lies in the state folder."""
+
+import fcntl
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def xdg(variable: str, fallback: str) -> Path:
+    """flowseal's folder under an XDG base directory. The standard ignores relative values."""
+    base = os.environ.get(variable, "")
+    return (Path(base) if os.path.isabs(base) else Path.home() / fallback) / "flowseal"
+
+
+def named_policy(given: str | os.PathLike[str] | None = None) -> Path | None:
+    """The policy named by an argument or by FLOWSEAL_POLICY, if any."""
+    name = given or os.environ.get("FLOWSEAL_POLICY")
+    return Path(name).expanduser().absolute() if name else None
+
+
+def policy_path(given: str | os.PathLike[str] | None = None) -> Path:
+    return named_policy(given) or xdg("XDG_CONFIG_HOME", ".config") / "policy.toml"
+
+
+def models_folder() -> Path:
+    """Where the declassifier's models are, unless a policy names a folder."""
+    name = os.environ.get("FLOWSEAL_MODELS") or xdg("XDG_CACHE_HOME", ".cache") / "models"
+    return Path(os.path.abspath(os.path.expanduser(name)))
+
+
+@dataclass(frozen=True, slots=True)
+class StateFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, given: str | os.PathLike[str] | None = None) -> "StateFolder":
+        name = given or os.environ.get("FLOWSEAL_STATE") or xdg("XDG_STATE_HOME", ".local/state")
+        return cls(Path(name).expanduser().resolve())
+
+    @property
+    def agent_socket(self) -> Path:
+        return self.path / "agent.sock"
+
+    @property
+    def admin_socket(self) -> Path:
+        return self.path / "admin.sock"
+
+    @property
+    def lock(self) -> Path:
+        """Held with flock by the broker for as long as it lives."""
+        return self.path / "broker.lock"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "state.db"
+
+    @property
+    def broker_log(self) -> Path:
+        """The output of a broker that a front end started."""
+        return self.path / "broker.log"
+
+    def is_claimed(self) -> bool:
+        """Whether a broker lives, even one that does not answer yet or any more."""
+        try:
+            with self.lock.open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def server_log(self, server: str) -> Path:
+        return self.path / "logs" / f"{server.replace('%', '%25').replace('/', '%2F')}.log"
+
+
+def socket_target(path: Path) -> str:
+    """The gRPC address of a Unix socket, however long or oddly named its folder is.
+
+    A socket address holds 107 bytes and gRPC reads it as a URI, so anything but a short, plain
+    path goes through a descriptor of the folder, which stays open for the life of the process.
+    """
+    text = str(path)
+    if len(text) < 100 and all(c.isascii() and (c.isalnum() or c in "/._-") for c in text):
+        return f"unix:{text}"
+    folder = os.stat(path.parent)
+    key = (folder.st_dev, folder.st_ino)
+    if key not in _open_folders:
+        _open_folders[key] = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    return f"unix:/proc/self/fd/{_open_folders[key]}/{path.name}"
+
+
+_open_folders: dict[tuple[int, int], int] = {}
