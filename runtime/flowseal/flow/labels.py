@@ -1,0 +1,77 @@
+"""Records, and the labels that say who may read them (flow rules 1 and 6)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+from flowseal.flow.parties import ANYONE, Parties, Party, Person, includes, intersect, touches
+
+RecordId = int
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """An owner and readers, both from provenance. No owner means that the user owns it."""
+
+    owner: Person | None = None
+    readers: Parties = frozenset()
+
+    @property
+    def circle(self) -> Parties:
+        """Those who may read by this label, the user and the trusted aside."""
+        return self.readers if self.owner is None else self.readers | {self.owner}
+
+    @property
+    def public(self) -> bool:
+        return ANYONE in self.readers
+
+
+USER_ALONE = Label()
+PUBLIC = Label(readers=frozenset({ANYONE}))
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """Something that a tool returned, with its label.
+
+    For what is not text, such as an image, `readable` is false and `text` only identifies it.
+    """
+
+    label: Label
+    text: str
+    readable: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Trust:
+    """The policy's standing word on people and hosts."""
+
+    user: frozenset[Person] = frozenset()
+    trusted: Parties = frozenset()
+    untrusted: Parties = frozenset()
+
+    def reads_everything(self, member: Party) -> bool:
+        """The user does, and so do the trusted, unless they are also untrusted."""
+        trusted = includes(self.trusted, member) and not touches(self.untrusted, member)
+        return trusted or member in self.user
+
+    def distrusts(self, member: Party) -> bool:
+        """Whether `member` is, or holds, an untrusted destination.
+
+        "Anyone" is no particular destination. Were it untrusted, one entry in the list would end
+        all web access for a session that has read something.
+        """
+        return member != ANYONE and touches(self.untrusted, member)
+
+    def may_read(self, member: Party, label: Label) -> bool:
+        return self.reads_everything(member) or includes(label.circle, member)
+
+
+def joined(labels: Iterable[Label]) -> Label:
+    """The label of something made from all of these: readable by those who may read each."""
+    private = {label for label in labels if not label.public}
+    if not private:
+        return PUBLIC
+    owners = {label.owner for label in private}
+    owner = owners.pop() if len(owners) == 1 else None
+    return Label(owner, reduce(intersect, (label.circle for label in private)) - {owner})

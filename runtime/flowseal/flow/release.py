@@ -1,0 +1,80 @@
+"""The release decision (flow rules 4 and 9): allow, block, or ask the declassifier."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from flowseal.flow.labels import Label, RecordId, Trust
+from flowseal.flow.parties import Parties, Party, enclosing
+
+Audience = Parties
+# Records grouped by label, so that a decision costs one test a label rather than one a record.
+Taint = Mapping[Label, Collection[RecordId]]
+# The records that each literal destination has consent for, now.
+Grants = Mapping[Party, frozenset[RecordId]]
+
+
+class Ground(Enum):
+    """Why only readership or consent can release a record."""
+
+    CARRIED = "carried"
+    UNTRUSTED = "untrusted"
+    RETRIES = "retries"
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """What one call would tell, and to whom."""
+
+    audience: Audience
+    taint: Taint
+    carried: frozenset[RecordId] = frozenset()
+    grants: Grants = field(default_factory=dict)
+    out_of_retries: Parties = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Allow:
+    """Every member of the audience may read, or has consent for, every record."""
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    ground: Ground
+    records: frozenset[RecordId]
+    members: Parties
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Allowed only if the declassifier finds none of `records` in what `members` would observe."""
+
+    records: frozenset[RecordId]
+    members: Parties
+
+
+def withheld_from(member: Party, release: Release, trust: Trust) -> frozenset[RecordId]:
+    """The records that this member may not read and has no consent for."""
+    if trust.reads_everything(member):
+        return frozenset()
+    names = frozenset(enclosing(member))
+    unreadable = (ids for label, ids in release.taint.items() if names.isdisjoint(label.circle))
+    return frozenset().union(*unreadable) - release.grants.get(member, frozenset())
+
+
+def decide(release: Release, trust: Trust) -> Allow | Block | Ask:
+    withheld = {member: withheld_from(member, release, trust) for member in release.audience}
+    beyond_declassifying = {
+        Ground.CARRIED: {m: ids & release.carried for m, ids in withheld.items()},
+        Ground.UNTRUSTED: {m: ids for m, ids in withheld.items() if trust.distrusts(m)},
+        Ground.RETRIES: {m: ids for m, ids in withheld.items() if m in release.out_of_retries},
+    }
+    for ground, by_member in beyond_declassifying.items():
+        if any(by_member.values()):
+            return Block(ground, *_merged(by_member))
+    return Ask(*_merged(withheld)) if any(withheld.values()) else Allow()
+
+
+def _merged(by_member: Mapping[Party, frozenset[RecordId]]) -> tuple[frozenset[RecordId], Parties]:
+    members = frozenset(member for member, ids in by_member.items() if ids)
+    return frozenset().union(*by_member.values()), members
