@@ -1,0 +1,1 @@
+"""The eBPF layer: cgroup programs that hold a sandbox's IP traffic to its own namespace."""

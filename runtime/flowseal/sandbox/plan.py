@@ -1,0 +1,81 @@
+"""A launch as plain data: the broker draws it up and the fork server carries it out."""
+
+from typing import Literal, NamedTuple
+
+HOME = "/tool-home"
+HOSTNAME = "sandbox"
+SCRATCH = ("/tmp", "/var/tmp", "/dev/shm", HOME)
+TOOL_ID = 1000
+"""The tool's uid and gid as it sees them."""
+
+NETWORK_NAMESPACE, IPC_NAMESPACE, LIMITS = "network namespace", "IPC namespace", "limits"
+"""What a test can leave out, to show that it would notice."""
+
+Owner = tuple[int, int]
+
+
+class Mount(NamedTuple):
+    """Shows a host path at the same place inside, or covers that place with an empty one."""
+
+    path: str
+    access: Literal["read", "write", "cover"]
+    owner: Owner | None = None
+    """Whose rights the tool has here when root starts it. None: a stranger's."""
+    pins: tuple[str, ...] = ()
+    """Paths under a writable one that cannot be renamed or removed."""
+
+
+class Placeholder(NamedTuple):
+    """Stands on the host where a protected path is missing, since a mount needs a name."""
+
+    path: str
+    content: bytes | None
+    """None makes a folder."""
+
+
+class View(NamedTuple):
+    """What the tool sees of the host."""
+
+    mounts: tuple[Mount, ...]
+    """A path comes after those that hold it."""
+    links: tuple[tuple[str, str], ...]
+    """Symbolic links, each with its text."""
+    folders: tuple[str, ...]
+    placeholders: tuple[Placeholder, ...]
+    watched: tuple[str, ...]
+    """Protected paths in host folders. If one appears or is replaced, the sandbox ends."""
+    banned: tuple[str, ...]
+    """Files that only an attack would make. They are watched, and removed at the end."""
+
+
+class Plan(NamedTuple):
+    executable: str
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    cwd: str
+    view: View
+    files: dict[str, bytes]
+    sockets: tuple[tuple[int, int, int], ...] | None
+    """None: nobody outside configures the network."""
+    memory: int
+    processes: int
+    scratch: int
+    seccomp: bool
+    landlock: bool
+    ebpf: bool
+    without: frozenset[str]
+    tag: int
+    """Names the sandbox in what the eBPF programs report. 0: nobody listens for refusals."""
+    terminals: bool = False
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def ancestors(path: str) -> list[str]:
+    """The folders that hold a normalised path, nearest first, without the root."""
+    found = []
+    while path := path.rpartition("/")[0]:
+        found.append(path)
+    return found

@@ -1,0 +1,59 @@
+"""Turns a spec into the plan that the fork server carries out."""
+
+import os
+
+from flowseal.sandbox.plan import HOME, HOSTNAME, LIMITS, TOOL_ID, Plan
+from flowseal.sandbox.runtime import find_runtime
+from flowseal.sandbox.spec import Network, SandboxError, Spec
+from flowseal.sandbox.view import plan_view
+
+_FILES = {
+    "/etc/passwd": f"tool:x:{TOOL_ID}:{TOOL_ID}:tool:{HOME}:/bin/sh\n"
+    "nobody:x:65534:65534:nobody:/:/bin/false\n",
+    "/etc/group": f"tool:x:{TOOL_ID}:\nnogroup:x:65534:\n",
+    "/etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
+    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "/etc/resolv.conf": "",
+}
+_ENV = {"HOME": HOME, "LANG": "C.UTF-8"}
+_LARGEST_LIMIT = 1 << 60
+
+
+def draw_up(
+    spec: Spec,
+    network: Network | None,
+    without: frozenset[str],
+    tag: int,
+    *,
+    seccomp: bool,
+    landlock: bool,
+    ebpf: bool,
+) -> Plan:
+    """Reads the disk, so it belongs off the event loop."""
+    paths = (*spec.program, *spec.read, *spec.write, spec.cwd or "")
+    if "\0" in "".join((*spec.command, *spec.env, *spec.env.values(), *paths)):
+        raise SandboxError("the command, a path or a variable holds a NUL character")
+    for name in spec.env:
+        if not name or "=" in name:
+            raise SandboxError(f"{name!r} cannot be the name of an environment variable")
+    runtime = find_runtime(spec.command, spec.env, spec.cwd)
+    view = plan_view(spec, runtime.paths)
+    files = {path: text.encode() for path, text in _FILES.items()}
+    return Plan(
+        executable=runtime.argv[0],
+        argv=runtime.argv,
+        env={**_ENV, **runtime.env, **(network.env if network else {}), **spec.env},
+        cwd=os.path.realpath(spec.cwd) if spec.cwd else HOME,
+        view=view,
+        files={**files, **(network.files if network else {})},
+        sockets=tuple((int(f), int(t), int(p)) for f, t, p in network.sockets) if network else None,
+        memory=min(spec.limits.memory, _LARGEST_LIMIT),
+        processes=min(spec.limits.processes, _LARGEST_LIMIT),
+        scratch=_LARGEST_LIMIT if LIMITS in without else min(spec.limits.scratch, _LARGEST_LIMIT),
+        seccomp=seccomp,
+        landlock=landlock,
+        ebpf=ebpf,
+        without=without,
+        tag=tag,
+        terminals=spec.terminals,
+    )

@@ -1,0 +1,109 @@
+"""What a caller asks of a sandbox, and what it learns about one."""
+
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from flowseal.errors import FlowsealError
+
+Mode = Literal["required", "auto", "off"]
+
+MIB = 1 << 20
+
+
+class SandboxError(FlowsealError):
+    """A sandbox could not be started."""
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The layers that can be switched. Namespaces and limits always apply."""
+
+    seccomp: Mode = "required"
+    landlock: Mode = "auto"
+    ebpf: Mode = "auto"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bytes of memory, processes (a thread counts as one), and bytes of scratch disk."""
+
+    memory: int = 1024 * MIB
+    processes: int = 256
+    scratch: int = 256 * MIB
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One tool's sandbox. Paths are absolute, and appear inside as given and at their real path."""
+
+    name: str
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    program: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    """Invisible, even under a listed path."""
+    read_only: tuple[str, ...] = ()
+    """Read-only where a writable path holds them. Naming one here does not make it visible."""
+    cwd: str | None = None
+    limits: Limits = Limits()
+    hidden_unless_listed: tuple[str, ...] = ()
+    """Other servers' data: invisible, except for what this spec lists at or inside them."""
+    resolved: Mapping[str, str] = field(default_factory=dict)
+    """Each path's real path when the policy was loaded. One that now leads elsewhere is refused."""
+    terminals: bool = False
+    """For an agent: /dev/tty and ptys of its own. A pty given as stdio becomes its terminal."""
+
+
+class Network(Protocol):
+    """Configures a sandbox's network namespace from outside."""
+
+    @property
+    def sockets(self) -> Sequence[tuple[int, int, int]]:
+        """The family, type and protocol of each socket to create, unbound, in the namespace."""
+
+    @property
+    def files(self) -> Mapping[str, bytes]:
+        """Files such as /etc/hosts, which replace the default ones."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """Variables for the tool. `Spec.env` overrides them."""
+
+    async def attach(self, sockets: list[socket.socket | None]) -> None:
+        """Takes ownership of the sockets (None: unsupported). The tool starts after it returns."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Something that the kernel stopped a tool from doing."""
+
+    layer: str
+    """Either "seccomp" or "ebpf"."""
+    target: str
+    """A call, such as "ptrace" or "socket(AF_PACKET)", or an address and port."""
+    reason: str
+    fix: str
+    """Names the policy key that would allow it, or says that none does."""
+    routine: bool = False
+    """Ordinary programs try this and do without it, so it is no likely cause of a failure."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a tool ended. `code` is its status, or minus the signal that ended it."""
+
+    code: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a tool and its children use now."""
+
+    memory: int
+    cpu_seconds: float
+    processes: int
