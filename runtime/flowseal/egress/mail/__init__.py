@@ -1,0 +1,1 @@
+"""SMTP rules, and secrets in SMTP and IMAP logins."""

@@ -1,0 +1,1 @@
+"""HTTP that the broker reads: request rules at custodians, and secrets at their hosts."""

@@ -1,0 +1,38 @@
+import pytest
+
+from flowseal.egress import upstream
+from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.spec import Layers
+from support.certificates import Authority
+from support.websites import NAME, website
+
+
+@pytest.fixture
+async def launcher(monkeypatch):
+    """Whatever the code under test gets wrong, no packet is sent beyond this host's loopback."""
+    connect, strays = upstream._first_to_answer, []
+
+    async def loopback_only(addresses, port):
+        strays.extend(address for address in addresses if not address.is_loopback)
+        assert not strays
+        return await connect(addresses, port)
+
+    monkeypatch.setattr(upstream, "_first_to_answer", loopback_only)
+    launcher = Launcher(Layers())
+    await launcher.start()
+    yield launcher
+    await launcher.close()
+    assert not strays
+
+
+@pytest.fixture(params=[True, False], ids=["redirect", "no-nftables"])
+def nftables(request):
+    return request.param
+
+
+@pytest.fixture
+async def web(tmp_path):
+    """An HTTPS host."""
+    authority = Authority(tmp_path)
+    async with website(authority.server_context(NAME, "127.0.0.1"), authority.ca_file) as found:
+        yield found
