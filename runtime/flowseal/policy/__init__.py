@@ -1,0 +1,1 @@
+"""The policy file: its schema, its selectors, and the check of flow rule 7 at load."""

@@ -1,0 +1,77 @@
+"""Compiles `[consent]`, and keeps every tool away from the page on which owners answer."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from flowseal.egress.routes import LOOPBACK_NAMES
+from flowseal.flow import Host
+from flowseal.policy import values
+from flowseal.policy.custody import compile_source
+from flowseal.policy.folders import absolute
+from flowseal.policy.model import ConsentSettings, OwnerMail, Server
+from flowseal.policy.problems import Findings
+from flowseal.policy.schema import PolicyTable
+
+_ANY_LOOPBACK_PORT = Host("127.0.0.1", 0)
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+def compile_consent(policy: PolicyTable, base: Path, findings: Findings) -> ConsentSettings:
+    table = policy.consent
+    settings = ConsentSettings(table.seconds, table.request_seconds)
+    if table.smtp is None:
+        for key in sorted(table.model_fields_set - {"seconds", "request_seconds"}):
+            findings.warn(("consent", key), "has no effect without `smtp`.")
+        return settings
+    if table.smtp.scheme not in ("smtp", "smtps"):
+        findings.error(("consent", "smtp"), "must start with smtp:// or smtps://.")
+    senders = [str(person) for person in (table.sender, *policy.user) if "@" in str(person)]
+    if not senders:
+        findings.error(("consent", "smtp"), "needs a `sender`, or a mail address in `user`.")
+    listen = table.listen or _ANY_LOOPBACK_PORT
+    if not isinstance(listen, Host):
+        findings.error(("consent", "listen"), 'must be one address, like "127.0.0.1:8700".')
+        return settings
+    if table.url and not table.listen:
+        findings.error(("consent", "url"), "needs `listen`, so that a proxy can find the page.")
+    if listen.name in _EVERY_ADDRESS and not table.url:
+        findings.error(("consent", "listen"), "needs `url`, the address that links will have.")
+    if listen.name not in LOOPBACK_NAMES or (table.url or "").startswith("http:"):
+        findings.warn(
+            ("consent", "listen"),
+            "serves records without TLS. Listen on loopback, behind a proxy at an https `url`.",
+        )
+    place = ("consent", "password")
+    password = (
+        compile_source(place, "password", table.password, base, findings)
+        if table.password
+        else None
+    )
+    sender = next(iter(senders), "")
+    ca_file = table.ca_file and absolute(table.ca_file, base)
+    mail = OwnerMail(
+        table.smtp, sender, table.username or sender, password, ca_file, listen, table.url
+    )
+    return replace(settings, mail=mail)
+
+
+def page_hosts(settings: ConsentSettings) -> frozenset[Host]:
+    """The names under which the page answers."""
+    if (mail := settings.mail) is None:
+        return frozenset()
+    local = mail.listen.name in (*LOOPBACK_NAMES, *_EVERY_ADDRESS)
+    hosts = {mail.listen, *(Host(name, mail.listen.port) for name in LOOPBACK_NAMES if local)}
+    if mail.url:
+        hosts.add(values.custodian("/".join(mail.url.split("/")[:3])).host)
+    return frozenset(hosts)
+
+
+def kept_from_page(server: Server, settings: ConsentSettings, findings: Findings) -> Server:
+    """A tool that could reach the page could answer for an owner whose mail it has seen."""
+    page = page_hosts(settings)
+    for host in sorted(page & server.routes.allowed, key=str):
+        findings.error(
+            ("servers", server.name),
+            f"can reach {host}, where owners give consent. Move the page to another host or port.",
+        )
+    return replace(server, routes=replace(server.routes, refused=server.routes.refused | page))

@@ -1,0 +1,147 @@
+"""Compiles a server's request rules and secrets. No secret's value is read here."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from flowseal.egress.custody import RequestRule
+from flowseal.flow import Host, Parties, Party, Person
+from flowseal.policy.folders import absolute
+from flowseal.policy.lines import Place
+from flowseal.policy.model import SecretSource
+from flowseal.policy.people import parse_people
+from flowseal.policy.problems import Findings
+from flowseal.policy.schema import RequestTable, SecretTable, ServerTable, SourceTable
+from flowseal.policy.selectors import Selector, SelectorError
+from flowseal.policy.values import ANY_REQUEST
+from flowseal.wire.json import JsonObject
+
+_HTTP = ("http", "https")
+_SOURCES = ("env", "file", "credential")
+
+
+def opts_out(server: ServerTable) -> bool:
+    return any(entry.request is ANY_REQUEST for entry in server.requests)
+
+
+def compile_requests(entries: list[RequestTable]) -> tuple[RequestRule, ...]:
+    return tuple(
+        replace(entry.request, recipients=partial(_recipients, entry.to) if entry.to else None)
+        for entry in entries
+    )
+
+
+def _recipients(selector: Selector, request: JsonObject) -> frozenset[Person] | None:
+    try:
+        people = parse_people(selector.select(request))
+    except SelectorError:
+        return None
+    return None if people is None else people.persons
+
+
+def check_requests(place: Place, server: ServerTable, findings: Findings) -> None:
+    hosts = [custodian.host for custodian in server.custodians if custodian.scheme in _HTTP]
+    lists = {(*place, "tools", name, "requests"): t.requests for name, t in server.tools.items()}
+    for name, tool in server.tools.items():
+        cases = tool.cases.items()
+        lists |= {(*place, "tools", name, "cases", v, "requests"): c.requests for v, c in cases}
+    for at, entries in {(*place, "requests"): server.requests, **lists}.items():
+        if entries and not hosts:
+            findings.warn(at, "has no effect, as the server has no http:// or https:// custodian.")
+        elif entries and opts_out(server) and (at in lists or len(entries) > 1):
+            findings.error(at, 'has no effect beside the server\'s "*". Remove one or the other.')
+        for index, entry in enumerate(entries if hosts else ()):
+            named = entry.request.host
+            if named is not None and not any(named in (host, host.name) for host in hosts):
+                findings.error(
+                    (*at, index), f"names {named}, which is not an HTTP custodian of the server."
+                )
+            if entry.to and (stray := entry.to.roots - {"body", "query"}):
+                findings.error(
+                    (*at, index),
+                    f"has a `to` that starts from `{min(stray)}`. Start from `body` or `query`.",
+                )
+    if hosts and not server.requests and not any(lists.values()):
+        findings.warn(
+            (*place, "custodians"),
+            'can be sent no HTTP request. List those that it needs, like requests = ["GET /*"].',
+        )
+    schemes: dict[Host, str] = {}
+    for index, custodian in enumerate(server.custodians):
+        if schemes.setdefault(custodian.host, custodian.scheme) != custodian.scheme:
+            findings.error(
+                (*place, "custodians", index), f"lists {custodian.host} twice. Keep one scheme."
+            )
+
+
+def compile_secrets(
+    place: Place,
+    server: ServerTable,
+    own_hosts: Callable[[str | Party], Parties],
+    base: Path,
+    findings: Findings,
+) -> tuple[SecretSource, ...]:
+    """`own_hosts` gives the server's listed hosts that an entry names; "*" names them all."""
+    secrets = []
+    for name, table in server.secrets.items():
+        at = (*place, "secrets", name)
+        if name in server.env:
+            findings.error(at, "is also in the server's `env`. Remove it from there.")
+        if (secret := compile_source(at, name, table, base, findings)) is None:
+            continue
+        hosts = _hosts(at, table, server, own_hosts, findings)
+        if table.expose:
+            findings.warn(
+                (*at, "expose"), "gives the tool the real value, which it can then use as it likes."
+            )
+        secrets.append(replace(secret, hosts=hosts, expose=table.expose))
+    return tuple(secrets)
+
+
+def compile_source(
+    place: Place, name: str, table: SourceTable, base: Path, findings: Findings
+) -> SecretSource | None:
+    if sum(getattr(table, source) is not None for source in _SOURCES) != 1:
+        findings.error(place, "needs exactly one of `env`, `file` and `credential`.")
+        return None
+    file = Path(absolute(table.file, base)) if table.file else None
+    source = SecretSource(name, table.env, file, table.credential, frozenset(), expose=False)
+    if (table.env and not os.environ.get(table.env)) or (file and not os.path.exists(file)):
+        findings.warn(place, f"comes from {source.origin}, which is missing here.")
+    return source
+
+
+def _hosts(
+    place: Place,
+    table: SecretTable,
+    server: ServerTable,
+    own_hosts: Callable[[str | Party], Parties],
+    findings: Findings,
+) -> Parties:
+    if table.expose:
+        return frozenset()
+    unread = {custodian.host for custodian in server.custodians if custodian.scheme == "tcp"}
+    hosts: set[Party] = set()
+    for index, entry in enumerate(table.hosts):
+        if not (named := own_hosts(entry)):
+            findings.error(
+                (*place, "hosts", index),
+                f"names {entry}, which the server does not list in `network` or `custodians`.",
+            )
+            return frozenset()
+        hosts |= named
+    if not table.hosts:
+        hosts = {*server.network, *(custodian.host for custodian in server.custodians)}
+        names = {host.name if isinstance(host, Host) else None for host in hosts}
+        if len(names) > 1 or None in names:
+            findings.error(place, "needs `hosts`, to say which of the server's hosts may get it.")
+            return frozenset()
+    if not hosts - unread:
+        findings.error(
+            place,
+            "has no host that the broker could give it to: a tcp:// stream is left unread. List "
+            "the host with its protocol's scheme, or set expose = true.",
+        )
+    return frozenset(hosts - unread)

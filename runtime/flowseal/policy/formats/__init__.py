@@ -1,0 +1,32 @@
+"""Reads results in the forms that servers print, so that selectors can find records in them.
+
+A reader loses nothing: every character that could be data is in what it returns. It raises
+ValueError for text of another shape, or with two readings, which then stays the user's alone.
+"""
+
+from collections.abc import Callable
+
+from flowseal.policy.formats.drive import read_permissions
+from flowseal.policy.formats.gmail import read_gmail
+from flowseal.policy.formats.headers import read_headers
+from flowseal.policy.formats.notion import read_notion
+from flowseal.policy.formats.table import read_csv
+from flowseal.wire.json import Json
+
+
+def _of_text(read: Callable[[str], Json]) -> Callable[[Json], Json]:
+    def checked(value: Json) -> Json:
+        if not isinstance(value, str):
+            raise ValueError("not text")
+        return read(value)
+
+    return checked
+
+
+FORMATS: dict[str, Callable[[Json], Json]] = {
+    "csv": _of_text(read_csv),
+    "headers": _of_text(read_headers),
+    "gmail": _of_text(read_gmail),
+    "drive-permissions": _of_text(read_permissions),
+    "notion": read_notion,
+}

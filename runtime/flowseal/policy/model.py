@@ -1,0 +1,219 @@
+"""A policy as the broker uses it: validated, with paths, people and selectors compiled."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from flowseal.egress.custody import RequestRule
+from flowseal.egress.routes import Routes
+from flowseal.flow import Host, Parties, Reach, Trust
+from flowseal.packages import Package
+from flowseal.places import models_folder
+from flowseal.policy.selectors import Selector, SelectorError
+from flowseal.sandbox.spec import Layers, Limits
+from flowseal.wire.json import JsonObject
+
+Backend = Literal["local", "openai", "none"]
+Kind = Literal["read", "write"]
+
+
+@dataclass(frozen=True, slots=True)
+class DeclassifierSettings:
+    """`models` is the local models' folder. The keys after it are the hosted judge's."""
+
+    backend: Backend = "local"
+    retries: int = 5
+    models: Path = field(default_factory=models_folder)
+    model: str = "gpt-4.1-mini"
+    base_url: str = "https://api.openai.com/v1"
+    api_key_env: str | None = None  # None: OPENAI_API_KEY, which a local endpoint may do without
+    timeout_seconds: float = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerSettings:
+    """Caps, and how long things are kept. With no `record_days`, a held record keeps its text."""
+
+    idle_seconds: float = 1800
+    max_sessions: int = 10_000
+    max_sandboxes: int = 256
+    max_calls: int = 1024
+    max_session_calls: int = 256
+    record_days: float | None = None
+    history_days: float = 90
+    log_days: float = 365
+    telemetry: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ConsentSettings:
+    """How long an approval lasts, and how long a request, or its denial, stands."""
+
+    seconds: float = 24 * 3600
+    request_seconds: float = 3 * 24 * 3600
+    mail: "OwnerMail | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """A read that the broker makes for itself. `tool` is the server's own name, unprefixed."""
+
+    tool: str
+    arguments: Selector
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRule:
+    """`public` is the rule's own word, else its server's. `lookups` keep the file's order."""
+
+    kind: Kind
+    public: bool = False
+    records: Selector | None = None
+    owner: Selector | None = None
+    readers: Selector | None = None
+    to: Selector | None = None
+    before: Selector | None = None
+    carries: tuple[str, ...] = ()
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)
+    requests: tuple[RequestRule, ...] = ()
+    format: str | None = None
+    place: Selector | None = None
+    attaches: Selector | None = None
+    # With these, the rule is only a choice among others, by the text of `operation`'s value.
+    operation: Selector | None = None
+    cases: Mapping[str, "ToolRule"] = field(default_factory=dict)
+
+    def for_call(self, arguments: JsonObject) -> "ToolRule | None":
+        """A value that no case spells exactly has no rule, since the tool may read it as any."""
+        if self.operation is None:
+            return self
+        try:
+            value = self.operation.select({"args": arguments})
+        except SelectorError:
+            return None
+        if isinstance(value, str):
+            return None if value in ("true", "false", "null") else self.cases.get(value)
+        return self.cases.get(json.dumps(value))
+
+    @property
+    def variants(self) -> "Collection[ToolRule]":
+        return self.cases.values() or (self,)
+
+
+@dataclass(frozen=True, slots=True)
+class Custodian:
+    scheme: str
+    host: Host
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}"
+
+
+@dataclass(frozen=True, slots=True)
+class SecretSource:
+    """Where the value for the tool's variable `name` comes from: exactly one of the three."""
+
+    name: str
+    env: str | None
+    file: Path | None
+    credential: str | None
+    hosts: Parties
+    expose: bool
+
+    @property
+    def origin(self) -> str:
+        if self.credential:
+            return f"the systemd credential {self.credential}"
+        return f"the variable {self.env}" if self.env else f"the file {self.file}"
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerMail:
+    """How owners are sent their links, and where those lead. A port of 0 is any free one."""
+
+    server: Custodian
+    sender: str
+    username: str
+    password: SecretSource | None
+    ca_file: str | None
+    listen: Host
+    url: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """Paths are absolute with their symlinks kept; `resolved` gives each one's real path.
+
+    A tool is shown as `prefix` + its name. `tools` is keyed by the name without the prefix.
+    """
+
+    name: str
+    prefix: str
+    command: tuple[str, ...]
+    env: Mapping[str, str]
+    cwd: str | None
+    program: tuple[str, ...]
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    resolved: Mapping[str, str]
+    limits: Limits
+    call_seconds: float
+    start_seconds: float
+    public: bool
+    reach: Reach
+    routes: Routes
+    custodians: tuple[Custodian, ...]
+    tools: Mapping[str, ToolRule]
+    requests: tuple[RequestRule, ...] | None  # None: any
+    secrets: tuple[SecretSource, ...]
+    ca_file: str | None
+    package: Package | None
+    # Who sees each channel or page, by `place_key`. "*" is at most who sees any other.
+    places: Mapping[str, Parties]
+    # Arguments that only tell a custodian where a write goes, and which it shows to nobody.
+    addressing: frozenset[str]
+    url: str | None = None  # of a remote server, without the query
+    adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """`program`, and the folder of an installed package."""
+        return (*self.program, str(self.package.folder)) if self.package else self.program
+
+    @property
+    def confined(self) -> bool:
+        """False for a remote server: only the bridge to it runs in a sandbox."""
+        return self.url is None
+
+
+def place_key(name: object) -> str:
+    """Services take a UUID with or without its hyphens, and in either case."""
+    text = str(name)
+    is_uuid = re.fullmatch(r"[0-9a-fA-F]{32}", text.replace("-", ""))
+    return text.replace("-", "").lower() if is_uuid else text
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    path: Path
+    trust: Trust
+    declassifier: DeclassifierSettings
+    layers: Layers
+    servers: Mapping[str, Server]
+    warnings: tuple[str, ...] = ()
+    consent: ConsentSettings = ConsentSettings()
+    broker: BrokerSettings = BrokerSettings()
+
+    @property
+    def credentials(self) -> Path:
+        """The folder from which the systemd unit loads each `credential`."""
+        return self.path.parent / "credentials"
+
+    @property
+    def secret_sources(self) -> list[SecretSource]:
+        sources = [source for server in self.servers.values() for source in server.secrets]
+        mail = self.consent.mail
+        return [*sources, mail.password] if mail and mail.password else sources

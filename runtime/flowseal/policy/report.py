@@ -1,0 +1,175 @@
+"""Says who can learn what under a policy: in plain words, and as a JSON object."""
+
+from collections.abc import Iterable, Iterator
+from urllib.parse import urlsplit
+
+from flowseal.egress.custody import RequestRule
+from flowseal.flow import ANYONE, PUBLIC, Label, Party
+from flowseal.policy.model import Policy, Server, ToolRule
+from flowseal.wire.json import JsonObject
+
+_BACKENDS = {
+    "local": "the local declassifier finds none of it in the call",
+    "openai": "the declassifier and its hosted judge find none of it in the call",
+}
+
+
+def as_json(policy: Policy) -> JsonObject:
+    return {
+        "policy": str(policy.path),
+        "user": _names(policy.trust.user),
+        "trusted": _names(policy.trust.trusted),
+        "untrusted": _names(policy.trust.untrusted),
+        "declassifier": policy.declassifier.backend,
+        "judge": _judge(policy),
+        "servers": [_server_json(server) for server in policy.servers.values()],
+    }
+
+
+def _judge(policy: Policy) -> JsonObject | None:
+    settings = policy.declassifier
+    if settings.backend != "openai":
+        return None
+    host = urlsplit(settings.base_url).netloc
+    return {"host": host, "base_url": settings.base_url, "model": settings.model}
+
+
+def _server_json(server: Server) -> JsonObject:
+    label = _own_label(server)
+    return {
+        "name": server.name,
+        "confined": server.confined,
+        "url": server.url,
+        "folders": [
+            {"path": f.path, "writable": f.writable, "shared_with": _names(f.shared_with)}
+            for f in server.reach.folders
+        ],
+        "network": _names(server.reach.network),
+        "custodians": [str(custodian) for custodian in server.custodians],
+        "requests": None if server.requests is None else _requests(server.requests),
+        "secrets": [
+            {"name": s.name, "from": s.origin, "hosts": _names(s.hosts), "expose": s.expose}
+            for s in server.secrets
+        ],
+        "audience": _names(server.reach.audience(frozenset())),
+        "readers": None if label is None else _names(label.readers),
+        "tools": [
+            {
+                "name": server.prefix + name,
+                "kind": rule.kind,
+                "to": rule.to.text if rule.to else None,
+                "public": rule.public,
+                "requests": _requests(rule.requests),
+            }
+            for name, rule in server.tools.items()
+        ],
+    }
+
+
+def in_words(policy: Policy) -> Iterator[str]:
+    trust = policy.trust
+    if trust.user:
+        yield f"You ({_listed(trust.user)}) may read everything."
+    else:
+        yield "`user` is empty, so no address counts as yours."
+    if trust.trusted:
+        yield f"Trusted with everything: {_listed(trust.trusted)}."
+    if condition := _BACKENDS.get(policy.declassifier.backend):
+        yield f"Once a session holds a record, a call reaches a non-reader only if {condition}."
+    else:
+        yield "Once a session holds a record, no call reaches anybody who may not read it."
+    if judge := _judge(policy):
+        unencrypted = ", without TLS" if urlsplit(judge["base_url"]).scheme == "http" else ""
+        yield (
+            f"{judge['host']} will see those calls and the records closest to them, to judge them "
+            f"with {judge['model']}{unencrypted}."
+        )
+    if trust.untrusted:
+        yield f"Untrusted, so the declassifier releases nothing to: {_listed(trust.untrusted)}."
+    if policy.consent.mail:
+        yield f"Owners are asked for consent by mail, through {policy.consent.mail.server}."
+    if not policy.servers:
+        yield "There are no servers. Add one under [servers.NAME]."
+    for server in policy.servers.values():
+        yield ""
+        yield server.name
+        yield from (f"  {line}" for line in _server_in_words(server))
+
+
+def _server_in_words(server: Server) -> Iterator[str]:
+    reach = server.reach
+    if not server.confined:
+        yield f"Not confined: it runs at {server.url}, which may keep or pass on what it is told."
+    if server.adapted:
+        yield f"Offers {', '.join(server.prefix + name for name in server.adapted)}."
+    for folder in reach.folders:
+        sharing = f"shared with {_listed(folder.shared_with)}" if folder.shared_with else "private"
+        yield f"{'Reads and writes' if folder.writable else 'Reads'} {folder.path} ({sharing})."
+    if reach.network:
+        yield f"Reaches {_listed(reach.network, anyone='any public host')}."
+    if server.custodians:
+        yield f"Uses your own services: {', '.join(map(str, server.custodians))}."
+    if server.requests:
+        yield f"May always send them: {', '.join(_requests(server.requests))}."
+    for secret in server.secrets:
+        if secret.expose:
+            yield f"Holds the real {secret.name}, from {secret.origin} (expose = true)."
+        else:
+            yield f"Holds a placeholder for {secret.name}; only {_listed(secret.hosts)} gets it."
+    if audience := reach.audience(frozenset()):
+        yield f"Whatever it is told can be learned by {_listed(audience)}."
+    elif not reach.custodians:
+        yield "Nobody else can learn what it is told."
+    for name, rule in server.tools.items():
+        for value, case in rule.cases.items() or [("", rule)]:
+            when = f" ({value})" if value else ""
+            yield f"{server.prefix}{name}{when}: {_rule_in_words(case, server)}."
+    if reach.custodians:
+        yield "A tool with no rule counts as sending to anyone."
+    results = "Other results" if server.tools else "Its results"
+    if (label := _own_label(server)) is None:
+        yield f"{results} are as private as what it was told."
+    else:
+        yield f"{results} may be read by {_readers(label)}."
+
+
+def _rule_in_words(rule: ToolRule, server: Server) -> str:
+    if rule.to:
+        action = f"sends to `{rule.to.text}`"
+    elif rule.place and rule.kind == "write":
+        action = f"sends to whoever `places` lists for `{rule.place.text}`, else to anyone"
+    elif rule.kind == "write":
+        action = "sends to anyone" if server.custodians else "names no recipients"
+    else:
+        action = "reads"
+    if rule.requests:
+        action += f" with one {' and one '.join(_requests(rule.requests))} a call"
+    named = [f"`{selector.text}`" for selector in (rule.owner, rule.readers) if selector]
+    if named:
+        return f"{action}; each record may also be read by its {' and '.join(named)}"
+    if rule.public:
+        return f"{action}; its results are public"
+    label = server.reach.own_label()
+    return f"{action}; its results may be read by {_readers(label)}" if label else action
+
+
+def _requests(rules: Iterable[RequestRule]) -> list[str]:
+    return [f"{rule.method} {rule.host or ''}{rule.path}" for rule in rules]
+
+
+def _own_label(server: Server) -> Label | None:
+    return PUBLIC if server.public else server.reach.own_label()
+
+
+def _readers(label: Label) -> str:
+    if label.public:
+        return "anyone"
+    return f"you and {_listed(label.readers)}" if label.readers else "you alone"
+
+
+def _names(parties: Iterable[Party], anyone: str = "*") -> list[str]:
+    return sorted(anyone if party == ANYONE else str(party) for party in parties)
+
+
+def _listed(parties: Iterable[Party], anyone: str = "anyone") -> str:
+    return ", ".join(_names(parties, anyone))

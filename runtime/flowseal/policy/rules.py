@@ -1,0 +1,152 @@
+"""Compiles a server's tool rules, and catches those that cannot mean what they say."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from flowseal.policy.custody import compile_requests
+from flowseal.policy.lines import Place
+from flowseal.policy.model import Kind, Lookup, ToolRule
+from flowseal.policy.problems import Findings, did_you_mean
+from flowseal.policy.schema import RuleTable, ServerTable, ToolTable
+from flowseal.policy.selectors import Selector
+
+_BUILT_IN = ("args", "result")
+
+
+def compile_rules(server: ServerTable) -> dict[str, ToolRule]:
+    return {
+        name: replace(
+            _compiled(tool, server),
+            operation=tool.operation,
+            cases={value: _compiled(case, server) for value, case in tool.cases.items()},
+        )
+        for name, tool in server.tools.items()
+    }
+
+
+def _compiled(tool: RuleTable, server: ServerTable) -> ToolRule:
+    return ToolRule(
+        kind=_kind(tool),
+        public=_is_public(tool, server),
+        records=tool.records,
+        owner=tool.owner,
+        readers=tool.readers,
+        to=tool.to,
+        before=tool.before,
+        carries=tuple(tool.carries),
+        lookups={key: Lookup(item.tool, item.arguments) for key, item in tool.lookup.items()},
+        requests=compile_requests(tool.requests),
+        format=tool.format,
+        place=tool.place,
+        attaches=tool.attaches,
+    )
+
+
+def _kind(tool: RuleTable) -> Kind:
+    return tool.kind or (
+        "write" if tool.to or tool.before or tool.carries or tool.attaches else "read"
+    )
+
+
+def _is_public(tool: RuleTable, server: ServerTable) -> bool:
+    if tool.public is not None:
+        return tool.public
+    return server.public and not (tool.owner or tool.readers)
+
+
+def check_rule(place: Place, tool: ToolTable, server: ServerTable, findings: Findings) -> None:
+    """The checks that need only this rule."""
+    if not (tool.operation or tool.cases):
+        _check_case(place, tool, server, findings)
+        return
+    if not (tool.operation and tool.cases):
+        findings.error(place, "needs both `operation` and `cases`, or neither.")
+    for key in sorted(tool.model_fields_set - {"operation", "cases"}):
+        findings.error((*place, key), "has no effect beside `cases`. Move it into each case.")
+    _check_scope((*place, "operation"), tool.operation, ["args"], findings)
+    for value, case in tool.cases.items():
+        _check_case((*place, "cases", value), case, server, findings)
+
+
+def _check_case(place: Place, tool: RuleTable, server: ServerTable, findings: Findings) -> None:
+    if tool.kind is None and server.custodians:
+        findings.error(
+            (*place, "kind"),
+            'is missing. Add kind = "read" if the tool sends nothing to anybody, else "write".',
+        )
+    for key in ("to", "before", "carries", "attaches"):
+        if tool.kind == "read" and getattr(tool, key):
+            findings.error((*place, key), 'is only for a write. Remove it, or set kind = "write".')
+    for key in ("owner", "readers"):
+        selector: Selector | None = getattr(tool, key)
+        if selector and tool.public:
+            findings.error((*place, key), "has no effect beside public = true. Remove one of them.")
+        elif selector and tool.records and (stray := selector.roots.intersection(_BUILT_IN)):
+            findings.warn(
+                (*place, key),
+                f"is relative to one record, so `{min(stray)}` means a field of that record. "
+                "If there is none, the record is the user's alone.",
+            )
+    for index, name in enumerate(tool.carries):
+        if name not in tool.lookup:
+            fix = did_you_mean(name, tool.lookup) or f"Add lookup.{name} to the rule."
+            findings.error((*place, "carries", index), f"names no lookup: `{name}`. {fix}")
+
+    known = ["args"]
+    for name, lookup in tool.lookup.items():
+        if name in _BUILT_IN:
+            findings.error((*place, "lookup", name), f"hides the call's own `{name}`. Rename it.")
+        _check_scope((*place, "lookup", name, "arguments"), lookup.arguments, known, findings)
+        known.append(name)
+    _check_scope((*place, "to"), tool.to, known, findings)
+    _check_scope((*place, "attaches"), tool.attaches, known, findings)
+    in_scope = ["record", *known] if _kind(tool) == "read" else known
+    _check_scope((*place, "place"), tool.place, in_scope, findings)
+    _check_scope((*place, "before"), tool.before, known, findings)
+    _check_scope((*place, "records"), tool.records, ["result", *known], findings)
+
+
+def _check_scope(
+    place: Place, selector: Selector | None, known: Collection[str], findings: Findings
+) -> None:
+    for root in sorted(selector.roots.difference(known) if selector else ()):
+        guess = did_you_mean(root, known)
+        if not guess and root != "result":
+            guess = f"Did you mean `{next(iter(known))}.{root}`?"
+        names = " or ".join(f"`{name}`" for name in known)
+        findings.error(
+            place,
+            f"starts from `{root}`, which is not known there. Start from {names}. {guess}".strip(),
+        )
+
+
+def check_lookups(place: Place, tools: Mapping[str, ToolTable], findings: Findings) -> None:
+    """The checks between rules. `place` is that of the server's `tools`."""
+    uses: dict[str, list[str]] = {name: [] for name in tools}
+    for name, within, tool in _each_rule(tools):
+        for key, lookup in tool.lookup.items():
+            uses[name].append(lookup.tool)
+            at = (*place, name, *within, "lookup", key, "tool")
+            if lookup.tool not in tools:
+                findings.warn(
+                    at,
+                    f"names `{lookup.tool}`, which has no rule, so the lookup's result is the "
+                    "user's alone. Give it a rule with `owner` and `readers`.",
+                )
+            elif _kind(tools[lookup.tool]) != "read":
+                findings.error(at, f"names `{lookup.tool}`, which is a write. Name a read.")
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        findings.error(
+            (*place, cycle[0], "lookup"),
+            f"would never end: {' looks up '.join(cycle)}. Remove one of these lookups.",
+        )
+
+
+def _each_rule(tools: Mapping[str, ToolTable]) -> Iterator[tuple[str, Place, RuleTable]]:
+    for name, tool in tools.items():
+        yield name, (), tool
+        yield from ((name, ("cases", value), case) for value, case in tool.cases.items())

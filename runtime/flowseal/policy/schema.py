@@ -1,0 +1,307 @@
+"""The shape of the policy file. Checks that span several keys come after it."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar, get_args
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    model_validator,
+)
+from pydantic_core import core_schema
+
+from flowseal.egress.custody import RequestRule
+from flowseal.flow import Party, Person
+from flowseal.packages import Package
+from flowseal.policy import judge, values
+from flowseal.policy.model import (
+    Backend,
+    BrokerSettings,
+    ConsentSettings,
+    Custodian,
+    DeclassifierSettings,
+    Kind,
+)
+from flowseal.policy.selectors import Selector
+from flowseal.sandbox.spec import MIB, Layers, Limits, Mode
+
+MAX_ENTRIES = 1000
+MAX_PEOPLE = 20_000
+CALL_SECONDS = 120.0
+START_SECONDS = 60.0
+
+_T = TypeVar("_T")
+
+
+def _parsed(parse: Callable[[str], object]) -> GetPydanticSchema:
+    """A string in the file, and whatever `parse` makes of it in the model."""
+    text = core_schema.str_schema(strict=True)
+    return GetPydanticSchema(lambda *_: core_schema.no_info_after_validator_function(parse, text))
+
+
+def _size_from(least: int, shown: str) -> BeforeValidator:
+    def parse(value: object) -> int:
+        size = values.size(value)
+        if not least <= size <= 1 << 50:
+            raise ValueError(f'must be from {shown} to 1024TiB. Give it a unit, like "512MiB".')
+        return size
+
+    return BeforeValidator(parse)
+
+
+def _version(value: object) -> object:
+    if type(value) is not int or value != 1:
+        raise ValueError("is not one that this flowseal reads. Write `version = 1`, or upgrade.")
+    return value
+
+
+def _true_is_every_host(value: object) -> object:
+    if not isinstance(value, bool | list):
+        raise ValueError('must be true, false or a list of hosts, like ["wiki.example:443"].')
+    return (["*"] if value else []) if isinstance(value, bool) else value
+
+
+def _output_size(value: object) -> int:
+    size = values.size(value)
+    # JSON may spell a byte with six, and the result must fit a message.
+    if not 1 <= size <= 4 * MIB:
+        raise ValueError('must be from 1 byte to 4MiB. Write it like "256KiB".')
+    return size
+
+
+def _command_item(value: object) -> object:
+    for word in value if isinstance(value, list) else [value]:
+        if not isinstance(word, str):
+            raise ValueError('has an item that is not text. Put each item in "quotes".')
+        values.os_string(word)
+    return value
+
+
+def _bound(value: object) -> object:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not math.isfinite(value):
+        raise ValueError("must be a number. Write one without quotes, like 5.")
+    return value
+
+
+def _remote_url(text: str) -> str:
+    text = text.strip().partition("#")[0]
+    try:
+        parts = urlsplit(text)
+    except ValueError:
+        parts = urlsplit("")
+    plain = text.isprintable() and " " not in text and len(text) <= 8000
+    if not (plain and parts.scheme in ("http", "https") and parts.netloc):
+        raise ValueError('is not a web address. Write it like "https://host.example/mcp".')
+    if "@" in parts.netloc:
+        raise ValueError("has a user name or password. Send it in `headers`, from `secrets`.")
+    values.custodian(f"{parts.scheme}://{parts.netloc}")
+    return text
+
+
+_ANY_CASE = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+
+_List = Annotated[list[_T], Field(max_length=MAX_ENTRIES)]
+_Name = Annotated[str, AfterValidator(values.name)]
+_Variable = Annotated[str, AfterValidator(values.variable_name)]
+_Argument = Annotated[str, AfterValidator(values.os_string)]
+_Path = Annotated[str, AfterValidator(values.path)]
+_Selector = Annotated[Selector, _parsed(values.selector)]
+_Party = Annotated[Party, _parsed(values.party)]
+_Parties = Annotated[list[_Party], Field(max_length=MAX_PEOPLE)]
+_OwnHosts = _List[Annotated[str | Party, _parsed(values.host_or_endpoint)]]
+_Lifetime = Annotated[float, Field(gt=0, le=366 * 24 * 3600)]
+_Count = Annotated[int, Field(ge=1, le=1_000_000)]
+_Days = Annotated[float, Field(gt=0, le=36_500)]
+_Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+
+
+class DeclassifierTable(Table):
+    backend: Annotated[Backend, _ANY_CASE] = DeclassifierSettings().backend
+    retries: Annotated[int, Field(ge=0, le=1_000_000)] = DeclassifierSettings().retries
+    models: _Path | None = None
+    model: _Name = DeclassifierSettings().model
+    base_url: Annotated[str, AfterValidator(judge.base_url)] | None = None
+    api_key_env: Annotated[str, AfterValidator(judge.key_variable)] | None = None
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = DeclassifierSettings().timeout_seconds
+
+
+class BrokerTable(Table):
+    idle_seconds: _Lifetime = BrokerSettings().idle_seconds
+    max_sessions: _Count = BrokerSettings().max_sessions
+    max_sandboxes: _Count = BrokerSettings().max_sandboxes
+    max_calls: _Count = BrokerSettings().max_calls
+    max_session_calls: _Count = BrokerSettings().max_session_calls
+    record_days: _Days | None = None
+    history_days: _Days = BrokerSettings().history_days
+    telemetry: bool = False
+    log_days: _Days = BrokerSettings().log_days
+
+
+class SandboxTable(Table):
+    seccomp: Annotated[Mode, _ANY_CASE] = Layers().seccomp
+    landlock: Annotated[Mode, _ANY_CASE] = Layers().landlock
+    ebpf: Annotated[Mode, _ANY_CASE] = "auto"
+
+
+class PathTable(Table):
+    shared_with: _List[_Party]
+
+
+class LimitsTable(Table):
+    memory: Annotated[int, _size_from(MIB, "1MiB")] = Limits().memory
+    processes: Annotated[int, Field(ge=1, le=1 << 22)] = Limits().processes
+    # tmpfs reads a size of 0 as no limit.
+    scratch: Annotated[int, _size_from(4096, "4KiB")] = Limits().scratch
+    call_seconds: _Seconds = CALL_SECONDS
+    start_seconds: _Seconds = START_SECONDS
+
+
+class SourceTable(Table):
+    env: _Variable | None = None
+    file: _Path | None = None
+    credential: Annotated[str, AfterValidator(values.credential_name)] | None = None
+
+
+class SecretTable(SourceTable):
+    hosts: _OwnHosts = []
+    expose: bool = False
+
+
+class ConsentTable(Table):
+    seconds: _Lifetime = ConsentSettings().seconds
+    request_seconds: _Lifetime = ConsentSettings().request_seconds
+    smtp: Annotated[Custodian, _parsed(values.custodian)] | None = None
+    sender: Annotated[Person, _parsed(values.person)] | None = None
+    username: _Name | None = None
+    password: SourceTable | None = None
+    ca_file: _Path | None = None
+    listen: Annotated[Party, _parsed(values.endpoint)] | None = None
+    url: Annotated[str, AfterValidator(values.page_url)] | None = None
+
+
+class RequestTable(Table):
+    request: Annotated[RequestRule, _parsed(values.request_rule)]
+    to: _Selector | None = None
+
+
+_Request = Annotated[
+    RequestTable, BeforeValidator(lambda v: {"request": v} if isinstance(v, str) else v)
+]
+
+
+class LookupTable(Table):
+    tool: _Name
+    arguments: _Selector = Selector("`{}`")
+
+
+class RuleTable(Table):
+    kind: Annotated[Kind, _ANY_CASE] | None = None
+    public: bool | None = None
+    format: Annotated[str, AfterValidator(values.result_format)] | None = None
+    records: _Selector | None = None
+    owner: _Selector | None = None
+    readers: _Selector | None = None
+    to: _Selector | None = None
+    place: _Selector | None = None
+    attaches: _Selector | None = None
+    before: _Selector | None = None
+    carries: Annotated[
+        _List[_Name], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+    ] = []
+    lookup: Annotated[dict[_Name, LookupTable], Field(max_length=32)] = {}
+    requests: _List[_Request] = []
+
+
+class ToolTable(RuleTable):
+    operation: _Selector | None = None
+    cases: Annotated[dict[_Name, RuleTable], Field(max_length=MAX_ENTRIES)] = {}
+
+
+_ArgumentType = Literal["string", "integer", "number", "boolean", "choice", "path", "list"]
+
+
+class ArgumentTable(Table):
+    type: Annotated[_ArgumentType, _ANY_CASE] = "string"
+    description: str = ""
+    optional: bool = False
+    default: Any = None
+    choices: _List[_Argument] = []
+    items: Annotated[Literal["string", "integer", "number", "path"], _ANY_CASE] = "string"
+    flag: _Argument | None = None
+    minimum: Annotated[int | float, BeforeValidator(_bound)] | None = None
+    maximum: Annotated[int | float, BeforeValidator(_bound)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: object) -> object:
+        """A type's name, or a list of choices, stands for the table."""
+        if isinstance(value, dict):
+            return {"type": "boolean"} | value if "flag" in value else value
+        if isinstance(value, list) and len(value) <= MAX_ENTRIES:
+            return {"type": "choice", "choices": _command_item(value)}
+        if isinstance(value, str) and value.strip().lower() in get_args(_ArgumentType):
+            return {"type": value}
+        types = ", ".join(f'"{name}"' for name in get_args(_ArgumentType))
+        raise ValueError(f"is not a type. Write one of {types}, a list of choices, or a table.")
+
+
+class ProgramTable(Table):
+    command: _List[Annotated[str | list[str], BeforeValidator(_command_item)]]
+    description: str = ""
+    arguments: Annotated[dict[_Name, ArgumentTable], Field(max_length=MAX_ENTRIES)] = {}
+    stdin: _Name | None = None
+    exit_codes: Annotated[list[Annotated[int, Field(ge=0, le=255)]], Field(max_length=256)] = [0]
+    max_output: Annotated[int, BeforeValidator(_output_size)] = MIB
+
+
+class ServerTable(Table):
+    command: _List[_Argument] | None = None
+    args: _List[_Argument] = []
+    package: Annotated[Package, _parsed(Package.parse)] | None = None
+    companions: _List[Annotated[str, AfterValidator(values.requirement)]] = []
+    profile: _Name | None = None
+    programs: Annotated[dict[_Name, ProgramTable], Field(max_length=MAX_ENTRIES)] = {}
+    functions: _List[_Path] = []
+    python: _Path | None = None
+    url: Annotated[str, AfterValidator(_remote_url)] | None = None
+    headers: Annotated[dict[_Name, str], Field(max_length=100)] = {}
+    prefix: Annotated[str, AfterValidator(values.prefix)] = ""
+    env: dict[_Variable, _Argument] = {}
+    cwd: _Path | None = None
+    program: _List[_Path] = []
+    read: _List[_Path] = []
+    write: _List[_Path] = []
+    limits: LimitsTable = Field(default_factory=LimitsTable)
+    public: bool = False
+    network: _List[Annotated[Party, _parsed(values.network_entry)]] = []
+    custodians: _List[Annotated[Custodian, _parsed(values.custodian)]] = []
+    allow_private: Annotated[_OwnHosts, BeforeValidator(_true_is_every_host)] = []
+    ca_file: _Path | None = None
+    secrets: dict[_Variable, SecretTable] = {}
+    requests: _List[_Request] = []
+    addressing: _List[_Name] = []
+    places: Annotated[dict[_Name, PathTable], Field(max_length=MAX_PEOPLE)] = {}
+    tools: Annotated[dict[_Name, ToolTable], Field(max_length=MAX_ENTRIES)] = {}
+
+
+class PolicyTable(Table):
+    version: Annotated[Literal[1], BeforeValidator(_version)] = 1
+    user: _List[Annotated[Person, _parsed(values.person)]] = []
+    trusted: _Parties = []
+    untrusted: _Parties = []
+    declassifier: DeclassifierTable = Field(default_factory=DeclassifierTable)
+    consent: ConsentTable = Field(default_factory=ConsentTable)
+    broker: BrokerTable = Field(default_factory=BrokerTable)
+    sandbox: SandboxTable = Field(default_factory=SandboxTable)
+    paths: Annotated[dict[_Path, PathTable], Field(max_length=MAX_ENTRIES)] = {}
+    servers: Annotated[dict[_Name, ServerTable], Field(max_length=MAX_ENTRIES)] = {}

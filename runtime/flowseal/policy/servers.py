@@ -1,0 +1,238 @@
+"""Compiles one `[servers.NAME]` table."""
+
+import os
+import shutil
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from flowseal.egress.routes import Routes
+from flowseal.flow import ANYONE, Host, Parties, Party, Reach, Subdomains, Trust, includes
+from flowseal.packages import Package
+from flowseal.places import StateFolder
+from flowseal.policy.adapters import compile_adapter
+from flowseal.policy.custody import check_requests, compile_requests, compile_secrets, opts_out
+from flowseal.policy.folders import ListedPath, Sharing, absence, absolute
+from flowseal.policy.lines import Place
+from flowseal.policy.model import Server, place_key
+from flowseal.policy.problems import Findings, quoted
+from flowseal.policy.remote import shown_url, with_remote_host
+from flowseal.policy.rules import compile_rules
+from flowseal.policy.schema import ServerTable
+from flowseal.sandbox.plan import is_within
+from flowseal.sandbox.spec import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What every server of one policy is compiled against. `base` is the policy's folder."""
+
+    base: Path
+    trust: Trust
+    sharing: Sharing
+    state: StateFolder | None
+    findings: Findings
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    """A server, with the places in the file that the flow check needs for its errors."""
+
+    server: Server
+    program: tuple[ListedPath, ...]
+    data: tuple[ListedPath, ...]
+
+
+def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
+    place = ("servers", name)
+    table = with_remote_host(place, table, setting.findings)
+    program = _paths((*place, "program"), table.program, setting)
+    write = _paths((*place, "write"), table.write, setting)
+    read = _paths((*place, "read"), table.read, setting)
+    read = tuple(path for path in read if all(path.absolute != w.absolute for w in write))
+    listed = (*program, *read, *write)
+    env = {key: os.path.expanduser(value) for key, value in table.env.items()}
+    cwd = _cwd((*place, "cwd"), table.cwd, listed, setting)
+    reach = Reach(
+        folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
+        network=frozenset(table.network),
+        custodians=frozenset(custodian.host for custodian in table.custodians),
+        holds_secret=bool(table.secrets),
+    )
+    routes = _routes(place, table, setting)
+    check_requests(place, table, setting.findings)
+    own_hosts = partial(_secret_hosts, allowed=routes.allowed)
+    package = table.package and replace(table.package, companions=tuple(table.companions))
+    server = Server(
+        name=name,
+        prefix=table.prefix,
+        command=_command(place, table, package, Path(cwd or setting.base), env, setting.findings),
+        env=env,
+        cwd=cwd,
+        program=_distinct(program),
+        read=_distinct(read),
+        write=_distinct(write),
+        resolved={path.absolute: path.real for path in listed},
+        limits=Limits(table.limits.memory, table.limits.processes, table.limits.scratch),
+        call_seconds=table.limits.call_seconds,
+        start_seconds=table.limits.start_seconds,
+        public=table.public,
+        reach=reach,
+        routes=routes,
+        custodians=tuple(dict.fromkeys(table.custodians)),
+        tools=compile_rules(table),
+        package=package,
+        addressing=frozenset(table.addressing),
+        places={place_key(k): frozenset(v.shared_with) for k, v in table.places.items()},
+        requests=None if opts_out(table) else compile_requests(table.requests),
+        secrets=compile_secrets(place, table, own_hosts, setting.base, setting.findings),
+        ca_file=_ca_file((*place, "ca_file"), table.ca_file, setting),
+        url=table.url and shown_url(table.url),
+    )
+    if adapter := compile_adapter(place, table, setting.base, cwd, setting.findings):
+        code = tuple(dict.fromkeys(server.program + adapter.code))
+        server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
+    _warn_of_opt_outs(place, table, reach, setting.findings)
+    return Compiled(server, program, (*read, *write))
+
+
+def _distinct(paths: tuple[ListedPath, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(path.absolute for path in paths))
+
+
+def _paths(place: Place, written: list[str], setting: Setting) -> tuple[ListedPath, ...]:
+    paths = tuple(ListedPath.at((*place, i), text, setting.base) for i, text in enumerate(written))
+    state = os.path.realpath(setting.state.path) if setting.state else None
+    for path in paths:
+        if state and is_within(path.real, state):
+            setting.findings.error(
+                path.place,
+                f"names {quoted(path.written)}, in the state folder {state}, which no tool may "
+                "see. Use another path, or move the state folder with --state.",
+            )
+        elif reason := absence(path):
+            setting.findings.error(path.place, reason)
+    return paths
+
+
+def _cwd(
+    place: Place, written: str | None, listed: tuple[ListedPath, ...], setting: Setting
+) -> str | None:
+    if written is None:
+        return None
+    path = ListedPath.at(place, written, setting.base)
+    if reason := absence(path):
+        setting.findings.error(place, reason)
+    elif not os.path.isdir(path.real):
+        setting.findings.error(place, f"names the file {quoted(written)}. Name a folder.")
+    elif path.real not in ("/", "/tmp") and not any(is_within(path.real, p.real) for p in listed):
+        setting.findings.warn(
+            place, "is outside the server's paths. Add it to `program`, `read` or `write`."
+        )
+    return path.absolute
+
+
+def _ca_file(place: Place, written: str | None, setting: Setting) -> str | None:
+    if written is None:
+        return None
+    path = ListedPath.at(place, written, setting.base)
+    if reason := absence(path):
+        setting.findings.error(place, reason)
+    return path.real
+
+
+def _command(
+    place: Place,
+    table: ServerTable,
+    package: Package | None,
+    base: Path,
+    env: dict[str, str],
+    findings: Findings,
+) -> tuple[str, ...]:
+    if not table.command or not table.command[0].strip():
+        return ()
+    first, *arguments = map(os.path.expanduser, table.command + table.args)
+    if package is not None:
+        if not package.folder.exists():
+            findings.warn((*place, "package"), "is not installed yet. Run `flowseal install`.")
+        return (str(package.folder / "bin" / first), *arguments)
+    if "/" in first:
+        first = absolute(first, base)
+    if not shutil.which(first, path=env.get("PATH")):
+        fix = "Install it, or give the full path of an executable file."
+        if " " in first:
+            fix = "Make each argument a separate item of the list."
+        findings.warn((*place, "command"), f"names {quoted(first)}, which was not found. {fix}")
+    return (first, *arguments)
+
+
+def _routes(place: Place, table: ServerTable, setting: Setting) -> Routes:
+    findings, untrusted = setting.findings, setting.trust.untrusted
+    custodians = {custodian.host for custodian in table.custodians}
+    for index, host in enumerate(table.network):
+        if host in custodians:
+            findings.error(
+                (*place, "network", index),
+                f"lists {host}, which is also a custodian. Keep it in `custodians` if it is your "
+                "own service, else in `network`.",
+            )
+    hosts: dict[str, list[Party]] = {
+        "network": table.network,
+        "custodians": [custodian.host for custodian in table.custodians],
+    }
+    for key, listed in hosts.items():
+        for index, host in enumerate(listed):
+            if host != ANYONE and includes(untrusted, host):
+                findings.warn(
+                    (*place, key, index),
+                    f"lists {host}, which is also `untrusted`. Check that you mean both.",
+                )
+    allowed = frozenset(table.network) | custodians
+    private: set[Party] = set()
+    for index, entry in enumerate(table.allow_private):
+        if not (named := _own_hosts(entry, allowed)) and entry != ANYONE:
+            findings.error(
+                (*place, "allow_private", index),
+                f"names {entry}, which the server does not list. Add it to `network` or "
+                "`custodians`, with its port.",
+            )
+        private |= named
+    if ANYONE in table.allow_private and ANYONE in allowed:
+        findings.warn(
+            (*place, "allow_private"),
+            'does not widen "*", which is public addresses only. List each private host by name.',
+        )
+    return Routes(allowed=allowed, private=frozenset(private), refused=untrusted)
+
+
+def _own_hosts(entry: str | Party, allowed: Parties) -> Parties:
+    """The server's hosts that an entry names: all of them, those of one name, or one endpoint."""
+    listed = frozenset(host for host in allowed if isinstance(host, Host | Subdomains))
+    if entry == ANYONE:
+        return listed
+    wanted = [Host(entry, host.port) for host in listed] if isinstance(entry, str) else [entry]
+    return frozenset(host for host in wanted if includes(listed, host))
+
+
+def _secret_hosts(entry: str | Party, allowed: Parties) -> Parties:
+    """Under `network = ["*"]` a secret may still be kept for one named web host."""
+    if ANYONE in allowed and isinstance(entry, str | Host):
+        name = entry if isinstance(entry, str) else entry.name
+        allowed |= {Host(name, 443)}
+    return _own_hosts(entry, allowed)
+
+
+def _warn_of_opt_outs(place: Place, table: ServerTable, reach: Reach, findings: Findings) -> None:
+    if opts_out(table) and table.custodians:
+        findings.warn(
+            (*place, "requests"),
+            "lets the tool send its custodians any request, so it is trusted to send only to the "
+            "recipients that a call names.",
+        )
+    private = any(ANYONE not in folder.shared_with for folder in reach.folders)
+    if table.public and (private or reach.custodians):
+        findings.warn(
+            (*place, "public"),
+            "lets anyone be told what this server reads from its paths and custodians. Remove it "
+            "unless all of that is public.",
+        )

@@ -1,0 +1,122 @@
+"""Holds parsed TOML to the schema, and puts pydantic's complaints in the policy's own words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from flowseal.policy.lines import Place
+from flowseal.policy.problems import MAX_SHOWN, Findings, did_you_mean, quoted
+from flowseal.policy.schema import PolicyTable, Table
+
+_WRONG_TYPE = {
+    "string_type": 'must be text. Put it in "quotes".',
+    "int_type": "must be a whole number. Write one without quotes, like 5.",
+    "float_type": "must be a number of seconds. Write one without quotes, like 30.",
+    "bool_type": "must be true or false. Write one of the two, without quotes.",
+    "list_type": 'must be a list. Put each item in quotes between brackets: ["a", "b"].',
+    "dict_type": "must be a table. Write it as { key = value }, or under a [single] heading.",
+    "model_type": "must be a table. Write it as { key = value }, or under a [single] heading.",
+    "missing": "is missing. Add it.",
+}
+_OUT_OF_RANGE = {
+    "greater_than": "must be more than {gt:g}. Raise it.",
+    "greater_than_equal": "must be at least {ge}. Raise it.",
+    "less_than_equal": "must be at most {le:.0f}. Lower it.",
+    "too_long": "has more than {max_length} entries. Remove some.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Validated:
+    """The valid part of a file, so that later checks can report their faults in the same run."""
+
+    table: PolicyTable
+    left_out: frozenset[Place]
+
+    def whole(self, *place: str) -> bool:
+        """Whether nothing was left out at or below a place. If not, checks there may mislead."""
+        return not any(gap[: len(place)] == place for gap in self.left_out)
+
+
+def validate(document: dict[str, Any], findings: Findings) -> Validated:
+    left_out: set[Place] = set()
+    while True:
+        try:
+            return Validated(PolicyTable.model_validate(document), frozenset(left_out))
+        except ValidationError as failure:
+            errors = failure.errors(include_url=False)
+        if not left_out:
+            for count, error in enumerate(errors):
+                findings.error(_place(error), _predicate(error, suggest=count < 10 * MAX_SHOWN))
+        gaps = {_gap(error) for error in errors}
+        if gaps <= left_out:
+            findings.conclude()  # Nothing more can be salvaged, so this raises.
+        for gap in gaps:
+            _remove(document, gap)
+        left_out |= gaps
+
+
+def _place(error: ErrorDetails) -> Place:
+    place = error["loc"]
+    bad_name = error["type"] == "value_error" and place[-2:] == (error["input"], "[key]")
+    return place[:-1] if bad_name else place
+
+
+def _gap(error: ErrorDetails) -> Place:
+    """What to leave out: a faulty key, the list of a faulty item, or the table that lacks a key."""
+    keys = tuple(takewhile(lambda key: isinstance(key, str), _place(error)))
+    return keys[:-1] if error["type"] == "missing" else keys
+
+
+def _remove(document: dict[str, Any], gap: Place) -> None:
+    table: Any = document
+    for key in gap[:-1]:
+        table = table.get(key, {})
+    table.pop(gap[-1], None)
+
+
+def _predicate(error: ErrorDetails, suggest: bool) -> str:
+    kind, context, given = error["type"], error.get("ctx", {}), error["input"]
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "extra_forbidden":
+        return f"is not a known key. {_other_keys(error['loc']) if suggest else 'Remove it.'}"
+    if kind == "literal_error":
+        shown = quoted(given) if isinstance(given, str) else "a value without quotes"
+        return f"cannot be {shown}. Write {context['expected'].replace(chr(39), chr(34))}."
+    if kind == "string_type" and isinstance(error["loc"][-1], int):
+        return 'has an item that is not text. Put each item in "quotes".'
+    if kind in _OUT_OF_RANGE:
+        return _OUT_OF_RANGE[kind].format(**context)
+    return _WRONG_TYPE.get(kind, f"is not valid: {error['msg']}. Correct or remove it.")
+
+
+def _other_keys(place: Place) -> str:
+    key = str(place[-1])
+    tables = list(_tables((), PolicyTable))
+    here = next(table for pattern, table in tables if _fits(pattern, place[:-1]))
+    for pattern, table in tables:
+        if key in table.model_fields and not did_you_mean(key, here.model_fields):
+            home = f"under [{'.'.join(pattern)}]" if pattern else "above the first [heading]"
+            return f"Move it {home}."
+    return did_you_mean(key, here.model_fields) or f"Use one of: {', '.join(here.model_fields)}."
+
+
+def _fits(pattern: tuple[str, ...], place: Place) -> bool:
+    pairs = zip(pattern, place, strict=False)
+    return len(pattern) == len(place) and all(want in ("NAME", got) for want, got in pairs)
+
+
+def _tables(
+    pattern: tuple[str, ...], table: type[Table]
+) -> Iterator[tuple[tuple[str, ...], type[Table]]]:
+    yield pattern, table
+    for key, field in table.model_fields.items():
+        direct = [((key,), field.annotation)]
+        for keys, inner in direct + [((key, "NAME"), a) for a in get_args(field.annotation)]:
+            if isinstance(inner, type) and issubclass(inner, Table):
+                yield from _tables((*pattern, *keys), inner)
