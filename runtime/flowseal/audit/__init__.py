@@ -1,0 +1,1 @@
+"""Reads the log for people: explanations and the report. It needs no broker."""

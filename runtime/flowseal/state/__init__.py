@@ -1,0 +1,1 @@
+"""Everything that outlives the broker, in one SQLite file. The only package with SQL."""

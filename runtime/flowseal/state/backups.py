@@ -1,0 +1,79 @@
+"""Copies the state out, and back in."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from flowseal.errors import UsageError
+from flowseal.places import StateFolder
+from flowseal.state.database import Database, StateError
+from flowseal.state.files import journal_of, put_in_place
+from flowseal.state.folder import claim
+from flowseal.state.log import Entry, Log
+
+
+def back_up(folder: StateFolder, target: Path) -> None:
+    """Works beside a running broker."""
+    if not folder.database.exists():
+        raise UsageError(f"There is no state at {folder.database}.")
+    if os.path.lexists(target) or not target.absolute().parent.is_dir():
+        raise UsageError(f"{target} exists, or its folder does not. Name a new file.")
+    with _draft(target.absolute().parent) as copy:
+        with closing(Database(folder.database, read_only=True)) as database:
+            database.run("VACUUM INTO ?", str(copy))
+        with closing(Database(copy)) as database:
+            _withdraw_leave(database)
+            database.run("PRAGMA journal_mode = DELETE")
+        put_in_place(copy, target)
+
+
+def restore(folder: StateFolder, source: Path) -> Path | None:
+    """Gives the folder into which the state that was there has been moved, if there was any."""
+    if not source.is_file():
+        raise UsageError(f"There is no file {source}. Name one that `flowseal state backup` wrote.")
+    with claim(folder), _draft(folder.path) as copy:
+        shutil.copyfile(source, copy)
+        # A state that was set aside after a crash has its latest labels there.
+        if journal_of(source).exists():
+            shutil.copyfile(journal_of(source), journal_of(copy))
+        try:
+            database = Database(copy)
+        except StateError as error:
+            cause = str(error).replace(str(copy), str(source)).partition(". ")[0]
+            raise StateError(f"{cause}. Nothing was restored.") from None
+        with closing(database):
+            _withdraw_leave(database)
+            Log(database).add(Entry("restored", note="later entries, labels and tokens are gone"))
+        aside = _set_aside(folder)
+        put_in_place(copy, folder.database)
+    return aside
+
+
+def _withdraw_leave(database: Database) -> None:
+    """A conversation may have read more since the copy was made, and consent been revoked."""
+    with database.transaction():
+        database.run("DELETE FROM tokens")
+        query = "UPDATE consents SET expires = min(expires, ?) WHERE status IN (?, ?)"
+        database.run(query, time.time(), "pending", "approved")
+
+
+def _set_aside(folder: StateFolder) -> Path | None:
+    """The journal goes first: left beside the new database, it would be played into that."""
+    files = [journal_of(folder.database), Path(f"{folder.database}-shm"), folder.database]
+    if not (files := list(filter(os.path.lexists, files))):
+        return None
+    aside = Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-"), dir=folder.path))
+    for file in files:
+        file.rename(aside / file.name)
+    return aside
+
+
+@contextmanager
+def _draft(parent: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".flowseal-", dir=parent) as scratch:
+        (copy := Path(scratch, "state.db")).touch(0o600)
+        yield copy

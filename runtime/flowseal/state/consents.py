@@ -1,0 +1,136 @@
+"""Requests for consent, and their answers (flow rule 9)."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from flowseal.flow import Grants, Host, Parties, Person, RecordId
+from flowseal.state.database import Database
+from flowseal.state.spelling import read_party, spell_party
+
+Destination = Person | Host
+# What the owner's page may show. Nothing, if no link was made.
+OwnerSees = frozenset[Literal["request", "records", "purpose"]]
+Status = Literal["pending", "approved", "denied", "revoked", "expired"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`purpose` is the agent's own, unverified word. No `owner` means the user."""
+
+    id: int
+    session: str
+    owner: Person | None
+    destination: Destination
+    records: tuple[RecordId, ...]
+    purpose: str
+    status: Status
+    asked: float
+    expires: float
+    answered_by: str
+    owner_sees: OwnerSees
+
+    @property
+    def name(self) -> str:
+        return f"c{self.id}"
+
+
+class Consents:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def ask(
+        self,
+        session: str,
+        owner: Person | None,
+        destination: Destination,
+        records: Iterable[RecordId],
+        purpose: str,
+        seconds: float,
+    ) -> int:
+        now = time.time()
+        with self._database.transaction():
+            number = self._database.insert(
+                "INSERT INTO consents (session, owner, destination, purpose, status, asked, "
+                "expires) VALUES (?, ?, ?, ?, 'pending', ?, ?)",
+                *(session, owner and str(owner), spell_party(destination), purpose),
+                *(now, now + seconds),
+            )
+            rows = ((number, record) for record in records)
+            self._database.run_each("INSERT INTO consent_records VALUES (?, ?)", rows)
+        return number
+
+    def answer(self, number: int, status: Status, by: str, seconds: float) -> None:
+        """The answer stands for so many seconds."""
+        with self._database.transaction():
+            self._database.run(
+                "UPDATE consents SET status = ?, answered_by = ?, expires = ? WHERE id = ?",
+                *(status, by, time.time() + seconds, number),
+            )
+
+    def show_owner(self, number: int, sees: OwnerSees) -> None:
+        with self._database.transaction():
+            query = "UPDATE consents SET owner_sees = ? WHERE id = ?"
+            self._database.run(query, " ".join(sorted(sees)), number)
+
+    def signing_key(self) -> bytes:
+        """For owners' links. It is made at first use."""
+        query = "INSERT OR IGNORE INTO settings VALUES ('link key', ?)"
+        with self._database.transaction():
+            self._database.run(query, secrets.token_bytes(32))
+        return bytes(self._database.value("SELECT value FROM settings WHERE name = 'link key'"))
+
+    def page_port(self, chosen: int | None = None) -> int:
+        """The port in links already sent, or 0. `chosen` replaces it."""
+        if chosen is not None:
+            with self._database.transaction():
+                self._database.run("REPLACE INTO settings VALUES ('page port', ?)", chosen)
+        return int(self._database.value("SELECT value FROM settings WHERE name = 'page port'") or 0)
+
+    def find(self, number: int) -> Request | None:
+        return next(iter(self._where("id = ?", number)), None)
+
+    def standing(self, destination: Destination | None = None) -> list[Request]:
+        """Those that have not expired, oldest first."""
+        if destination is None:
+            return self._where("expires > ?", time.time())
+        return self._where("expires > ? AND destination = ?", time.time(), spell_party(destination))
+
+    def latest(self, count: int) -> list[Request]:
+        return self._where("id > (SELECT max(id) FROM consents) - ?", count)
+
+    def grants(self, audience: Parties) -> Grants:
+        if self._database.value("SELECT 1 FROM consents LIMIT 1") is None:
+            return {}
+        query = (
+            "SELECT record FROM consents JOIN consent_records ON consent = id "
+            "WHERE destination = ? AND expires > ? AND status = 'approved'"
+        )
+        rows = {m: self._database.run(query, spell_party(m), time.time()) for m in audience}
+        return {member: frozenset(r for (r,) in found) for member, found in rows.items() if found}
+
+    def _where(self, condition: str, *values: object) -> list[Request]:
+        rows = self._database.run(f"SELECT * FROM consents WHERE {condition} ORDER BY id", *values)
+        return [self._request(*row) for row in rows]
+
+    def _request(self, number: int, *row: Any) -> Request:
+        session, owner, spelled, purpose, status, asked, expires, answered_by, owner_sees = row
+        query = "SELECT record FROM consent_records WHERE consent = ? ORDER BY record"
+        destination = read_party(spelled)
+        assert isinstance(destination, Person | Host)
+        lapsed = expires <= time.time() and status in ("pending", "approved")
+        return Request(
+            number,
+            session,
+            None if owner is None else Person(owner),
+            destination,
+            tuple(record for (record,) in self._database.run(query, number)),
+            purpose,
+            "expired" if lapsed else status,
+            asked,
+            expires,
+            answered_by,
+            frozenset(owner_sees.split()),
+        )

@@ -1,0 +1,103 @@
+"""Makes the database's file, and tells whether an existing one may be opened."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from flowseal.errors import FlowsealError
+from flowseal.state.migrations import APPLICATION_ID, upgrade
+
+_RESTORE = "Use `flowseal state restore` with a backup, or choose another --state folder."
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+
+
+class StateError(FlowsealError):
+    """The state cannot be read or written, so nothing that depends on it may go ahead."""
+
+
+def explained(path: Path, error: sqlite3.Error) -> StateError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
+        return StateError(f"{path} is damaged: {error}. {_RESTORE}")
+    return StateError(f"{path}: {error}. Check that its disk has room and can be written.")
+
+
+def journal_of(path: Path) -> Path:
+    return Path(f"{path}-wal")
+
+
+def connect(path: Path, options: str) -> sqlite3.Connection:
+    try:
+        address = f"{path.absolute().as_uri()}?{options}"
+        return sqlite3.connect(address, isolation_level=None, uri=True)
+    except sqlite3.Error as error:
+        raise explained(path, error) from error
+
+
+def create(path: Path, migrations: Sequence[str]) -> None:
+    """The file appears whole or not at all, so an empty one is always damage."""
+    if journal_of(path).exists():
+        raise StateError(f"{path} is missing, though its journal is there. {_RESTORE}")
+    partial = Path(f"{path}.new")
+    try:
+        os.close(os.open(partial, os.O_CREAT | os.O_TRUNC | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
+        with closing(connect(partial, "mode=rw")) as connection:
+            connection.executescript(f"PRAGMA journal_mode = OFF; {upgrade(0, migrations)}")
+        put_in_place(partial, path)
+    except sqlite3.Error as error:
+        raise explained(path, error) from error
+    except OSError as error:
+        raise StateError(f"{path} cannot be made: {error.strerror}.") from error
+
+
+def put_in_place(partial: Path, path: Path) -> None:
+    """A rename that survives a power cut."""
+    _flush(partial)
+    partial.replace(path)
+    _flush(path.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def version_of(connection: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> int:
+    try:
+        [(version,)] = connection.execute("PRAGMA user_version")
+        [(application,)] = connection.execute("PRAGMA application_id")
+    except sqlite3.Error as error:
+        raise explained(path, error) from error
+    if application != APPLICATION_ID:
+        raise StateError(f"{path} is not flowseal's state. Choose another --state folder.")
+    if version > len(migrations):
+        raise StateError(
+            f"{path} has format {version}, and this flowseal reads up to format "
+            f"{len(migrations)}. Upgrade flowseal, or choose another --state folder."
+        )
+    return int(version)
+
+
+def vet(path: Path, migrations: Sequence[str]) -> None:
+    """Refuses a foreign, newer or damaged database, and changes no file. Nobody may be writing."""
+    if not path.is_file() or not path.stat().st_size:
+        raise StateError(f"{path} is damaged: it is empty, or no file. {_RESTORE}")
+    # An ordinary connection would write an index beside the journal, and then merge the journal.
+    options = "mode=ro&vfs=unix-none" if journal_of(path).exists() else "immutable=1"
+    with closing(connect(path, options)) as found, closing(sqlite3.connect(":memory:")) as model:
+        try:
+            found.execute("PRAGMA locking_mode = EXCLUSIVE")
+            model.executescript(";".join(migrations[: version_of(found, path, migrations)]))
+            [(damage,)] = found.execute("PRAGMA quick_check(1)")
+            missing = set(model.execute(_TABLES)) - set(found.execute(_TABLES))
+        except sqlite3.Error as error:
+            raise explained(path, error) from error
+    if missing:
+        damage = f"the table {min(missing)[0]} is missing"
+    if damage != "ok":
+        raise StateError(f"{path} is damaged: {' '.join(damage.split())}. {_RESTORE}")

@@ -1,0 +1,164 @@
+"""The state's format. Entry N takes a database from version N to N + 1; none is ever edited."""
+
+from collections.abc import Sequence
+
+# In the file's header, so that some other program's database is never taken for ours.
+APPLICATION_ID = int.from_bytes(b"FLSL")
+
+MIGRATIONS: tuple[str, ...] = (
+    """
+    CREATE TABLE labels (
+        id INTEGER PRIMARY KEY,
+        spelling TEXT NOT NULL UNIQUE
+    );
+
+    -- AUTOINCREMENT, here and below, keeps an id in the log from ever naming something else.
+    CREATE TABLE records (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        digest BLOB NOT NULL UNIQUE,
+        label INTEGER NOT NULL REFERENCES labels,
+        origin TEXT NOT NULL,
+        created REAL NOT NULL,
+        readable INTEGER NOT NULL,
+        text TEXT NOT NULL
+    );
+
+    -- A reset session loses its name, and is deleted once no deposit refers to it.
+    CREATE TABLE sessions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT UNIQUE,
+        made REAL NOT NULL DEFAULT (strftime('%s', 'now'))
+    );
+
+    CREATE TABLE tokens (
+        digest BLOB PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        issued REAL NOT NULL
+    ) WITHOUT ROWID;
+
+    CREATE TABLE taint (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        position INTEGER NOT NULL,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (session, position)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE holdings (
+        store TEXT NOT NULL,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (store, record)
+    ) WITHOUT ROWID;
+
+    -- Arguments not yet cleared: the store holds the session's first `upto` records.
+    CREATE TABLE deposits (
+        session INTEGER NOT NULL REFERENCES sessions,
+        server TEXT NOT NULL,
+        store TEXT NOT NULL,
+        upto INTEGER NOT NULL,
+        PRIMARY KEY (session, server, store)
+    ) WITHOUT ROWID;
+
+    -- Some sandbox could read `source` and write `target`.
+    CREATE TABLE feeds (
+        source TEXT NOT NULL,
+        target TEXT NOT NULL,
+        PRIMARY KEY (source, target)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE blocks (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        member TEXT NOT NULL,
+        at REAL NOT NULL
+    );
+    CREATE INDEX blocks_by_session ON blocks (session, at);
+
+    CREATE TABLE sent (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        size INTEGER NOT NULL,
+        texts TEXT NOT NULL
+    );
+
+    CREATE TABLE sent_to (
+        member TEXT NOT NULL COLLATE NOCASE,
+        sent INTEGER NOT NULL REFERENCES sent ON DELETE CASCADE,
+        PRIMARY KEY (member, sent)
+    ) WITHOUT ROWID;
+
+    -- A server's first definitions are pinned as they come, so its row here ends that grace.
+    CREATE TABLE pinned_servers (name TEXT PRIMARY KEY) WITHOUT ROWID;
+
+    CREATE TABLE pins (
+        server TEXT NOT NULL REFERENCES pinned_servers,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        definition TEXT NOT NULL,
+        PRIMARY KEY (server, kind, name)
+    );
+
+    -- The server that has answered to each shown name.
+    CREATE TABLE claims (
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        server TEXT NOT NULL,
+        PRIMARY KEY (kind, name)
+    ) WITHOUT ROWID;
+
+    -- One owner's answer about some records and one destination. A NULL owner is the user.
+    CREATE TABLE consents (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        session TEXT NOT NULL,
+        owner TEXT,
+        destination TEXT NOT NULL COLLATE NOCASE,
+        purpose TEXT NOT NULL,
+        status TEXT NOT NULL,
+        asked REAL NOT NULL,
+        expires REAL NOT NULL,
+        answered_by TEXT NOT NULL DEFAULT '',
+        owner_sees TEXT NOT NULL DEFAULT ''
+    );
+    CREATE INDEX consents_by_destination ON consents (destination, expires);
+
+    CREATE TABLE consent_records (
+        consent INTEGER NOT NULL REFERENCES consents ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (consent, record)
+    ) WITHOUT ROWID;
+
+    -- Records that a block named to a session which does not hold them, so it may ask for consent.
+    CREATE TABLE mentions (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (session, record)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+    -- Deleting a record or a call checks these.
+    CREATE INDEX taint_by_record ON taint (record);
+    CREATE INDEX holdings_by_record ON holdings (record);
+    CREATE INDEX mentions_by_record ON mentions (record);
+    CREATE INDEX consents_by_record ON consent_records (record);
+    CREATE INDEX records_by_label ON records (label);
+    CREATE INDEX sent_to_by_call ON sent_to (sent);
+
+    CREATE TABLE log (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        event TEXT NOT NULL,
+        session TEXT NOT NULL,
+        server TEXT NOT NULL,
+        call TEXT NOT NULL,
+        detail TEXT NOT NULL,
+        hash BLOB NOT NULL
+    );
+    """,
+)
+
+FORMAT_VERSION = len(MIGRATIONS)
+
+
+def upgrade(version: int, migrations: Sequence[str]) -> str:
+    """The script that takes a database from this version to the last, all or nothing."""
+    stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(migrations)}"
+    return f"BEGIN; {';'.join(migrations[version:])}; {stamp}; COMMIT"

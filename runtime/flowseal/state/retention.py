@@ -1,0 +1,93 @@
+"""Deletes private text. A record that something still holds loses its text but not its label.
+
+Such a record is unreadable to the declassifier, so only readership or consent releases what may
+come from it.
+"""
+
+import json
+import re
+from collections.abc import Set
+
+from flowseal.flow import Label, Person, includes
+from flowseal.state.database import Database
+from flowseal.state.spelling import read_label, read_party
+
+# The digest goes too, since it would confirm a guess at the text.
+_BLANK = "UPDATE records SET text = '', readable = 0, digest = randomblob(32) WHERE text != '' AND"
+_HOLDERS = ("taint", "holdings", "consent_records", "mentions")
+_WORD = re.compile(r"\w{3,}")
+_LONGEST_SLICE = 64  # characters
+
+
+def _about(condition: str) -> str:
+    """Selects the requests for consent that name a record with this condition."""
+    named = "SELECT consent FROM consent_records JOIN records ON records.id = record"
+    return f"id IN ({named} WHERE {condition})"
+
+
+class Retention:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def erase(self, owner: Person, is_user: bool) -> int:
+        """Erases the owner's records, and what could repeat them. Gives how many records.
+
+        The text stays in the files until the database is scrubbed.
+        """
+        database, erased = self._database, 0
+        with database.transaction():
+            for number, spelling in database.run("SELECT id, spelling FROM labels"):
+                label = read_label(spelling)
+                if label.owner == owner or (is_user and label.owner is None and not label.public):
+                    self._thin_history(number, label)
+                    erased += self._blank("label = ?", number)
+            self.drop_unheld()
+        return erased
+
+    def erase_before(self, moment: float) -> int:
+        with self._database.transaction():
+            return self._blank("created < ?", moment)
+
+    def _thin_history(self, number: int, label: Label) -> None:
+        """What was sent to a reader, or with consent, may quote the records or reword them."""
+        database = self._database
+        query = f"SELECT destination FROM consents WHERE {_about('label = ?')}"
+        told = {to for (to,) in database.run(query, number)}
+        hearers = (spelled for (spelled,) in database.run("SELECT DISTINCT member FROM sent_to"))
+        told.update(one for one in hearers if includes(label.circle, read_party(one)))
+        texts = database.run("SELECT text FROM records WHERE label = ?", number) if told else ()
+        words = {word for (text,) in texts for word in _WORD.findall(text.casefold())}
+        query = "SELECT id, texts FROM sent JOIN sent_to ON sent = id WHERE member = ?"
+        for member in told:
+            for call, sent in database.run(query, member):
+                kept = [text if _may_be_a_slice(text, words) else "" for text in json.loads(sent)]
+                encoded = json.dumps(kept, ensure_ascii=False)
+                update = "UPDATE sent SET texts = ?, size = ? WHERE id = ?"
+                database.run(update, encoded, len(encoded), call)
+
+    def _blank(self, condition: str, value: object) -> int:
+        """A refusal of consent stands, or asking again would undo it."""
+        database, about = self._database, _about(f"text != '' AND {condition}")
+        database.run(
+            f"DELETE FROM consents WHERE status IN ('pending', 'approved') AND {about}", value
+        )
+        database.run(f"UPDATE consents SET purpose = '' WHERE {about}", value)
+        database.run(f"{_BLANK} {condition}", value)
+        return int(database.value("SELECT changes()"))
+
+    def drop_history_before(self, moment: float) -> None:
+        with self._database.transaction():
+            self._database.run("DELETE FROM sent WHERE at < ?", moment)
+            self._database.run("DELETE FROM consents WHERE expires < ?", moment)
+
+    def drop_unheld(self) -> None:
+        """Not while a call is in flight, since its lookups' records are held by nothing else."""
+        held = " UNION ".join(f"SELECT record FROM {table}" for table in _HOLDERS)
+        with self._database.transaction():
+            self._database.run(f"DELETE FROM records WHERE id NOT IN ({held})")
+            self._database.run("DELETE FROM labels WHERE id NOT IN (SELECT label FROM records)")
+
+
+def _may_be_a_slice(text: str, erased_words: Set[str]) -> bool:
+    """Of another record. Were these forgotten, the rest of that one could follow unnoticed."""
+    return len(text) <= _LONGEST_SLICE and erased_words.isdisjoint(_WORD.findall(text.casefold()))

@@ -1,0 +1,148 @@
+"""Sessions, their taint, and the tokens that bind clients to them (flow rule 2)."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from flowseal.errors import UsageError
+from flowseal.flow import Label, RecordId
+from flowseal.state.database import Database
+from flowseal.state.records import Records
+
+MAX_NAME_LENGTH = 200
+
+
+@dataclass(eq=False)
+class Session:
+    """One life of a named session. A reset ends it and starts another under the same name."""
+
+    id: int
+    name: str
+    # The taint three ways. It only grows, so a length of `order` names an earlier taint.
+    order: list[RecordId] = field(default_factory=list)
+    holds: set[RecordId] = field(default_factory=set)
+    by_label: dict[Label, list[RecordId]] = field(default_factory=dict)
+    ended: bool = False
+
+
+class Sessions:
+    def __init__(self, database: Database, records: Records) -> None:
+        self._database = database
+        self._records = records
+        self._loaded: dict[str, Session] = {}
+
+    def names(self) -> list[str]:
+        rows = self._database.run("SELECT name FROM sessions WHERE name NOT NULL ORDER BY name")
+        return [name for (name,) in rows]
+
+    def find(self, name: str) -> Session | None:
+        if name not in self._loaded:
+            number = self._database.value("SELECT id FROM sessions WHERE name = ?", name)
+            if number is None:
+                return None
+            session = Session(number, name)
+            query = "SELECT record FROM taint WHERE session = ? ORDER BY position"
+            self._remember(session, [record for (record,) in self._database.run(query, number)])
+            self._loaded[name] = session
+        return self._loaded[name]
+
+    def add_taint(self, session: Session, records: Iterable[RecordId]) -> list[RecordId]:
+        """Gives those that are new to the session. At most once in a transaction."""
+        new = [record for record in dict.fromkeys(records) if record not in session.holds]
+        if new:
+            with self._database.transaction():
+                self._database.run_each(
+                    "INSERT INTO taint VALUES (?, ?, ?)",
+                    ((session.id, *row) for row in enumerate(new, len(session.order))),
+                )
+                self._database.after_commit(lambda: self._remember(session, new))
+        return new
+
+    def _remember(self, session: Session, records: list[RecordId]) -> None:
+        labels = [self._records.label(record) for record in records]
+        session.order += records
+        session.holds.update(records)
+        for record, label in zip(records, labels, strict=True):
+            session.by_label.setdefault(label, []).append(record)
+
+    def mention(self, session: Session, records: Iterable[RecordId]) -> None:
+        """Notes that the session was told these ids, though not what the records say."""
+        if rows := [(session.id, record) for record in records if record not in session.holds]:
+            with self._database.transaction(flush=False):
+                self._database.run_each("INSERT OR IGNORE INTO mentions VALUES (?, ?)", rows)
+
+    def knows_of(self, session: Session, record: RecordId) -> bool:
+        query = "SELECT 1 FROM mentions WHERE session = ? AND record = ?"
+        return record in session.holds or bool(self._database.value(query, session.id, record))
+
+    def reset(self, session: Session) -> None:
+        def end() -> None:
+            session.ended = True
+            del self._loaded[session.name]
+
+        with self._database.transaction():
+            self._database.run("DELETE FROM tokens WHERE session = ?", session.id)
+            self._database.run("UPDATE sessions SET name = NULL WHERE id = ?", session.id)
+            self._database.run("INSERT INTO sessions (name) VALUES (?)", session.name)
+            self.delete_ended()
+            self._database.after_commit(end)
+
+    def delete_ended(self) -> None:
+        self._database.run(
+            "DELETE FROM sessions WHERE name IS NULL AND id NOT IN (SELECT session FROM deposits)"
+        )
+
+    def delete_unused(self, made_before: float) -> None:
+        """Those that hold nothing and have no token, so that nothing is lost with them."""
+        unused = self._database.run(
+            "SELECT id, name FROM sessions WHERE name NOT NULL AND made < ? AND id NOT IN "
+            "(SELECT session FROM taint UNION SELECT session FROM tokens "
+            "UNION SELECT session FROM blocks)",
+            made_before,
+        )
+        with self._database.transaction():
+            self._database.run_each(
+                "DELETE FROM sessions WHERE id = ?", (row[:1] for row in unused)
+            )
+        for _, name in unused:
+            if (session := self._loaded.pop(name, None)) is not None:
+                session.ended = True
+
+    def count(self) -> int:
+        return int(self._database.value("SELECT count(name) FROM sessions"))
+
+    def open(self, name: str) -> Session:
+        """The session of this name, made if it is new."""
+        if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
+            raise UsageError(f"A session's name is 1 to {MAX_NAME_LENGTH} printable characters.")
+        if (session := self.find(name)) is None:
+            with self._database.transaction():
+                number = self._database.insert("INSERT INTO sessions (name) VALUES (?)", name)
+            session = self._loaded[name] = Session(number, name)
+        return session
+
+    def issue_token(self, name: str) -> str:
+        session, token = self.open(name), f"fls_{secrets.token_urlsafe(32)}"
+        with self._database.transaction():
+            query = "INSERT INTO tokens VALUES (?, ?, ?)"
+            self._database.run(query, _digest(token), session.id, time.time())
+        return token
+
+    def revoke_token(self, token: str) -> Session | None:
+        """Gives the session that it opened, if any."""
+        session = self.for_token(token)
+        with self._database.transaction():
+            self._database.run("DELETE FROM tokens WHERE digest = ?", _digest(token))
+        return session
+
+    def for_token(self, token: str) -> Session | None:
+        query = "SELECT name FROM tokens JOIN sessions ON id = session WHERE digest = ?"
+        name = self._database.value(query, _digest(token))
+        return None if name is None else self.find(name)
+
+
+def _digest(token: str) -> bytes:
+    """Only this is stored, so a copy of the state opens no session."""
+    return hashlib.sha256(token.encode()).digest()

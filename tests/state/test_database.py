@@ -1,0 +1,106 @@
+"""The state's format, its migrations, and its all-or-nothing writes."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowseal.errors import UsageError
+from flowseal.flow import ANYONE, Content, Domain, Host, Label, Person, Subdomains
+from flowseal.places import StateFolder
+from flowseal.state.database import Database, StateError
+from flowseal.state.folder import claim
+from flowseal.state.migrations import FORMAT_VERSION, MIGRATIONS
+from flowseal.state.spelling import read_label, spell_label
+from flowseal.state.tables import State
+
+MARKS = Content(Label(Person("mark@example.org")), "a private\0 thing")
+SPOILERS = {
+    "newer": f"PRAGMA user_version = {FORMAT_VERSION + 1}",
+    "foreign": "CREATE TABLE recipes (x)",
+    "incomplete": "DROP TABLE holdings",
+}
+NAMES, PORTS = st.text(), st.integers(1, 65535)
+PARTIES = st.one_of(
+    st.builds(Person, NAMES),
+    st.builds(Domain, NAMES),
+    st.builds(Host, NAMES, PORTS),
+    st.builds(Subdomains, NAMES, PORTS),
+    st.just(ANYONE),
+)
+
+
+@given(st.builds(Label, st.none() | st.builds(Person, NAMES), st.frozensets(PARTIES)))
+def test_a_label_reads_back_as_it_was_written(label):
+    assert read_label(spell_label(label)) == label
+
+
+def test_a_migration_keeps_what_was_stored_and_a_failed_one_changes_nothing(tmp_path):
+    path = tmp_path / "state.db"
+    with closing(State(path)) as state:
+        record = state.records.add(MARKS, "mail.read")
+    with pytest.raises(StateError):
+        Database(path, [*MIGRATIONS, "DELETE FROM records; NONSENSE"])
+    with closing(State(path)) as state:
+        assert list(state.records.contents([record])) == [(record, MARKS)]
+    with closing(Database(path, [*MIGRATIONS, "ALTER TABLE records ADD extra"])) as database:
+        assert database.value("PRAGMA user_version") == FORMAT_VERSION + 1
+        assert database.value("SELECT text FROM records") == MARKS.text
+
+
+def spoil(path, kind):
+    if kind == "foreign":
+        path.unlink()
+    if kind in SPOILERS:
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("PRAGMA journal_mode = WAL")
+            other.execute(SPOILERS[kind])
+            return {file.name: file.read_bytes() for file in path.parent.iterdir()}
+    with closing(State(path)) as state:
+        state.records.add(MARKS, "mail.read")
+        files = {file.name: file.read_bytes() for file in path.parent.iterdir()}
+    files[path.name] = {"garbage": b"not a database" * 100, "empty": b""}[kind]
+    path.write_bytes(files[path.name])
+    return files
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+@pytest.mark.parametrize("kind", [*SPOILERS, "garbage", "empty"])
+def test_a_database_that_is_not_ours_to_read_is_refused_untouched(tmp_path, kind, crashed):
+    path = tmp_path / "state.db"
+    State(path).close()
+    while_open = spoil(path, kind)
+    for name, content in while_open.items() if crashed else ():
+        (tmp_path / name).write_bytes(content)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(StateError, match="--state"):
+        State(path)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_journal_with_no_database_is_not_taken_for_a_new_folder(tmp_path):
+    (tmp_path / "state.db-wal").write_bytes(b"all the latest labels")
+    with pytest.raises(StateError, match="missing"):
+        State(tmp_path / "state.db")
+    assert [file.name for file in tmp_path.iterdir()] == ["state.db-wal"]
+
+
+def test_taint_that_could_not_be_written_is_not_believed(tmp_path):
+    with closing(State(tmp_path / "state.db")) as state:
+        session = state.sessions.for_token(state.sessions.issue_token("default"))
+        state.database.run("PRAGMA max_page_count = 40")
+        with pytest.raises(StateError, match="full"), state.transaction():
+            state.sessions.add_taint(session, [state.records.add(MARKS, "")])
+            state.records.add(Content(Label(), "x" * 1_000_000), "")
+        assert not session.holds
+        assert state.sessions.add_taint(session, [state.records.add(MARKS, "")])
+        assert list(session.by_label) == [MARKS.label]
+
+
+def test_a_shared_folder_is_not_taken_for_the_state(tmp_path):
+    tmp_path.chmod(0o1777)
+    with pytest.raises(UsageError, match="folder of its own"), claim(StateFolder(tmp_path)):
+        pass
+    assert tmp_path.stat().st_mode & 0o7777 == 0o1777
