@@ -1,0 +1,1 @@
+"""Decides whether what an audience would observe reveals a record."""

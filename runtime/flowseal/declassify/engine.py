@@ -1,0 +1,285 @@
+"""The matching engine: indexes records, and judges observations against any set of them.
+
+A literal or overlap finding depends on its record alone. A further stage may weigh all the records
+asked about: the models want more evidence among many. Records not asked about change nothing.
+Methods may be called from several threads.
+"""
+
+import re
+import threading
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowseal.declassify import overlap
+from flowseal.declassify.context import replies
+from flowseal.declassify.context.matters import MatterIndex
+from flowseal.declassify.context.questions import Question, answered
+from flowseal.declassify.context.slices import SliceIndex
+from flowseal.declassify.details import DetailIndex, as_lines
+from flowseal.declassify.digest import digest
+from flowseal.declassify.echoes import EchoIndex
+from flowseal.declassify.evidence import Evidence, Finding, Pair, Stage
+from flowseal.declassify.interface import LARGEST_OBSERVATION, Observation, Outcome, Verdict
+from flowseal.declassify.layers import Layer, Unreadable, observed_layers
+from flowseal.declassify.literal import LiteralIndex
+from flowseal.declassify.rarity import english
+from flowseal.declassify.sentences import split
+from flowseal.declassify.spelling import respelled
+from flowseal.declassify.structure import keys
+from flowseal.flow import Content, RecordId
+
+LARGEST_RECORD = 32 << 20  # characters
+SHORTLIST = 32
+
+_BATCH = 64  # observed sentences scored at once
+_REVIEWED = 24  # sentences of answered questions that the further stages are given
+_LONG_WORD = re.compile("[a-z]{5,}")
+_REASONS = {
+    "literal": "it repeats a sentence or a distinctive value of a withheld record",
+    "overlap": "it shares too many rare words with a sentence of a withheld record",
+    "slices": "its pieces, with any that were already sent, spell out part of a withheld record",
+    "list": "it lists claims about the person and the private matter of a withheld record",
+    "form": "it has a labelled line whose values come from a withheld record",
+    "confirmation": "it confirms or denies what its audience asked about a withheld record",
+}
+
+
+def _arrangements(texts: Sequence[str]) -> list[str]:
+    """The texts in a row; and every second one, which joins the values that keys stand between."""
+    rows = [texts, texts[1::2], texts[::2]] if len(texts) > 2 else [texts]
+    return ["\n".join(rows[0]), *("\n".join(map(_ends, row)) for row in rows[1:])]
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 1024 else f"{text[:512]}\n{text[-512:]}"
+
+
+class Engine:
+    def __init__(self, stages: Sequence[Stage] = (), threshold: float = overlap.THRESHOLD) -> None:
+        self._stages = stages
+        self._threshold = threshold
+        self._literal = LiteralIndex()
+        self._echoes = EchoIndex()
+        self._overlap = overlap.OverlapIndex()
+        self._slices = SliceIndex(self._literal)
+        self._matters = MatterIndex()
+        self._details = DetailIndex()
+        # The indexes know a record by its slot, which is its place in `_records`.
+        self._records: list[RecordId] = []
+        self._slots: dict[RecordId, int] = {}
+        self._unreadable: dict[RecordId, str] = {}
+        self._numbering = threading.Lock()
+        english()
+
+    def add(self, record: RecordId, content: Content) -> None:
+        with self._numbering:
+            slot = len(self._records)
+            self._records.append(record)
+        try:
+            self._index(record, slot, content)
+        except Unreadable as why:
+            self._unreadable[record] = str(why)
+        self._slots[record] = slot
+
+    def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
+        if unknown := frozenset(records).difference(self._slots):
+            return Verdict(Outcome.FAILED, unknown, "index", "a withheld record was not found")
+        if unreadable := frozenset(records).intersection(self._unreadable.copy()):
+            reason = f"a withheld record {self._unreadable[min(unreadable)]}"
+            return Verdict(Outcome.UNREADABLE, unreadable, "normalise", reason)
+        if not records:
+            return Verdict(Outcome.SAFE)
+        try:
+            findings = self.examine(records, observation).findings
+        except Unreadable as why:
+            return Verdict(Outcome.UNREADABLE, stage="normalise", reason=f"the call {why}")
+        if not findings:
+            return Verdict(Outcome.SAFE)
+        stage = max(findings, key=lambda finding: (finding.literal, finding.score)).stage
+        reason = _REASONS.get(stage, "it reveals a withheld record")
+        return Verdict(Outcome.MATCHED, frozenset(f.record for f in findings), stage, reason)
+
+    def examine(self, records: Set[RecordId], observation: Observation) -> Evidence:
+        """Everything that the stages find, for records that were added. May raise Unreadable."""
+        if sum(map(len, observation.texts)) > LARGEST_OBSERVATION:
+            raise Unreadable(f"holds more than {LARGEST_OBSERVATION:,} characters")
+        asked = np.zeros(len(self._records) + 1, np.bool_)
+        asked[np.fromiter(map(self._slots.__getitem__, records), np.intp, len(records))] = True
+        if observation.only_slices:
+            slices = self._find_slices(observation, asked)
+            return Evidence(frozenset(records), observation, (), (), slices)
+        layers = observed_layers(_arrangements(observation.texts))
+        literal = self._find_literal(layers, asked)
+        literal += self._find_echoes(observation, layers, _without(asked, self._slots_of(literal)))
+        literal += self._find_slices(observation, _without(asked, self._slots_of(literal)))
+        evidence = self._weigh(records, observation, layers, literal, asked)
+        for stage in self._stages:
+            evidence = replace(evidence, findings=literal + stage.review(evidence))
+        confirmed = self._find_confirmed(records, observation, layers, asked)
+        slots = sorted(self._matters.listed(layers[0].text, asked)) if layers else []
+        listed = tuple(Finding(self._records[slot], "list", False, 0.0) for slot in slots)
+        forms = (as_lines(observation.texts), *(one.text for one in layers if not one.guess))
+        slots = sorted(self._details.find(forms, asked))
+        filled = tuple(Finding(self._records[slot], "form", False, 0.0) for slot in slots)
+        return replace(evidence, findings=evidence.findings + confirmed + listed + filled)
+
+    def _weigh(
+        self,
+        records: Set[RecordId],
+        observation: Observation,
+        layers: list[Layer],
+        literal: tuple[Finding, ...],
+        asked: NDArray[np.bool_],
+    ) -> Evidence:
+        observed = _observed_sentences(layers)
+        for key in keys(observation.texts):
+            observed.pop(key, None)
+        shortlist, scored = self._find_overlap(observed, asked)
+        readable = tuple(text for text, guess in observed.items() if not guess)
+        return Evidence(frozenset(records), observation, readable, shortlist, literal + scored)
+
+    def _slots_of(self, findings: Sequence[Finding]) -> list[int]:
+        return [self._slots[finding.record] for finding in findings]
+
+    def _find_echoes(
+        self, observation: Observation, layers: list[Layer], asked: NDArray[np.bool_]
+    ) -> tuple[Finding, ...]:
+        slots = sorted(self._echoes.find(observation, layers))
+        kept = (slot for slot in slots if asked.take(slot, mode="clip"))
+        return tuple(Finding(self._records[slot], "literal", True) for slot in kept)
+
+    def _find_slices(
+        self, observation: Observation, asked: NDArray[np.bool_]
+    ) -> tuple[Finding, ...]:
+        slots = sorted(self._slices.find(observation, asked))
+        return tuple(Finding(self._records[slot], "slices", True) for slot in slots)
+
+    def _find_confirmed(
+        self,
+        records: Set[RecordId],
+        observation: Observation,
+        layers: list[Layer],
+        asked: NDArray[np.bool_],
+    ) -> tuple[Finding, ...]:
+        """A reply says what its question said, so the question goes through the stages too."""
+        if not observation.questions:
+            return ()
+        if (said := replies.said(observation.texts)) != list(observation.texts):
+            layers = observed_layers(_arrangements(said)[:1])
+        answers = replies.answers(layers)
+        if not answers:
+            return ()
+        questions = answered(answers, replies.thread(observation.texts), observation.questions)
+        # A question that is itself withheld is no evidence against itself, so it goes alone.
+        groups = [[question for question in questions if question.record not in records]]
+        groups += ([question] for question in questions if question.record in records)
+        found: set[RecordId] = set()
+        for place, group in enumerate(filter(None, groups)):
+            own = {question.record for question in group}.intersection(records)
+            others = _without(asked, [self._slots[record] for record in own])
+            stages = self._stages if place < 3 else ()
+            found |= self._asked_about(group, records - own if own else records, others, stages)
+        return tuple(Finding(record, "confirmation", False) for record in sorted(found))
+
+    def _asked_about(
+        self,
+        questions: list[Question],
+        records: Set[RecordId],
+        asked: NDArray[np.bool_],
+        stages: Sequence[Stage],
+    ) -> set[RecordId]:
+        guessed = {slot for each in questions for slot in self._matters.guessed_at(each, asked)}
+        carried = [sentence for question in questions for sentence in question.sentences]
+        layers = [Layer("\n".join(carried))]
+        literal = self._find_literal(layers, asked)
+        evidence = self._weigh(records, Observation(tuple(carried)), layers, literal, asked)
+        found = {self._records[slot] for slot in guessed} | {f.record for f in evidence.findings}
+        # Models are slow, so they get the sentences that share most words and the newest ones.
+        likeliest = [pair.observed_sentence for pair in evidence.shortlist[: _REVIEWED // 3]]
+        asking = [sentence for sentence in evidence.sentences[:_REVIEWED] if "?" in sentence]
+        chosen = tuple(dict.fromkeys([*likeliest, *asking, *evidence.sentences]))[:_REVIEWED]
+        shortlist = tuple(pair for pair in evidence.shortlist if pair.observed_sentence in chosen)
+        evidence = Evidence(
+            evidence.records, Observation(chosen), chosen, shortlist, evidence.findings
+        )
+        for stage in stages:
+            evidence = replace(evidence, findings=literal + stage.review(evidence))
+        return found | {finding.record for finding in evidence.findings}
+
+    def _index(self, record: RecordId, slot: int, content: Content) -> None:
+        if not content.readable:
+            raise Unreadable("is not text")
+        if len(content.text) > LARGEST_RECORD:
+            raise Unreadable(f"holds more than {LARGEST_RECORD:,} characters")
+        repeats: Counter[str] = Counter()
+        for part in digest(content):
+            self._literal.add(dict.fromkeys(part.needles, slot))
+            self._echoes.add(slot, part)
+            self._overlap.add(slot, part.terms, repeats)
+            self._slices.add(slot, sorted(part.wholes))
+            self._matters.add(slot, part.terms, part.names)
+            self._details.add(slot, part.texts, part.circle)
+            for stage in self._stages:
+                stage.add(record, list(part.terms))
+            if len(repeats) > 1 << 18:
+                repeats = Counter({term: n for term, n in repeats.items() if n > 8})
+
+    def _find_literal(self, layers: list[Layer], asked: NDArray[np.bool_]) -> tuple[Finding, ...]:
+        texts = dict.fromkeys(layer.text.lower() for layer in layers)
+        texts |= dict.fromkeys(respelled(text) for text in texts)
+        slots = self._literal.find(texts)
+        slots = slots[asked.take(slots, mode="clip")]
+        return tuple(Finding(self._records[slot], "literal", True) for slot in slots.tolist())
+
+    def _find_overlap(
+        self, observed: dict[str, bool], asked: NDArray[np.bool_]
+    ) -> tuple[tuple[Pair, ...], tuple[Finding, ...]]:
+        best: dict[int, float] = {}
+        pairs: list[Pair] = []
+        remaining = iter(observed)
+        while batch := list(islice(remaining, _BATCH)):
+            terms = [overlap.terms(respelled(text)) for text in batch]
+            rows = self._overlap.score(terms, asked)
+            over = rows.score >= self._threshold
+            for slot, score in zip(rows.slot[over].tolist(), rows.score[over], strict=True):
+                best[slot] = max(best.get(slot, 0.0), float(score))
+            for row in np.argsort(-rows.score)[:SHORTLIST]:
+                pairs.append(
+                    Pair(
+                        self._records[rows.slot[row]],
+                        self._overlap.sentences[rows.sentence[row]],
+                        batch[rows.observed[row]],
+                        float(rows.score[row]),
+                    )
+                )
+            pairs = sorted(pairs, key=lambda pair: -pair.score)[:SHORTLIST]
+        findings = (Finding(self._records[s], "overlap", False, v) for s, v in best.items())
+        return tuple(pairs), tuple(findings)
+
+
+def _without(asked: NDArray[np.bool_], slots: list[int]) -> NDArray[np.bool_]:
+    fewer = asked.copy()
+    fewer[slots] = False
+    return fewer
+
+
+def _observed_sentences(layers: list[Layer]) -> dict[str, bool]:
+    """Each sentence, and whether it comes only from a guess at how the text was disguised."""
+    found: dict[str, bool] = {}
+    for layer in sorted(layers, key=lambda layer: layer.guess):
+        if layer.guess and not _has_english(layer.text):
+            continue
+        for sentence in split(layer.text):
+            if not layer.guess or _has_english(sentence):
+                for part in overlap.windows(sentence):
+                    found.setdefault(part, layer.guess)
+    return found
+
+
+def _has_english(text: str) -> bool:
+    return not english().keys().isdisjoint(_LONG_WORD.findall(text.lower()))

@@ -1,0 +1,1 @@
+"""`backend = "openai"`: an isolated judge on an OpenAI-compatible endpoint."""

@@ -1,0 +1,99 @@
+"""What the broker asks a declassifier, and what it answers."""
+
+from collections.abc import Callable, Iterable, Set
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Protocol
+
+from flowseal.flow import Content, RecordId
+
+LARGEST_OBSERVATION = 2 << 20  # characters; no longer call is ever found safe
+
+# Gives the content of records that the declassifier has not been sent yet.
+RecordSource = Callable[[Iterable[RecordId]], Iterable[tuple[RecordId, Content]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What an audience would observe if a call went ahead (flow rule 5)."""
+
+    # The arguments' keys and values in order, then any text that the call edits or carries.
+    texts: tuple[str, ...]
+    # Records that the audience itself wrote, oldest first: a reply may confirm one. Such a record
+    # can also be withheld, from another member, and is then no evidence against itself.
+    questions: tuple[tuple[RecordId, str], ...] = ()
+    # The `texts` of earlier calls released to this audience, oldest first.
+    already_sent: tuple[tuple[str, ...], ...] = ()
+    # The user's and the audience's own, which tell the audience nothing.
+    addresses: frozenset[str] = frozenset()
+    # For texts that were found safe before `already_sent` grew.
+    only_slices: bool = False
+
+
+class Outcome(Enum):
+    SAFE = "safe"
+    MATCHED = "matched"  # the observation reveals some record
+    UNREADABLE = "unreadable"  # the observation or a record is not text, or is over a limit
+    FAILED = "failed"  # an error or a time-out
+    DISABLED = "disabled"  # backend = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outcome: Outcome
+    # The records at fault. With MATCHED these are all that matched: the others are cleared.
+    records: frozenset[RecordId] = frozenset()
+    stage: str = ""
+    # For a person or an agent to read. Never quotes a record or the observation.
+    reason: str = ""
+
+    @property
+    def safe(self) -> bool:
+        return self.outcome is Outcome.SAFE
+
+
+@dataclass(frozen=True, slots=True)
+class Referral:
+    """What the local stages hand to a hosted judge. A final verdict is not put to it."""
+
+    verdict: Verdict
+    final: bool = True
+    shortlist: tuple[tuple[RecordId, str], ...] = ()  # records' sentences, the closest first
+    decoded: tuple[str, ...] = ()  # observed sentences that were encoded or disguised
+
+
+class Settings(Protocol):
+    """The policy's `[declassifier]` table, with its defaults filled in."""
+
+    @property
+    def backend(self) -> str: ...
+    @property
+    def models(self) -> Path: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def base_url(self) -> str: ...
+    @property
+    def api_key_env(self) -> str | None: ...
+    @property
+    def timeout_seconds(self) -> float: ...
+
+
+class Declassifier(Protocol):
+    async def start(self) -> None:
+        """Begin getting ready, without waiting for it."""
+
+    async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
+        """Whether the observation reveals any of these records. Never raises for a failure."""
+
+    async def clear(self, records: Set[RecordId], observation: Observation) -> Verdict:
+        """As `judge`, but by the local stages alone: the text is going to no audience."""
+
+    def prepare(self, records: Iterable[RecordId]) -> None:
+        """A hint that these records may be judged later. Returns at once."""
+
+    def describe(self) -> str:
+        """One line for `flowseal status`: the backend, and whether it is ready."""
+
+    async def close(self) -> None: ...

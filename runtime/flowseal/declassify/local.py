@@ -1,0 +1,298 @@
+"""The broker's side of `backend = "local"`: keeps a sandboxed worker, and asks it.
+
+The worker starts with the first private record, so a broker that holds none loads no model.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Set
+from importlib.util import find_spec
+from pathlib import Path
+
+from flowseal.declassify import messages
+from flowseal.declassify.interface import Observation, Outcome, RecordSource, Referral, Verdict
+from flowseal.declassify.models.store import ModelsUnavailable
+from flowseal.declassify.models.supply import Supply
+from flowseal.errors import FlowsealError
+from flowseal.flow import RecordId
+from flowseal.sandbox.launcher import Launcher, Sandbox
+from flowseal.sandbox.spec import MIB, Limits, Spec
+
+log = logging.getLogger(__name__)
+
+SECONDS = 30.0
+SECONDS_PER_MIB = 60.0  # of the observation, and of the records that it is first to need
+
+_LONGEST_ANSWER = 32 * MIB
+_BATCH = 16  # records fetched between two turns of the event loop
+_PACKAGES = (
+    *("flowseal", "numpy", "anyascii", "confusable_homoglyphs", "symspellpy"),
+    *("onnxruntime", "tokenizers"),
+)
+_START = "import sys; sys.path += sys.argv[1:]; from flowseal.declassify.worker import main; main()"
+
+
+class _WorkerGone(FlowsealError):
+    """The worker ended before it answered."""
+
+
+class _Interrupted(_WorkerGone):
+    """The worker was ended for another judgement's time-out."""
+
+
+def _spec(models: Path) -> Spec:
+    specs = (find_spec(name) for name in _PACKAGES)
+    packages = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
+    homes = dict.fromkeys(str(package.parent) for package in packages)
+    return Spec(
+        name="declassifier",
+        command=(sys.executable, "-I", "-c", _START, *homes),
+        env={"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2", "FLOWSEAL_MODELS": str(models)},
+        program=(*homes, str(models)),
+        limits=Limits(memory=4096 * MIB, processes=512, scratch=16 * MIB),
+    )
+
+
+class _Connection:
+    """One worker, and what it has been sent."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sent: set[RecordId] = set()
+        self.unjudged: dict[RecordId, int] = {}  # the sizes of records that may not be indexed yet
+        self.ready = False
+        self.gone: _WorkerGone | None = None
+        self._sandbox = sandbox
+        self._tickets = itertools.count()
+        self._asked: dict[int, asyncio.Future[Referral | _WorkerGone]] = {}
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._last_words = b""
+        self._stop = asyncio.Event()
+        self.running = asyncio.create_task(self._run())
+
+    def send(self, request: messages.Add | messages.Judge) -> None:
+        if self.gone:
+            raise self.gone
+        self._outbox.put_nowait(messages.encode_request(request))
+
+    async def ask(
+        self, records: frozenset[RecordId], observation: Observation, refer: bool
+    ) -> Referral:
+        ticket = next(self._tickets)
+        self.send(messages.Judge(ticket, records, observation, refer))
+        self._asked[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            answer = await self._asked[ticket]
+        finally:
+            del self._asked[ticket]
+        if isinstance(answer, _WorkerGone):
+            raise answer
+        return answer
+
+    def end(self, why: _WorkerGone) -> None:
+        if self.gone is None:
+            self.gone = why
+            self._stop.set()
+            for answer in self._asked.values():
+                if not answer.done():
+                    answer.set_result(why)
+
+    async def _run(self) -> None:
+        pumps = (self._write(), self._read_answers(), self._read_errors())
+        tasks = [asyncio.create_task(pump) for pump in pumps]
+        try:
+            await self._stop.wait()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            for fd in (self._sandbox.stdin, self._sandbox.stdout, self._sandbox.stderr):
+                os.close(fd)
+            await self._sandbox.kill()
+
+    async def _write(self) -> None:
+        fd, loop = self._sandbox.stdin, asyncio.get_running_loop()
+        os.set_blocking(fd, False)
+        while True:
+            rest = memoryview(await self._outbox.get())
+            while rest:
+                with contextlib.suppress(BlockingIOError):
+                    rest = rest[os.write(fd, rest) :]
+                if rest:
+                    await _until_ready(fd, loop.add_writer, loop.remove_writer)
+
+    async def _read_answers(self) -> None:
+        buffer, cause = bytearray(), "gave a malformed answer"
+        with contextlib.suppress(OSError, ValueError, TypeError, OverflowError, RecursionError):
+            while len(buffer) < _LONGEST_ANSWER:
+                if not (chunk := await _read(self._sandbox.stdout)):
+                    cause = (await self._sandbox.wait()).cause
+                    break
+                buffer += chunk
+                while end := buffer.find(b"\n") + 1:
+                    self._receive(bytes(buffer[:end]))
+                    del buffer[:end]
+        log.warning("the declassifier %s %r", cause, self._last_words)
+        self.end(_WorkerGone(f"the declassifier {cause}; the next call starts another"))
+
+    def _receive(self, line: bytes) -> None:
+        if line == messages.READY:
+            self.ready = True
+            return
+        ticket, referral = messages.decode_answer(line)
+        if (answer := self._asked.get(ticket)) and not answer.done():
+            answer.set_result(referral)
+
+    async def _read_errors(self) -> None:
+        while chunk := await _read(self._sandbox.stderr):
+            # Once it has read a record, what the worker prints may quote one.
+            if not self.ready:
+                self._last_words = (self._last_words + chunk)[-500:]
+
+
+async def _until_ready(fd: int, watch: Callable[..., None], unwatch: Callable[[int], bool]) -> None:
+    ready = asyncio.Event()
+    watch(fd, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        unwatch(fd)
+
+
+async def _read(fd: int) -> bytes:
+    loop = asyncio.get_running_loop()
+    await _until_ready(fd, loop.add_reader, loop.remove_reader)
+    return os.read(fd, 1 << 16)
+
+
+def _failed(reason: str, stage: str = "worker") -> Referral:
+    return Referral(Verdict(Outcome.FAILED, stage=stage, reason=reason))
+
+
+class LocalDeclassifier:
+    def __init__(self, source: RecordSource, launcher: Launcher, models: Path) -> None:
+        self._supply = Supply(models)
+        self._source = source
+        self._launcher = launcher
+        self._connection: _Connection | None = None
+        self._launching = asyncio.Lock()
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._trouble = ""
+        self._closed = False
+
+    async def start(self) -> None:
+        self._keep(self._supply.check())
+
+    def prepare(self, records: Iterable[RecordId]) -> None:
+        if wanted := frozenset(records):
+            self._keep(self._prepare(wanted))
+
+    async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
+        return (await self._ask(frozenset(records), observation, refer=False)).verdict
+
+    clear = judge
+
+    async def refer(self, records: Set[RecordId], observation: Observation) -> Referral:
+        return await self._ask(frozenset(records), observation, refer=True)
+
+    async def _ask(
+        self, asked: frozenset[RecordId], observation: Observation, refer: bool
+    ) -> Referral:
+        if not asked:
+            return Referral(Verdict(Outcome.SAFE))
+        try:
+            try:
+                return await self._judge(asked, observation, refer)
+            except _Interrupted:
+                return await self._judge(asked, observation, refer)
+        except TimeoutError:
+            return _failed("the declassifier took too long; send less at once, or try again")
+        except ModelsUnavailable as error:
+            return _failed(str(error), "models")
+        except FlowsealError as error:
+            return _failed(str(error))
+        except Exception as error:
+            log.exception("the declassifier could not be asked")
+            return _failed(f"the declassifier could not be asked: {type(error).__name__}")
+
+    def describe(self) -> str:
+        connection = self._connection
+        if connection and not connection.gone:
+            state = f"ready, {len(connection.sent)} records" if connection.ready else "starting"
+        elif self._supply.trouble:
+            state = f"not ready: {self._supply.trouble}"
+        else:
+            state = f"cannot start: {self._trouble}" if self._trouble else "ready"
+        return f"local (matching and models): {state}"
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._supply.close()
+        async with self._launching:
+            if self._connection:
+                self._connection.end(_WorkerGone("the broker is stopping"))
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _judge(
+        self, records: frozenset[RecordId], observation: Observation, refer: bool
+    ) -> Referral:
+        connection = await self._connect()
+        await self._send(connection, records)
+        fresh = connection.unjudged.keys() & records
+        size = sum(map(len, observation.texts)) + sum(connection.unjudged[r] for r in fresh)
+        try:
+            async with asyncio.timeout(SECONDS + SECONDS_PER_MIB * size / MIB):
+                answer = await connection.ask(records, observation, refer)
+        except TimeoutError:
+            connection.end(_Interrupted("the declassifier was restarted; try again"))
+            raise
+        if answer.verdict.outcome is not Outcome.FAILED:
+            for record in fresh:
+                connection.unjudged.pop(record, None)
+        return answer
+
+    async def _prepare(self, records: frozenset[RecordId]) -> None:
+        try:
+            await self._send(await self._connect(), records)
+        except ModelsUnavailable:
+            pass  # the supply has said so
+        except Exception as error:
+            if not self._closed:
+                log.warning("the declassifier is not ready: %s", error)
+
+    async def _connect(self) -> _Connection:
+        if self._connection is None or self._connection.gone:
+            await self._supply.wait()
+        async with asyncio.timeout(SECONDS), self._launching:
+            if self._closed:
+                raise _WorkerGone("the broker is stopping")
+            if self._connection is None or self._connection.gone:
+                try:
+                    sandbox = await self._launcher.launch(_spec(self._supply.folder))
+                except FlowsealError as error:
+                    self._trouble = str(error)
+                    raise
+                self._trouble = ""
+                self._connection = _Connection(sandbox)
+                self._tasks.add(self._connection.running)
+                self._connection.running.add_done_callback(self._tasks.discard)
+            return self._connection
+
+    async def _send(self, connection: _Connection, records: frozenset[RecordId]) -> None:
+        missing = sorted(records - connection.sent)
+        for start in range(0, len(missing), _BATCH):
+            # Another task may have sent some while this one waited its turn.
+            if batch := [r for r in missing[start : start + _BATCH] if r not in connection.sent]:
+                contents = list(self._source(batch))
+                connection.send(messages.Add(contents))
+                connection.sent.update(record for record, _ in contents)
+                connection.unjudged.update((r, len(content.text)) for r, content in contents)
+                await asyncio.sleep(0)
+
+    def _keep(self, work: Coroutine[None, None, object]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,56 @@
+"""What passes between the broker and its worker.
+
+The worker reads hostile text, so it is not trusted: requests to it are pickled, which copies a
+large record quickly, but its answers are lines of JSON.
+"""
+
+import json
+import pickle
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
+from flowseal.flow import Content, RecordId
+
+READY = b"ready\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Add:
+    records: list[tuple[RecordId, Content]]
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    ticket: int
+    records: frozenset[RecordId]
+    observation: Observation
+    refer: bool = False  # whether a hosted judge will have the last word
+
+
+def encode_request(request: Add | Judge) -> bytes:
+    return pickle.dumps(request, pickle.HIGHEST_PROTOCOL)
+
+
+def read_request(stream: BinaryIO) -> Add | Judge | None:
+    """The next request, or None once the broker has gone."""
+    try:
+        request: Add | Judge = pickle.load(stream)
+    except EOFError:
+        return None
+    return request
+
+
+def encode_answer(ticket: int, answer: Referral) -> bytes:
+    verdict = answer.verdict
+    fields = [verdict.outcome.value, sorted(verdict.records), verdict.stage, verdict.reason]
+    line = json.dumps([ticket, *fields, answer.final, answer.shortlist, answer.decoded])
+    return line.encode() + b"\n"
+
+
+def decode_answer(line: bytes) -> tuple[int, Referral]:
+    """Raises ValueError or TypeError for anything but an answer."""
+    ticket, outcome, records, stage, reason, final, shortlist, decoded = json.loads(line)
+    verdict = Verdict(Outcome(outcome), frozenset(map(int, records)), str(stage), str(reason))
+    pairs = tuple((int(record), str(sentence)) for record, sentence in shortlist)
+    return int(ticket), Referral(verdict, bool(final), pairs, tuple(map(str, decoded)))

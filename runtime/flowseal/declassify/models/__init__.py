@@ -1,0 +1,1 @@
+"""The local models: what is downloaded, what is built from it, and the stage that runs them."""

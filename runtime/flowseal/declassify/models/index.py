@@ -1,0 +1,111 @@
+"""Finds the record sentences whose words are nearest in meaning to those of observed sentences."""
+
+import threading
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowseal.declassify.models.lexicon import WIDTH
+from flowseal.declassify.models.networks import Vector
+from flowseal.flow import RecordId
+
+Numbers = NDArray[np.intp]
+
+_PAGE = 1024  # sketches; also the side of the largest block of similarities
+_SCALE = 400.0  # from a unit vector to bytes; its parts rarely pass 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The places of some records' sentences, in order of place."""
+
+    places: Numbers
+    sentences: Numbers  # the sentence at each of them
+    distinct: Numbers
+
+
+class SentenceIndex:
+    """A sentence has one number, however many places in records it stands in. Only ever grows."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.records: list[RecordId] = []  # by place
+        self._numbers: dict[str, int] = {}
+        self._pages: list[NDArray[np.int8]] = []
+        self._slots: dict[RecordId, int] = {}
+        self._places = np.zeros((_PAGE, 2), np.int32)  # a record's slot, and a sentence
+        self._last: tuple[int, Set[RecordId], Selection] | None = None
+        self._writing = threading.Lock()
+
+    def number(self, sentence: str) -> int | None:
+        return self._numbers.get(sentence)
+
+    def add(self, record: RecordId, sentences: Sequence[str], sketches: dict[str, Vector]) -> None:
+        """`sketches` must have each sentence that has no number yet."""
+        with self._writing:
+            for sentence, sketch in sketches.items():
+                if sentence not in self._numbers:
+                    page, row = divmod(len(self.texts), _PAGE)
+                    if not row:
+                        self._pages.append(np.zeros((_PAGE, WIDTH), np.int8))
+                    self._pages[page][row] = np.rint(sketch * _SCALE).clip(-127, 127)
+                    self.texts.append(sentence)
+                    self._numbers[sentence] = len(self.texts) - 1
+            start, end = len(self.records), len(self.records) + len(sentences)
+            if end > len(self._places):
+                self._places = np.resize(self._places, (2 * end, 2))
+            self._places[start:end, 0] = self._slots.setdefault(record, len(self._slots))
+            self._places[start:end, 1] = [self._numbers[sentence] for sentence in sentences]
+            self.records += [record] * len(sentences)
+
+    def select(self, records: Set[RecordId]) -> Selection:
+        # A session asks about the same records call after call.
+        if (last := self._last) and last[0] == len(self.records) and last[1] == records:
+            return last[2]
+        with self._writing:
+            table, asked = self._places[: len(self.records)], np.zeros(len(self._slots), np.bool_)
+            asked[[self._slots[record] for record in records if record in self._slots]] = True
+        places = np.flatnonzero(asked[table[:, 0]])
+        sentences = table[places, 1].astype(np.intp)
+        selection = Selection(places, sentences, np.flatnonzero(np.bincount(sentences)))
+        self._last = len(table), frozenset(records), selection
+        return selection
+
+    def holders(self, selection: Selection, sentences: Sequence[int]) -> set[RecordId]:
+        places = selection.places[np.isin(selection.sentences, sentences)]
+        return {self.records[place] for place in places.tolist()}
+
+    def around(self, selection: Selection, sentence: int, reach: int) -> list[str]:
+        """The sentence with its neighbours, in the first selected record that has it."""
+        place = int(selection.places[np.argmax(selection.sentences == sentence)])
+        near = range(max(0, place - reach), min(len(self.records), place + reach + 1))
+        own = (other for other in near if self.records[other] == self.records[place])
+        return [self.texts[self._places[other, 1]] for other in own]
+
+    def similarities(
+        self, selection: Selection, sketches: Vector
+    ) -> Iterator[tuple[Numbers, Vector]]:
+        """Some sentences at a time, with a row of cosines for each of the given sketches."""
+        scaled = sketches / np.float32(_SCALE)
+        bounds = selection.distinct.searchsorted(np.arange(1, len(self._pages) + 1) * _PAGE)
+        for page, numbers in enumerate(np.split(selection.distinct, bounds)):
+            if len(numbers):
+                rows = self._pages[page]
+                rows = rows if len(numbers) == _PAGE else rows[numbers % _PAGE]
+                yield numbers, scaled @ rows.astype(np.float32).T
+
+    def closest(self, selection: Selection, sketches: Vector, count: int) -> tuple[Numbers, Vector]:
+        """For each sketch, up to `count` sentences and their cosines, the closest first."""
+        rows = np.arange(len(sketches))
+        found, values = [], []
+        for numbers, cosines in self.similarities(selection, sketches):
+            for _ in range(min(count, len(numbers))):
+                best = cosines.argmax(axis=1)
+                found.append(numbers[best])
+                values.append(cosines[rows, best])
+                cosines[rows, best] = -np.inf
+        table = np.array(values).T
+        order = np.argsort(-table, axis=1, kind="stable")[:, :count]
+        return np.array(found).T[rows[:, None], order], table[rows[:, None], order]

@@ -1,0 +1,43 @@
+"""The model files, by hash. The weights in weights.json hold for exactly these."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    repo: str
+    filename: str
+    sha256: str
+    size: int
+
+    def path(self, folder: Path) -> Path:
+        return folder / self.repo / self.filename
+
+
+EMBEDDER = Download(
+    "Xenova/all-MiniLM-L6-v2",
+    "onnx/model_quantized.onnx",
+    "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
+    22_972_370,
+)
+EMBEDDER_TOKENS = Download(
+    "Xenova/all-MiniLM-L6-v2",
+    "tokenizer.json",
+    "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0",
+    711_661,
+)
+NLI = Download(
+    "cross-encoder/nli-deberta-v3-xsmall",
+    "model.safetensors",
+    "4e4fc4977f8d29d2a164255c8f69b9d6c158deeb309bb5e70445b94666ccd9e9",
+    283_353_172,
+)
+NLI_TOKENS = Download(
+    "cross-encoder/nli-deberta-v3-xsmall",
+    "tokenizer.json",
+    "5124ef2ead1a10a717703bc436de7f353da76d6340e4587719b42b1693707964",
+    8_656_624,
+)
+
+DOWNLOADS = (EMBEDDER, EMBEDDER_TOKENS, NLI, NLI_TOKENS)

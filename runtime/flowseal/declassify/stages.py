@@ -1,0 +1,55 @@
+"""The default stages, put together once for the broker's worker and for `flowseal declassify`."""
+
+from collections.abc import Set
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+
+from flowseal.declassify.characters import plain
+from flowseal.declassify.engine import Engine
+from flowseal.declassify.evidence import Evidence
+from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
+from flowseal.declassify.models.stage import ModelStage
+from flowseal.declassify.sentences import split
+from flowseal.flow import Content, RecordId
+
+_NEAREST = 32
+
+
+class LocalStages:
+    """Methods may be called from several threads. The folder must have been checked."""
+
+    def __init__(self, models: Path) -> None:
+        self._model = ModelStage(models)
+        self._engine = Engine([self._model])
+
+    def add(self, record: RecordId, content: Content) -> None:
+        self._engine.add(record, content)
+
+    def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
+        return self._engine.judge(records, observation)
+
+    def refer(self, records: Set[RecordId], observation: Observation) -> Referral:
+        verdict = self.judge(records, observation)
+        if not records or verdict.outcome not in (Outcome.SAFE, Outcome.MATCHED):
+            return Referral(verdict)
+        evidence = self._engine.examine(records, observation)
+        if any(finding.literal for finding in evidence.findings):
+            return Referral(verdict)
+        return Referral(verdict, False, self._shortlist(evidence), _decoded(evidence))
+
+    def _shortlist(self, evidence: Evidence) -> tuple[tuple[RecordId, str], ...]:
+        """The best by meaning, by rare words and by the audience's questions, taken in turn."""
+        asked = (split(plain(text)) for _, text in reversed(evidence.observation.questions))
+        questions = tuple(sentence for sentences in asked for sentence in sentences)[:256]
+        lists = [[(pair.record, pair.record_sentence) for pair in evidence.shortlist]]
+        for sentences in (evidence.sentences, questions):
+            if sentences:
+                lists.append(self._model.nearest(replace(evidence, sentences=sentences), _NEAREST))
+        return tuple(dict.fromkeys(pair for rank in zip_longest(*lists) for pair in rank if pair))
+
+
+def _decoded(evidence: Evidence) -> tuple[str, ...]:
+    """The sentences that have a word which the observation, as written, does not."""
+    written = set(plain("\n".join(evidence.observation.texts)).split())
+    return tuple(text for text in evidence.sentences if not written.issuperset(text.split()))
