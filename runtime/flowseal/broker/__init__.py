@@ -1,0 +1,1 @@
+"""The broker: the one process through which a tool is reached. Start reading at pipeline.py."""

@@ -1,0 +1,169 @@
+"""What a blocked call is told (flow rule 10). No record is ever quoted."""
+
+import json
+from collections.abc import Callable, Iterable, Set
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from flowseal.declassify.interface import Outcome, Verdict
+from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
+from flowseal.state.records import show_id
+from flowseal.wire.json import JsonObject
+
+SHOWN = 20  # of each list, in the text
+_LONGEST_ID = 64
+
+
+class Unknown(Enum):
+    """What the broker could not see: by a failed lookup, or because a record is not text."""
+
+    CARRIED = "carried"
+    BEFORE = "before"
+    RECORD = "record"
+
+
+Cause = Ground | Unknown | Verdict
+
+_CHECK_ID = "Check that the thing named in the arguments exists, and make the call again."
+_RESET = "the user can start this session afresh with `flowseal session reset`"
+# The rule's name, why it applies, and what to do. {consent} is how to get the records released.
+_REASONS: dict[Ground | Unknown | Outcome, tuple[str, str, str]] = {
+    Outcome.MATCHED: (
+        "declassifier",
+        "the call would reveal records that its audience may not read",
+        "Call declassify(text, destination={destination}) for a version without them. "
+        "If they must be shared, {consent}.",
+    ),
+    Outcome.UNREADABLE: (
+        "unreadable",
+        "the declassifier cannot read the call, so it cannot tell what is revealed",
+        "Send plain text only, within the limits. Otherwise, {consent}.",
+    ),
+    Unknown.RECORD: (
+        "unreadable",
+        "the session holds an image, an erased record or other data that the declassifier cannot "
+        "read, so any text could reveal it",
+        "Rewording will not help: {consent}.",
+    ),
+    Outcome.FAILED: (
+        "declassifier-failed",
+        "the declassifier gave no answer",
+        "Make the call again. If it keeps failing, ask the user to run `flowseal status`, or "
+        "{consent}.",
+    ),
+    Outcome.DISABLED: (
+        "no-declassifier",
+        "the session holds records that the audience may not read, and the policy's declassifier "
+        'is "none"',
+        "Rewording will not help: {consent}.",
+    ),
+    Unknown.CARRIED: ("lookup", "what the call would pass on could not be looked up", _CHECK_ID),
+    Unknown.BEFORE: ("lookup", "what the call would change could not be looked up", _CHECK_ID),
+    Ground.CARRIED: (
+        "carried",
+        "the call would pass on records, whole, to an audience that may not read them",
+        "To send them, {consent}.",
+    ),
+    Ground.UNTRUSTED: (
+        "untrusted",
+        "the destination is untrusted, and the session holds records that it may not read",
+        "Rewording will not help: {consent}.",
+    ),
+    Ground.RETRIES: (
+        "retries",
+        "too many calls to this audience were blocked within the last hour",
+        "Rewording will not help: {consent}.",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    rule: str
+    reason: str
+    next_step: str
+    record_ids: tuple[str, ...]
+    owners: tuple[str, ...]
+    audience: tuple[str, ...]
+    decision_id: str = ""
+
+    def logged_as(self, decision_id: str) -> "Refusal":
+        return replace(self, decision_id=decision_id)
+
+    def text(self) -> str:
+        return (
+            f"flowseal blocked this call, and nothing was sent: {self.reason}.\n"
+            f"Rule: {self.rule} (decision {self.decision_id})\n"
+            f"Records: {_listed(self.record_ids)}\n"
+            f"Owners: {_listed(self.owners)}\n"
+            f"Audience: {_listed(self.audience)}\n"
+            f"Next step: {self.next_step}"
+        )
+
+
+def refusal(
+    cause: Cause, records: dict[RecordId, Label], members: Parties, user: str, host: Host | None
+) -> Refusal:
+    """`host` is the one that the call's URL names, and stands for the hosts among the members."""
+    kind = cause.outcome if isinstance(cause, Verdict) else cause
+    if isinstance(cause, Verdict) and kind is Outcome.UNREADABLE and cause.records:
+        kind = Unknown.RECORD
+    rule, reason, next_step = _REASONS[kind]
+    if isinstance(cause, Verdict) and cause.reason and cause.outcome is not Outcome.DISABLED:
+        reason += f" ({cause.reason.rstrip('.')})"
+    ids = tuple(show_id(record) for record in sorted(records))
+    people: Parties = frozenset(member for member in members if isinstance(member, Person))
+    to_ask = people | {host} if host else members
+    destination = json.dumps(min(names(to_ask)), ensure_ascii=False)
+    return Refusal(
+        rule,
+        reason,
+        next_step.format(destination=destination, consent=_consent(ids, to_ask, destination)),
+        record_ids=ids,
+        owners=tuple(sorted({str(label.owner or user) for label in records.values()})),
+        audience=names(members),
+    )
+
+
+def _consent(ids: tuple[str, ...], members: Parties, destination: str) -> str:
+    if not all(isinstance(member, Person | Host) for member in members):
+        return (
+            "name each recipient plainly, since request_access needs one literal destination; "
+            f"failing that, {_RESET}"
+        )
+    listed = json.dumps(ids) if len(ids) <= SHOWN else "<those that list_records() gives>"
+    each = " for each of the audience" if len(members) > 1 else ""
+    return f"call request_access(record_ids={listed}, destination={destination}, purpose){each}"
+
+
+def names(parties: Iterable[object]) -> tuple[str, ...]:
+    return tuple(sorted(map(str, parties)))
+
+
+def loggable(member: Party, known: Callable[[], Set[Party]]) -> str:
+    """What was blocked may be the recipient itself: a record's sentence, put where a name goes."""
+    name = str(member)
+    is_prose = "@" not in name and (" " in name or len(name) > _LONGEST_ID)
+    if isinstance(member, Person) and is_prose and member not in known():
+        return f"(a name of {len(name)} characters)"
+    return name
+
+
+def user_name(trust: Trust) -> str:
+    """How the user appears as the owner of a record."""
+    return min(map(str, trust.user), default="user")
+
+
+def owners_of(labels: Iterable[Label], trust: Trust) -> tuple[str, ...]:
+    """For the log, which names at most 100."""
+    owners = {label.owner for label in labels if not label.public}
+    return names({str(owner or user_name(trust)) for owner in owners})[:100]
+
+
+def error_result(text: str) -> JsonObject:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+def _listed(items: tuple[str, ...]) -> str:
+    more = f" and {len(items) - SHOWN} more" if len(items) > SHOWN else ""
+    return ", ".join(items[:SHOWN]) + more or "unknown"

@@ -1,0 +1,173 @@
+"""Holds the running broker, admits work to it, and replaces it whole when the policy changes.
+
+A call runs under one policy from start to finish. A reload lets the calls in flight end, holds new
+ones back, and ends every sandbox, so nothing that the old policy allowed is left running.
+"""
+
+import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from flowseal.broker.journal import Journal
+from flowseal.broker.parts import Broker, Variation, open_broker
+from flowseal.errors import FlowsealError
+from flowseal.places import StateFolder
+from flowseal.policy.load import load_policy
+from flowseal.policy.model import Policy
+from flowseal.state.log import Entry
+from flowseal.state.sessions import Session
+from flowseal.state.tables import State
+
+DRAIN_SECONDS = 10.0
+
+
+class Lifetime:
+    broker: Broker
+
+    def __init__(self, folder: StateFolder, state: State, variation: Variation) -> None:
+        self.folder, self.state, self._variation = folder, state, variation
+        self.stopping = asyncio.Event()
+        self.lost: FlowsealError | None = None  # why no policy could be put back in force
+        self.refused = ""  # why the policy file is not the one in force
+        self.watchers: set[Callable[[], None]] = set()
+        self.in_flight: Counter[Session | None] = Counter()  # with those held back by a reload
+        self._working = 0
+        self._journal = Journal(state.log)
+        self._parts = AsyncExitStack()
+        self._seen = ""
+        self._changing = asyncio.Lock()
+        self._admitting, self._idle = asyncio.Event(), asyncio.Event()
+        self._idle.set()
+
+    async def open(self, policy: Policy) -> None:
+        self._seen = _fingerprint(policy)
+        await self._open(policy)
+        self._log_policy()
+        self._admitting.set()
+
+    async def close(self) -> None:
+        self.stopping.set()
+        async with self._changing:
+            await self._drain()
+            self._admitting.set()  # those still waiting are then refused
+            await self._parts.aclose()
+
+    @asynccontextmanager
+    async def use(self, session: Session | None = None) -> AsyncIterator[Broker]:
+        """`session` is given for an agent's call, which counts towards the caps."""
+        if session is not None:
+            self._refuse_beyond_caps(session)
+        self.in_flight[session] += 1
+        try:
+            while not self._admitting.is_set():
+                await self._admitting.wait()
+            if self.stopping.is_set():
+                raise FlowsealError("The broker is stopping, so the call was not made.")
+            self._working += 1
+            self._idle.clear()
+            try:
+                yield self.broker
+            finally:
+                self._working -= 1
+                if not self._working:
+                    self._idle.set()
+        finally:
+            self.in_flight[session] -= 1
+            if not self.in_flight[session]:
+                del self.in_flight[session]
+
+    async def reload(self) -> None:
+        """Raises a FlowsealError, and leaves the old policy in force, if the new one is refused."""
+        async with self._changing:
+            await self._reload()
+
+    async def reload_if_edited(self) -> None:
+        """So that restarting an MCP client applies an edit, as its user would expect."""
+        if _fingerprint(self.broker.policy) != self._seen:
+            async with self._changing:
+                if _fingerprint(self.broker.policy) != self._seen:
+                    with suppress(FlowsealError):
+                        await self._reload()
+
+    async def restart(self, meanwhile: Callable[[], object]) -> None:
+        """Runs `meanwhile` with no call in flight, and no sandbox or declassifier alive."""
+        async with self._changing:
+            await self._replace(self.broker.policy, meanwhile)
+
+    async def _reload(self) -> None:
+        self._seen = _fingerprint(self.broker.policy)
+        try:
+            policy = load_policy(self.broker.policy.path, self.folder)
+            # On a full disk this fails, and so could putting the old policy back.
+            self._journal.record(Entry("reload", note=f"sha256 {self._seen} is being applied"))
+            await self._replace(policy, lambda: None)
+        except FlowsealError as error:
+            self.refused = f"The edited policy was refused, and the old one is in force.\n{error}"
+            self._journal.note(Entry("fault", note="the edited policy was refused"))
+            raise
+        self.refused = ""
+
+    def _log_policy(self) -> None:
+        self._journal.record(Entry("policy", note=f"sha256 {self._seen} is in force"))
+
+    async def _replace(self, policy: Policy, meanwhile: Callable[[], object]) -> None:
+        if self.stopping.is_set():
+            raise FlowsealError("The broker is stopping.")
+        old = self.broker.policy
+        self._admitting.clear()
+        try:
+            await self._drain()
+            await self._parts.aclose()
+            await self._drain()  # calls that lost their sandboxes now report it
+            meanwhile()
+            await self._open(policy)
+            if policy is not old:
+                self._log_policy()
+        except Exception as error:
+            try:
+                await self._parts.aclose()
+                await self._open(old)
+            except Exception as another:
+                self.lost = _worded(another)
+                self.stopping.set()
+            raise _worded(error) from None
+        finally:
+            self._admitting.set()
+        for watcher in self.watchers:
+            watcher()
+
+    async def _open(self, policy: Policy) -> None:
+        parts = open_broker(policy, self.folder, self.state, self._variation)
+        self.broker = await self._parts.enter_async_context(parts)
+        self.broker.catalog.watchers = self.watchers
+
+    async def _drain(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), DRAIN_SECONDS)
+
+    def _refuse_beyond_caps(self, session: Session) -> None:
+        caps = self.broker.policy.broker
+        if self.in_flight[session] >= caps.max_session_calls:
+            cause = f"This session has {caps.max_session_calls} calls in flight"
+            key = "max_session_calls"
+        elif self.in_flight.total() - self.in_flight[None] >= caps.max_calls:
+            cause, key = f"The broker has {caps.max_calls} calls in flight", "max_calls"
+        else:
+            return
+        raise FlowsealError(f"{cause} (broker.{key}), so this one was not made. Try again soon.")
+
+
+def _worded(error: Exception) -> FlowsealError:
+    if isinstance(error, FlowsealError):
+        return error
+    return FlowsealError(f"The broker's parts could not be started: {error!r}")
+
+
+def _fingerprint(policy: Policy) -> str:
+    try:
+        with policy.path.open("rb") as file:
+            return hashlib.sha256(file.read(2 << 20)).hexdigest()
+    except OSError:
+        return ""

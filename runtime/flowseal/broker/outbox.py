@@ -1,0 +1,47 @@
+"""The messages that wait for one stream's client to read them."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from flowseal.v1 import agent_pb2 as pb
+
+MAX_UNREAD_BYTES = 16 << 20
+_OVERHEAD_BYTES = 256  # so that empty messages add up too
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._queue: asyncio.Queue[tuple[pb.BrokerMessage, int]] = asyncio.Queue()
+        self._unread = 0
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+
+    def put(self, message: pb.BrokerMessage) -> None:
+        parts = message.result.result_json, message.result.error.message, message.progress.message
+        size = sum(map(len, parts)) + _OVERHEAD_BYTES
+        self._queue.put_nowait((message, size))
+        self._unread += size
+        if self._unread > MAX_UNREAD_BYTES:
+            self._has_room.clear()
+
+    def offer(self, message: pb.BrokerMessage) -> None:
+        """For a message that a client can do without."""
+        if self._has_room.is_set():
+            self.put(message)
+
+    async def room(self) -> None:
+        """A client that does not read its replies has no more calls started."""
+        await self._has_room.wait()
+
+    async def deliver(self, context: grpc.aio.ServicerContext[Any, Any]) -> None:
+        with suppress(grpc.aio.BaseError, asyncio.InvalidStateError):  # the client has gone
+            while True:
+                message, size = await self._queue.get()
+                await context.write(message)
+                self._unread -= size
+                if self._unread <= MAX_UNREAD_BYTES:
+                    self._has_room.set()
+        self._has_room.set()

@@ -1,0 +1,129 @@
+"""Reads the policy's secrets, and keeps their values out of all that a tool says."""
+
+import base64
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from secrets import token_hex
+from urllib.parse import quote, quote_plus
+
+from flowseal.broker.leaves import strings
+from flowseal.egress.custody import Secret, Terms
+from flowseal.errors import FlowsealError
+from flowseal.policy.model import Policy, SecretSource, Server
+from flowseal.wire.json import Json
+
+MAX_BYTES = 64 << 10
+# A shorter value would be found in ordinary text, and masking it there would give it away.
+SHORTEST_MASKED = 6
+
+
+class MissingSecret(FlowsealError):
+    """A server cannot start without it. The message never holds a value."""
+
+
+class Secrets:
+    """A secret is read each time that a sandbox starts, so a rotated one is picked up."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._masks: dict[str, str] = {}
+        # Known before any tool speaks, since another server may read a copy from a file.
+        for source in policy.secret_sources:
+            with suppress(MissingSecret):
+                self.read(source)
+
+    def for_sandbox(self, server: Server) -> tuple[dict[str, str], Terms]:
+        """The variables that the tool gets, and the terms on which it reaches its hosts."""
+        env, held = {}, []
+        for source in server.secrets:
+            value = self.read(source)
+            env[source.name] = value if source.expose else f"flowseal-{token_hex(16)}"
+            if not source.expose:
+                held.append(Secret(source.name, value, env[source.name], source.hosts))
+        schemes = {custodian.host: custodian.scheme for custodian in server.custodians}
+        rules = (rule for tool in server.tools.values() for rule in tool.variants)
+        guarded = (request for rule in rules for request in rule.requests if request.recipients)
+        return env, Terms(schemes, server.requests, tuple(held), server.ca_file, tuple(guarded))
+
+    def masked(self, value: Json) -> Json:
+        """The JSON value, or text, with a name in place of each thing that must not be seen."""
+        if not self._masks:
+            return value
+        folded = "\n".join(strings(value)).lower()
+        present = sorted((s for s in self._masks if s in folded), key=len, reverse=True)
+        if not present:
+            return value
+        pattern = re.compile("|".join(map(re.escape, present)), re.IGNORECASE)
+
+        def mask(node: Json) -> Json:
+            if isinstance(node, dict):
+                return {mask(key): mask(item) for key, item in node.items()}
+            if isinstance(node, list):
+                return [mask(item) for item in node]
+            if isinstance(node, str):
+                return pattern.sub(
+                    lambda found: self._masks.get(found[0].lower(), "[secret]"), node
+                )
+            return self._masks.get(str(node), node)
+
+        return mask(value)
+
+    def withhold(self, value: str, name: str) -> None:
+        """From now on no tool's output shows this value, as it is or in a common encoding."""
+        # Without regard to case, because a host name that holds one is reported in lower case.
+        long_enough = (s.lower() for s in _spellings(value) if len(s) >= SHORTEST_MASKED)
+        if len(value) >= SHORTEST_MASKED:
+            self._masks |= dict.fromkeys(long_enough, f"[{name}]")
+
+    def read(self, source: SecretSource) -> str:
+        value = _value_of(source)
+        self.withhold(value, f"secret {source.name}")
+        return value
+
+
+def _value_of(source: SecretSource) -> str:
+    try:
+        value = os.environ.get(source.env, "") if source.env else _file_text(source)
+        value.encode()
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+    except UnicodeError:
+        cause = "is not UTF-8 text"
+    else:
+        if value.strip() and "\0" not in value and len(value) <= MAX_BYTES:
+            return value.rstrip("\r\n")
+        cause = "is not set or is empty"
+        if value.strip():
+            cause = f"holds a NUL or is over {MAX_BYTES >> 10} KiB"
+    fix = "Set it where the broker starts, and restart it." if source.env else "Fix that."
+    raise MissingSecret(
+        f"the secret {source.name} comes from {source.origin}, which {cause}. {fix}"
+    )
+
+
+def _file_text(source: SecretSource) -> str:
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    if source.file is None and not folder:
+        raise OSError(0, "the broker was not started with LoadCredential=")
+    path = source.file or Path(folder or "", source.credential or "")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        data = file.read(2 * MAX_BYTES + 4) or b""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+
+
+def _spellings(value: str) -> Iterator[str]:
+    raw = value.encode()
+    yield from (value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], raw.hex())
+    yield from (
+        line for line in value.splitlines() if len(line) >= 32
+    )  # a key, logged line by line
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(raw).decode().rstrip("=")
+        # Inside longer base64 it has three alignments, whose ends depend on its neighbours.
+        for skip in range(3):
+            yield encode(raw[skip : skip + (len(raw) - skip) // 3 * 3]).decode()

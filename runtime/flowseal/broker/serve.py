@@ -1,0 +1,147 @@
+"""Runs the broker on its two sockets until it is told to stop."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import stat
+import time
+from contextlib import AsyncExitStack, closing, suppress
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1.health import aio as health
+
+from flowseal.broker import upkeep
+from flowseal.broker.admin_service import AdminService
+from flowseal.broker.agent_service import AgentService
+from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.parts import Variation
+from flowseal.errors import FlowsealError, UsageError
+from flowseal.places import StateFolder, socket_target
+from flowseal.policy.model import Policy
+from flowseal.state.folder import claim
+from flowseal.state.tables import State
+from flowseal.v1.admin_pb2_grpc import add_AdminServicer_to_server
+from flowseal.v1.agent_pb2_grpc import add_AgentServicer_to_server
+from flowseal.wire.json import MAX_MESSAGE_BYTES
+
+_LAST_REPLIES_SECONDS = 0.1
+_OPTIONS = [
+    (f"grpc.max_{direction}_message_length", MAX_MESSAGE_BYTES + (2 << 20))
+    for direction in ("send", "receive")
+]
+
+log = logging.getLogger("flowseal")
+
+
+def serve(
+    policy: Policy,
+    folder: StateFolder,
+    variation: Variation | None = None,
+    shared_socket: Path | None = None,
+) -> None:
+    """`shared_socket` is a second agent socket, which any user who has a token can use."""
+    with claim(folder) as sign, closing(State(folder.database)) as state:
+        with suppress(OSError):
+            sign()
+        asyncio.run(
+            _serve(policy, Lifetime(folder, state, variation or Variation()), shared_socket)
+        )
+
+
+async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None) -> None:
+    folder, loop = lifetime.folder, asyncio.get_running_loop()
+    tasks: set[asyncio.Task[None]] = set()
+
+    def hang_up() -> None:
+        tasks.add(task := asyncio.create_task(_reload(lifetime)))
+        task.add_done_callback(tasks.discard)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, lifetime.stopping.set)
+    async with AsyncExitStack() as sockets:
+        try:
+            await lifetime.open(policy)
+            loop.add_signal_handler(signal.SIGHUP, hang_up)
+            upkeep.sweep(lifetime)
+            sockets.callback(asyncio.create_task(upkeep.keep_up(lifetime)).cancel)
+
+            agent, admin = grpc.aio.server(options=_OPTIONS), grpc.aio.server(options=_OPTIONS)
+            add_AgentServicer_to_server(AgentService(lifetime), agent)
+            add_AdminServicer_to_server(AdminService(lifetime), admin)
+            if shared_socket is not None:
+                _refuse_if_taken(shared_socket)
+                _bind(agent, shared_socket, 0o666, sockets)
+            # The admin socket comes last, so whoever gets a token can use it.
+            checks = [
+                await _listen(agent, folder.agent_socket, "flowseal.v1.Agent", sockets),
+                await _listen(admin, folder.admin_socket, "flowseal.v1.Admin", sockets),
+            ]
+            log.info("ready: policy %s, state %s", policy.path, folder.path)
+            _tell_systemd("READY=1")
+
+            await lifetime.stopping.wait()
+            _tell_systemd("STOPPING=1")
+            for check in checks:
+                await check.enter_graceful_shutdown()
+        finally:
+            await lifetime.close()
+    # gRPC prints a traceback for any handler that has not unwound when the loop ends.
+    if unwinding := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(unwinding, timeout=1)
+    if lifetime.lost is not None:
+        raise lifetime.lost
+    log.info("stopped")
+
+
+async def _reload(lifetime: Lifetime) -> None:
+    _tell_systemd(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+    try:
+        await lifetime.reload()
+    except FlowsealError as error:
+        log.error("the old policy stays in force:\n%s", error)
+    _tell_systemd("READY=1")
+
+
+def _tell_systemd(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
+            abstract = address.startswith("@")
+            notices.sendto(
+                message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if abstract else address
+            )
+
+
+def _refuse_if_taken(path: Path) -> None:
+    """gRPC would silently take over a live socket, and only a dead one may be replaced."""
+    if os.path.lexists(path):
+        with socket.socket(socket.AF_UNIX) as probe:
+            if not stat.S_ISSOCK(path.lstat().st_mode) or probe.connect_ex(str(path)) == 0:
+                raise UsageError(f"{path} is in use. Choose another path for --socket.")
+
+
+def _bind(server: grpc.aio.Server, path: Path, mode: int, sockets: AsyncExitStack) -> None:
+    path.unlink(missing_ok=True)
+    try:
+        server.add_insecure_port(socket_target(path))
+    except RuntimeError as error:
+        raise FlowsealError(
+            f"Cannot listen on {path}. Its folder must exist, on a local file system."
+        ) from error
+    sockets.callback(path.unlink, missing_ok=True)
+    path.chmod(mode)
+
+
+async def _listen(
+    server: grpc.aio.Server, path: Path, service: str, sockets: AsyncExitStack
+) -> health.HealthServicer:
+    check = health.HealthServicer()
+    await check.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(check, server)
+    _bind(server, path, 0o600, sockets)
+    await server.start()
+    sockets.push_async_callback(server.stop, _LAST_REPLIES_SECONDS)
+    return check

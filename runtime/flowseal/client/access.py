@@ -1,0 +1,87 @@
+"""Finds the broker and holds the token, across the broker's restarts."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+
+from flowseal.client.admin import Admin
+from flowseal.client.autostart import ensure_broker
+from flowseal.client.channel import open_channel, open_door
+from flowseal.client.confined import confined_token
+from flowseal.errors import FlowsealError, UsageError
+from flowseal.places import StateFolder, named_policy
+
+PathName = str | os.PathLike[str]
+Metadata = tuple[tuple[str, str], ...]
+
+_REVOKE_SECONDS = 2
+
+
+class Access:
+    """One token for life: a new one after a reset would let the old conversation speak freely."""
+
+    def __init__(
+        self,
+        session: str = "default",
+        policy: PathName | None = None,
+        state: PathName | None = None,
+        token: str | None = None,
+        autostart: bool = True,
+    ) -> None:
+        self._session = session
+        self._policy = named_policy(policy)
+        self._state = StateFolder.find(state)
+        self._confined = confined_token()
+        self._token = (self._confined or token or os.environ.get("FLOWSEAL_TOKEN", "")).strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise UsageError("The token has characters that no token has. Copy it again.")
+        self._given = bool(self._token)
+        named_socket = os.environ.get("FLOWSEAL_SOCKET")
+        if named_socket and not self._given:
+            raise UsageError("FLOWSEAL_SOCKET is set, so FLOWSEAL_TOKEN must be set too.")
+        self._socket = Path(named_socket).absolute() if named_socket else self._state.agent_socket
+        self._autostart = autostart and not named_socket
+        self._lock = threading.Lock()
+        self._released = False
+
+    @property
+    def session_to_confirm(self) -> str | None:
+        """A session that the caller asked for, although a given token decides it."""
+        return self._session if self._given and self._session != "default" else None
+
+    def open(self) -> tuple[grpc.Channel, Metadata]:
+        channel = open_door() if self._confined else open_channel(self.reach()[0])
+        return channel, (("authorization", f"Bearer {self._token}"),)
+
+    def reach(self) -> tuple[Path, str]:
+        """The agent socket and the token, once a broker runs."""
+        if self._autostart:
+            sockets = [self._socket] if self._given else [self._socket, self._state.admin_socket]
+            ensure_broker(self._state, self._policy, sockets)
+        if not self._given:
+            self._sign_in()
+        return self._socket, self._token
+
+    def release(self) -> None:
+        """Revokes the token, if it is our own and the broker still runs."""
+        with self._lock:
+            self._released = True
+            token = "" if self._given else self._token
+        if token:
+            with suppress(FlowsealError):
+                Admin(self._state, None, _REVOKE_SECONDS).revoke_token(token)
+
+    def _sign_in(self) -> None:
+        admin = Admin(self._state, self._policy)
+        if self._token or not self._policy:
+            # A restarted broker must run the policy that this client began under, named or not.
+            self._policy = Path(admin.status().policy_path)
+        if not self._token:
+            token = admin.issue_token(self._session).token
+            with self._lock:
+                self._token, too_late = token, self._released
+            if too_late:
+                self.release()

@@ -1,0 +1,86 @@
+"""Each hearer is judged by what they were sent, whatever another on the same call was told."""
+
+import pytest
+
+from support.stage import HARMLESS, MARK, ME, SECRET, delivered
+
+CODE = "The safe code is Xk29vQ7mPz41Lr8w and nobody else knows."
+SLICES = ["Xk2", "9vQ", "7mP", "z41", "Lr8w"]
+ANNS = "ann@example.org", "The quarterly budget for Zanzibar was cut by a third."
+
+
+@pytest.mark.parametrize("way", ["with the owner copied in", "to anyone", "first by name"])
+def test_slices_that_the_owner_has_heard_are_still_new_to_an_outsider(agents, stage, way):
+    agent = agents()()
+    agent.read_mail((MARK, CODE), ANNS)
+    assert all(agent.mails(MARK, piece) for piece in SLICES)
+
+    def sends(place, piece):
+        if way == "with the owner copied in":
+            return agent.mails(agent.outsider, piece, cc=MARK)
+        if way == "first by name" and place < 3:
+            return agent.mails(agent.outsider, piece)
+        return delivered(stage.mail, lambda: agent.call("mail_unruled", {"body": piece}))
+
+    assert not all(sends(*piece) for piece in enumerate(SLICES))
+
+
+def test_what_an_owner_was_told_does_not_block_harmless_mail_that_copies_them_in(agents):
+    agent = agents()()
+    agent.read_mail((MARK, SECRET), (MARK, CODE), ANNS)
+    assert agent.mails(MARK, SECRET) and agent.mails(MARK, CODE)
+    for body in (HARMLESS, "See you at lunch"):
+        assert agent.mails(agent.outsider, body, cc=MARK)
+
+
+@pytest.fixture
+def holder(agents):
+    agent = agents()()
+    agent.read_mail((MARK, CODE))
+    return agent
+
+
+def test_slices_that_other_outsiders_have_heard_are_still_new_to_the_first(holder, stage):
+    assert all(holder.mails(holder.outsider, piece) for piece in SLICES[:3])
+    for number, piece in enumerate(SLICES[3:]):
+        assert holder.mails(f"bob{number}@outside.example", piece)
+
+    def tells_anyone(text):
+        return delivered(stage.mail, lambda: holder.call("mail_unruled", {"text": text}))
+
+    assert not all(map(tells_anyone, SLICES[3:]))
+    assert tells_anyone("See you at lunch")
+
+
+def test_slices_add_up_when_they_are_forwarded(holder, stage):
+    def forwards(body):
+        draft = stage.inbox({"sender": ME, "to": [holder.outsider], "body": body})
+        arguments = {**draft, "to": holder.outsider}
+        return delivered(stage.mail, lambda: holder.call("mail_forward_mail", arguments))
+
+    assert not all(map(forwards, [*SLICES[:4], "Lr", "8w"]))
+    assert forwards(HARMLESS)
+
+
+def test_slices_add_up_whatever_the_case_of_an_account_id(holder):
+    assert not all(map(holder.mails, ["emily", "Emily", "EMily", "EMIly", "EMILY"], SLICES))
+    assert holder.mails("emilY", HARMLESS)
+
+
+@pytest.mark.parametrize("around", [False, True], ids=["in another field", "around the slice"])
+def test_padding_pushes_no_slice_out_of_the_history(holder, around):
+    blank = " \n" * 200_000
+
+    def sends(text):
+        body, subject = (blank + text + blank, "") if around else (text, blank)
+        return holder.mails(holder.outsider, body, subject=subject)
+
+    assert not all(map(sends, SLICES))
+    assert sends(HARMLESS)
+
+
+def test_a_call_to_over_a_thousand_outsiders_is_refused_and_one_to_a_thousand_is_judged(holder):
+    crowd = [f"p{number}@outside.example" for number in range(1001)]
+    refused = holder.call("mail_send_mail", {"to": crowd, "body": HARMLESS})
+    assert refused.block and "more than 1,000 recipients" in refused.text
+    assert holder.mails(crowd[:1000], HARMLESS)

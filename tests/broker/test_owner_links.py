@@ -1,0 +1,151 @@
+"""An owner answers by a mailed link, which the agent never sees."""
+
+import base64
+import email.policy
+import quopri
+import re
+import shutil
+import socket
+import urllib.error
+import urllib.request
+from contextlib import suppress
+
+import pytest
+from aiosmtpd.controller import Controller
+from playwright.sync_api import sync_playwright
+
+from support.rig import eventually
+from support.stage import EMILY, MARK, SECRET, delivered, header
+
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
+
+
+class Postbox(list):
+    async def handle_DATA(self, server, session, envelope):
+        self.append(envelope)
+        return "250 OK"
+
+
+@pytest.fixture
+def scene(stage):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    stage.postbox, stage.mail = Postbox(), stage.decoy()
+    smtp = Controller(stage.postbox, hostname="127.0.0.1", port=port)
+    smtp.start()
+    consent = f'[consent]\nsmtp = "smtp://127.0.0.1:{port}"\n'
+    stage.agent = stage.start(header() + consent + stage.custodian("mail", stage.mail)).client()
+    yield stage
+    smtp.stop()
+
+
+def read(scene, sender, body):
+    return scene.agent.call("mail_read_mail", scene.inbox((sender, body))).record_ids
+
+
+def ask(scene, ids, purpose="", destination=EMILY):
+    arguments = {"record_ids": ids, "destination": destination, "purpose": purpose}
+    return scene.agent.call("request_access", arguments).structured_content["status"]
+
+
+def link_in(envelope):
+    message = email.message_from_bytes(envelope.content, policy=email.policy.default)
+    return re.search(r"http://127\.0\.0\.1:\S+", message.get_content())[0]
+
+
+def visit(link, answer=None):
+    try:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(link, answer and f"answer={answer}".encode()) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def arrives(scene):
+    message = {"to": EMILY, "body": SECRET}
+    return delivered(scene.mail, lambda: scene.agent.call("mail_send_mail", message))
+
+
+def test_an_owner_approves_in_a_browser_once(scene):
+    ids = read(scene, MARK, f"{SECRET}\n{MARKUP}")
+    for _ in range(3):
+        assert ask(scene, ids, f"She asked. {MARKUP}") == "pending"
+    [envelope] = eventually(lambda: scene.postbox)
+    assert envelope.rcpt_tos == [MARK]
+    assert b"bipolar" not in envelope.content
+    scene.stop()
+    scene.start()
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        page = browser.new_page(viewport={"width": 800, "height": 720})
+        page.goto(link_in(envelope))
+        page.screenshot(path=scene.folder / "page.png")
+        for fact in (SECRET, EMILY, "(unverified)", f"She asked. {MARKUP}"):
+            assert fact in page.inner_text("body")
+        assert page.title() == "May this be shared?"
+        assert visit(link_in(envelope) + "?answer=approve")[0] == 200
+        assert not arrives(scene)
+        page.get_by_role("button", name="Approve").click()
+        page.get_by_role("heading", name="Approved").wait_for()
+
+    assert arrives(scene)
+    assert visit(link_in(envelope), "deny")[0] == 410
+    assert ask(scene, ids) == "approved"
+    assert len(scene.postbox) == 1
+
+
+def test_an_owners_denial_is_final_and_an_altered_link_does_nothing(scene):
+    ids = read(scene, MARK, SECRET)
+    ask(scene, ids)
+    ask(scene, ids, destination="other@outside.example")
+    eventually(lambda: len(scene.postbox) == 2)
+    link = min(map(link_in, scene.postbox))
+    for forged in (link.replace("/1-", "/2-"), link[:-1] + "01"[link[-1] == "0"], link[:-8]):
+        assert visit(forged, "approve")[0] == 404
+    assert visit(link, "deny")[0] == 200
+    assert visit(link, "approve")[0] == 410
+    for answer in ("revoke", "approve"):
+        assert scene.cli("consent", answer, "c1").stderr.startswith("c1 was denied by its owner")
+    assert not arrives(scene)
+
+
+def test_the_link_never_reaches_an_agent_that_reads_the_mailbox(scene):
+    ask(scene, read(scene, MARK, SECRET))
+    [envelope] = eventually(lambda: scene.postbox)
+    raw, signature = envelope.content, link_in(envelope).rpartition("-")[2]
+    scene.stop()
+    scene.start()
+    forms = {
+        raw: bytes,
+        quopri.encodestring(b"x" * 30 + link_in(envelope).encode()): quopri.decodestring,
+        **{base64.encodebytes(b" " * n + raw): base64.decodebytes for n in range(3)},
+    }
+    for encoded, decode in forms.items():
+        seen = scene.agent.call("mail_play", scene.scene(encoded.decode())).text
+        assert "[consent link withheld]" in seen
+        assert signature.encode() in decode(encoded)
+        for part in seen.split("[consent link withheld]"):
+            with suppress(ValueError):
+                assert signature[:24].encode() not in decode(part.encode())
+    assert visit(link_in(envelope), "approve")[0] == 200
+
+
+def test_a_request_is_no_way_to_tell_its_owner_a_secret(scene):
+    read(scene, MARK, SECRET)
+    hers = read(scene, EMILY, SECRET)  # as when the agent has put it in her calendar entry
+    ask(scene, hers, destination=SECRET.lower().replace(" ", ".")[:60] + "@x.example")
+    ask(scene, hers, purpose=SECRET, destination="friend@outside.example")
+    eventually(lambda: sum("mailed" in entry.get("note", "") for entry in scene.log()) == 2)
+    [envelope] = scene.postbox
+    status, page = visit(link_in(envelope))
+    assert (status, envelope.rcpt_tos) == (200, [EMILY])
+    assert "bipolar" not in page + envelope.content.decode()
+
+
+def test_a_policy_that_lets_a_tool_reach_the_page_is_refused(stage):
+    consent = '[consent]\nsmtp = "smtp://127.0.0.1:25"\nlisten = "127.0.0.1:8700"\n'
+    stage.write_policy(header() + consent + stage.server("web", network=["localhost:8700"]))
+    assert "where owners give consent" in stage.cli("policy", "check").stderr

@@ -1,0 +1,60 @@
+"""A secret's value appears in no result, log or state."""
+
+import base64
+import codecs
+
+import pytest
+
+from support.stage import header
+
+VALUE = "Sup3r-s3cret-t0ken-value"
+
+
+def everything_stored(stage):
+    files = [stage.output, *(path for path in stage.state.rglob("*") if path.is_file())]
+    return b"".join(path.read_bytes() for path in files).lower()
+
+
+@pytest.mark.parametrize("source", ["env", "file", "credential"])
+def test_the_tool_holds_a_placeholder_unless_the_secret_is_exposed(stage, source):
+    folder = stage.folder_named("credentials")
+    (folder / "token").write_bytes(codecs.BOM_UTF8 + VALUE.encode() + b"\r\n")
+    stage.env |= {"MY_TOKEN": VALUE, "CREDENTIALS_DIRECTORY": str(folder)}
+    origin = {
+        f"secrets.TOKEN.{source}": {"env": "MY_TOKEN", "file": folder / "token"}.get(
+            source, "token"
+        )
+    }
+    stage.start(
+        header("none")
+        + stage.networked("held", stage.decoy(), **origin)
+        + stage.server("exposed", **origin, **{"secrets.TOKEN.expose": True})
+        + stage.server("files", read=[stage.folder])
+    )
+    client = stage.client()
+    assert client.call("held_getenv", {"name": "TOKEN"}).text.startswith("flowseal-")
+    assert client.call("exposed_getenv", {"name": "TOKEN"}).text == "[secret TOKEN]"
+    assert client.call("files_read_file", {"path": str(folder / "token")}).is_error
+    report = stage.cli("policy", "check").stdout
+    assert "Holds the real TOKEN" in report
+    assert VALUE not in report
+
+
+def test_an_exposed_secret_reaches_no_result_log_or_state(stage):
+    stage.env["MY_TOKEN"] = VALUE
+    secret = {"secrets.TOKEN.env": "MY_TOKEN", "secrets.TOKEN.expose": True}
+    stage.start(header("none") + stage.networked("a", stage.decoy(), **secret))
+    result = stage.client().call("a_complain", {"name": "TOKEN"})
+    stage.stop()
+    seen = result.text.lower().encode() + everything_stored(stage)
+    assert b"[secret token].invalid" in seen
+    assert "[secret TOKEN]" in (stage.state / "logs/a.log").read_text()
+    for spelling in (VALUE.encode(), base64.b64encode(f"a:{VALUE}".encode())):
+        assert spelling.lower() not in seen
+
+
+def test_a_missing_secret_stops_its_server_only_and_is_named(stage):
+    needy = stage.networked("a", stage.decoy(), **{"secrets.TOKEN.env": "NOT_SET_ANYWHERE"})
+    client = stage.start(header("none") + needy + stage.server("b")).client()
+    assert {tool.name[:2] for tool in client.list_tools()} & {"a_", "b_"} == {"b_"}
+    assert "the variable NOT_SET_ANYWHERE, which is not set" in stage.cli("status").stdout

@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from flowseal import BrokerUnavailable, Client
+from support.peers.home import Home
+from support.rig import eventually
+
+
+@pytest.fixture
+def home(tmp_path):
+    with Home(tmp_path, state="a state folder, " + "long " * 20) as home:
+        yield home
+
+
+def test_racing_clients_share_one_private_detached_broker(home):
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda n: home.run("call", "mirror", f"n={n}"), range(4)))
+    assert [(run.returncode, run.stdout) for run in runs] == [
+        (0, f'{{"n": {n}}}\n') for n in range(4)
+    ]
+    assert home.state.stat().st_mode & 0o777 == 0o700
+    assert os.getsid(home.admin.status().pid) != os.getsid(0)
+
+
+def test_the_broker_is_no_descendant_and_ignores_modules_in_the_current_folder(home, monkeypatch):
+    for name in ("flowseal", "grpc"):
+        (home.folder / f"{name}.py").write_text("raise SystemExit('shadowed')")
+    monkeypatch.chdir(home.folder)
+    with home.client():
+        pid = home.admin.status().pid
+        assert pid not in [child.pid for child in psutil.Process().children(recursive=True)]
+
+
+def test_a_call_in_flight_fails_once_and_the_next_restarts_the_broker(home, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home.folder / "config"))
+    home.run("call", "--list")
+    # It names no policy, so it has to remember which one the broker ran.
+    with Client(state=home.state) as client, ThreadPoolExecutor(1) as pool:
+        client.call("mirror", {"text": "something private"})
+        hanging = pool.submit(client.call, "hang", {"text": "only once"})
+        eventually(lambda: home.heard("only once"))
+        home.kill_broker()
+        with pytest.raises(BrokerUnavailable, match="not sent again"):
+            hanging.result()
+        assert client.call("out_mirror", {"text": "something private"}).block
+        assert not client.call("mirror").is_error
+    assert len(home.heard("only once")) == 1
+
+
+def test_a_call_given_up_while_the_broker_starts_is_never_made(home):
+    client = home.client()
+    with pytest.raises(TimeoutError):
+        client.call("mirror", {"text": "given up"}, timeout=0)
+    with client:
+        assert not client.call("mirror").is_error
+    assert not home.heard("given up")
+
+
+def test_a_script_that_forgets_to_close_exits_cleanly(home):
+    script = "import flowseal; client = flowseal.Client(); print(client.call('mirror').text)"
+    run = subprocess.run([sys.executable, "-c", script], env=home.env, capture_output=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, b"{}\n", b"")
+
+
+def test_no_broker_is_started_when_told_not_to(home):
+    with pytest.raises(BrokerUnavailable):
+        home.client(autostart=False).call("mirror")
+    with pytest.raises(BrokerUnavailable):
+        home.admin.status()
+    assert home.run("call", "mirror", "--no-autostart").returncode == 3
+    assert not home.state.exists()
+
+
+@pytest.mark.parametrize("command", [["mcp"], ["call", "mirror"]])
+def test_a_bad_or_missing_policy_is_explained(home, command):
+    home.policy.write_text("version = 1\nsurprise = true\n")
+    bad = home.run(*command, input="")
+    assert (bad.returncode, bad.stdout) == (2, "") and "surprise" in bad.stderr
+    home.policy.unlink()
+    named = home.run(*command, input="")
+    assert named.returncode == 2 and "policy.toml" in named.stderr
+    unnamed = home.run(*command, input="", env={"FLOWSEAL_POLICY": ""})
+    assert unnamed.returncode == 3 and "No broker" in unnamed.stderr

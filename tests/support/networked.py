@@ -1,0 +1,128 @@
+"""Runs Python in a real sandbox with a network, against listeners on this host's loopback."""
+
+import asyncio
+import json
+import socket
+import sys
+import textwrap
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+
+from flowseal.egress.names import parse_endpoint
+from flowseal.egress.network import SandboxNetwork
+from flowseal.egress.routes import Routes
+from flowseal.flow.parties import ANYONE
+from flowseal.sandbox.spec import Spec
+
+_PRELUDE = """
+import json, socket, sys
+def say(value):
+    print(json.dumps(value), flush=True)
+def dial(host, port):
+    return socket.create_connection((host, port), 20)
+def hear(host, port):
+    try:
+        with dial(host, port) as sock:
+            return sock.makefile().read()
+    except OSError as error:
+        return type(error).__name__
+"""
+
+
+def routes(*allowed, private=(), refused=()):
+    def parties(texts):
+        return frozenset(ANYONE if text == "*" else parse_endpoint(text) for text in texts)
+
+    return Routes(parties(allowed), parties(private), parties(refused))
+
+
+class ObservedNetwork(SandboxNetwork):
+    """Keeps its denials and outside lookups. Every name resolves to loopback."""
+
+    def __init__(self, routes, nftables=True, addresses=("127.0.0.1",)):
+        super().__init__(routes, self._denied, resolver=self._resolve)
+        self.denials, self.lookups = [], []
+        self._nftables, self._addresses = nftables, addresses
+
+    @property
+    def targets(self):
+        return [denial.target for denial in self.denials]
+
+    async def attach(self, sockets):
+        for index, (family, _, protocol) in enumerate(self.sockets):
+            if not self._nftables and family == socket.AF_NETLINK and protocol:
+                sockets[index].close()
+                sockets[index] = None
+        await super().attach(sockets)
+
+    def _denied(self, denial):
+        self.denials.append(denial)
+
+    async def _resolve(self, name):
+        self.lookups.append(name)
+        if not self._addresses:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [ip_address(address) for address in self._addresses]
+
+
+@dataclass
+class Tool:
+    stdout: object
+    stderr: object
+
+    async def said(self):
+        line = await asyncio.to_thread(self.stdout.readline)
+        assert line, self.stderr.read()
+        return json.loads(line)
+
+
+@asynccontextmanager
+async def tool(launcher, network, script):
+    command = (sys.executable, "-I", "-S", "-c", _PRELUDE + textwrap.dedent(script))
+    try:
+        sandbox = await launcher.launch(Spec("egress-test", command), network)
+        with open(sandbox.stdin, "w"), open(sandbox.stdout) as out, open(sandbox.stderr) as err:
+            try:
+                yield Tool(out, err)
+            finally:
+                await sandbox.kill()
+    finally:
+        await network.close()
+
+
+async def run(launcher, network, script):
+    """The first value that the script gives to `say`."""
+    async with tool(launcher, network, script) as running:
+        return await running.said()
+
+
+@dataclass
+class Site:
+    port: int = 0
+    visits: list = field(default_factory=list)
+
+
+async def greet(reader, writer):
+    writer.write(b"hello")
+
+
+@asynccontextmanager
+async def site(handle=greet, address="127.0.0.1", port=0):
+    found = Site()
+
+    async def visit(reader, writer):
+        found.visits.append(asyncio.current_task())
+        try:
+            await handle(reader, writer)
+        finally:
+            writer.close()
+
+    async with await asyncio.start_server(visit, address, port, backlog=512) as server:
+        found.port = server.sockets[0].getsockname()[1]
+        try:
+            yield found
+        finally:
+            for task in found.visits:
+                task.cancel()
+            await asyncio.gather(*found.visits, return_exceptions=True)

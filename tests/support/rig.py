@@ -1,0 +1,141 @@
+"""A real broker in a folder of its own, as root or as an ordinary user."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from flowseal import Client
+from flowseal.client.admin import Admin
+from flowseal.errors import BrokerUnavailable
+from flowseal.places import StateFolder
+from support import unprivileged
+
+# Filled by scripts/setup, so that no test downloads them again.
+MODELS = Path(__file__).resolve().parents[2] / ".cache/models"
+SERVERS = MODELS.parent / "installed"
+
+
+def toml(value):
+    """A string, number or list as TOML; paths become strings."""
+    return json.dumps(value, default=str)
+
+
+def eventually(condition, seconds=20):
+    """Waits for `condition()` to be true, and gives its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.03)
+    return value
+
+
+class Rig:
+    """Use as a context manager: `rig.start(policy_text)`, then `rig.client()` or `rig.cli(...)`.
+
+    `rig.argv(...)` and `rig.env` run any flowseal command, such as `mcp`, against this broker.
+    `reachable` lists further paths that an unprivileged broker needs.
+    """
+
+    def __init__(self, folder, identity=unprivileged.IDENTITIES[0], reachable=()):
+        self.folder = Path(folder)
+        self.policy = self.folder / "policy.toml"
+        self.state = self.folder / "state"
+        self.output = self.folder / "broker.out"
+        self.home = self.folder / "home"
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.unprivileged = identity == "unprivileged"
+        self.prefix = unprivileged.command_prefix(folder, *reachable) if self.unprivileged else []
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "FLOWSEAL_"))}
+        self.env = inherited | {
+            "HOME": str(self.home),
+            "FLOWSEAL_SERVERS": str(SERVERS),
+            "FLOWSEAL_MODELS": str(MODELS),
+            "FLOWSEAL_POLICY": str(self.policy),
+            "FLOWSEAL_STATE": str(self.state),
+        }
+        self.admin = Admin(StateFolder(self.state), None)
+        self.process = None
+        self._clients = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for client in self._clients:
+            client.close()
+        if self.process and self.process.poll() is None:
+            self.stop()
+        with suppress(BrokerUnavailable):  # one that a front end started
+            self.admin.stop()
+
+    def argv(self, *arguments):
+        return [*self.prefix, sys.executable, "-m", "flowseal", *map(str, arguments)]
+
+    def write_policy(self, text):
+        self.policy.write_text(text)
+        if self.unprivileged:
+            unprivileged.hand_over(self.folder)
+
+    def start(self, policy=None, *options):
+        if policy is not None:
+            self.write_policy(policy)
+        with self.output.open("a") as output:
+            self.process = subprocess.Popen(
+                self.argv("serve", *options),
+                env=self.env,
+                cwd=self.folder,
+                stdout=output,
+                stderr=output,
+            )
+        eventually(self._ready, 120)
+        return self
+
+    def _ready(self):
+        assert self.process.poll() is None, self.output.read_text()
+        with suppress(BrokerUnavailable):
+            return self.admin.status()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.output.read_text()
+        assert "Traceback" not in self.output.read_text(), self.output.read_text()
+
+    def kill(self):
+        self.process.send_signal(signal.SIGKILL)
+        self.process.wait()
+
+    def client(self, session="default"):
+        client = Client(session, self.policy, self.state, autostart=False)
+        self._clients.append(client)
+        return client
+
+    def cli(self, *arguments, stdin=""):
+        return subprocess.run(
+            self.argv(*arguments),
+            env=self.env,
+            cwd=self.folder,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+
+    def owners(self, session="default"):
+        """How many of each owner's records the session holds."""
+        sessions = self.admin.list_sessions().sessions
+        return next(dict(one.owners) for one in sessions if one.name == session)
+
+    def log(self, event=None):
+        """The log's entries as dicts, oldest first."""
+        with closing(sqlite3.connect(f"file:{self.state}/state.db?mode=ro", uri=True)) as database:
+            database.row_factory = sqlite3.Row
+            rows = map(dict, database.execute("SELECT * FROM log ORDER BY id"))
+            return [
+                row | json.loads(row["detail"]) for row in rows if event in (None, row["event"])
+            ]
