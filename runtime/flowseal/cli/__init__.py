@@ -1,0 +1,23 @@
+"""The `flowseal` command."""
+
+import os
+import sys
+
+from flowseal.errors import FlowsealError
+from flowseal.terminal import printable
+
+
+def main() -> None:
+    # gRPC's C core would otherwise print its own notices among ours.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from flowseal.cli.app import app
+
+    try:
+        app(prog_name="flowseal")
+    except FlowsealError as error:
+        print(printable(str(error), keep="\n"), file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(printable(f"{place}{error.strerror or error}"), file=sys.stderr)
+        sys.exit(1)

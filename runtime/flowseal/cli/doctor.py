@@ -1,0 +1,113 @@
+"""`flowseal doctor`: tries each kernel layer in a real sandbox, and says how to fix what fails."""
+
+import asyncio
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import typer
+
+from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.output import say, say_json, say_table
+from flowseal.errors import FlowsealError
+from flowseal.sandbox.diagnosis import NamespacesUnavailable
+from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.runtime import SYSTEM_PATH
+from flowseal.sandbox.spec import Layers, SandboxError, Spec
+
+_DELEGATE = (
+    "For exact limits, give the broker a cgroup of its own: "
+    "systemd-run --user --scope -p Delegate=yes flowseal serve"
+)
+_OPTIONAL = (
+    "This layer is optional: the network namespace holds a tool in without it. To add it, run the "
+    "broker as root on a host with cgroup v2."
+)
+
+
+@dataclass(frozen=True)
+class _Check:
+    name: str
+    result: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str = ""
+
+
+def doctor(
+    policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False
+) -> None:
+    """Test each kernel layer that sandboxes use, and print the fix for any that fails."""
+    checks = asyncio.run(_examine())
+    ok = all(check.result != "failed" for check in checks)
+    if json:
+        say_json({"ok": ok, "checks": [dict(vars(check)) for check in checks]})
+    else:
+        say_table(("Layer", "Result", "Detail"), ((c.name, c.result, c.detail) for c in checks))
+        for check in checks:
+            if check.fix:
+                say(f"\n{check.name}: {check.fix}")
+        say("\nSandboxes work on this host." if ok else "\nSandboxes cannot start on this host.")
+    if not ok:
+        raise typer.Exit(1)
+
+
+async def _examine() -> list[_Check]:
+    launcher = Launcher(Layers(seccomp="auto", landlock="auto"))
+    try:
+        await launcher.start()
+    except NamespacesUnavailable as error:
+        return [_Check("namespaces", "failed", error.cause, "\n".join(error.fixes))]
+    except SandboxError as error:
+        return [_Check("namespaces", "failed", str(error))]
+    try:
+        layers = launcher.in_force
+        seccomp, landlock = (not layers[name].startswith("off") for name in ("seccomp", "landlock"))
+        cgroups = layers["limits"].startswith("cgroup")
+        return [
+            _Check("namespaces", "ok", layers["namespaces"]),
+            _Check("seccomp", "ok" if seccomp else "failed", layers["seccomp"]),
+            _Check("landlock", "ok" if landlock else "warning", layers["landlock"]),
+            _Check("cgroups", "ok", layers["limits"])
+            if cgroups
+            else _Check("cgroups", "warning", layers["limits"], _DELEGATE),
+            _Check("ebpf", "warning", layers["ebpf"], _OPTIONAL)
+            if layers["ebpf"].startswith("off")
+            else _Check("ebpf", "ok", layers["ebpf"]),
+            await _check_folders(launcher),
+            await _check_egress(launcher),
+        ]
+    finally:
+        await launcher.close()
+
+
+async def _check_folders(launcher: Launcher) -> _Check:
+    identity = launcher.in_force["identity"]
+    name = "idmapped mounts" if "idmapped" in identity else "writable folders"
+    with tempfile.TemporaryDirectory(prefix="flowseal-doctor-") as folder:
+        note = Path(folder, "note")
+        search = ":".join((*SYSTEM_PATH, os.environ.get("PATH", "")))
+        spec = Spec("a trial", ("touch", str(note)), env={"PATH": search}, write=(folder,))
+        try:
+            sandbox = await launcher.launch(spec)
+        except SandboxError as error:
+            return _Check(name, "warning", str(error))
+        await sandbox.wait()
+        for pipe in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
+            os.close(pipe)
+        if not note.exists() or note.stat().st_uid != os.geteuid():
+            return _Check(name, "failed", f"a tool could not make a file of ours in {folder}")
+    return _Check(name, "ok", f"tools run as {identity}")
+
+
+async def _check_egress(launcher: Launcher) -> _Check:
+    from flowseal.egress.probe import probe_redirect
+
+    try:
+        trouble = await probe_redirect(launcher)
+    except FlowsealError as error:
+        return _Check("egress", "failed", str(error))
+    if trouble:
+        return _Check("egress", "warning", "no nftables redirect", trouble)
+    return _Check("egress", "ok", "nftables redirect to the broker's relay")

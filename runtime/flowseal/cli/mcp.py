@@ -1,0 +1,76 @@
+"""`flowseal mcp`: the gateway, on stdio or HTTP."""
+
+import signal
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowseal.cli.options import PolicyOption, SessionOption, StateOption
+from flowseal.errors import UsageError
+from flowseal.terminal import printable
+
+if TYPE_CHECKING:
+    from flowseal.client.link import Link
+
+
+def mcp(
+    port: Annotated[
+        int | None,
+        typer.Argument(metavar="[PORT]", min=0, max=65535, help="For --http. Default: a free one."),
+    ] = None,
+    http: Annotated[
+        bool, typer.Option("--http", help="Serve streamable HTTP on loopback instead of stdio.")
+    ] = False,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the HTTP token here instead of printing it."),
+    ] = None,
+    session: SessionOption = "default",
+    policy: PolicyOption = None,
+    state: StateOption = None,
+) -> None:
+    """Serve every tool to an MCP client. Starts a broker if none runs."""
+    from flowseal.client.access import Access
+    from flowseal.client.link import Link
+    from flowseal.gateway.stdio import Stdio
+
+    if not http and (port is not None or token_file):
+        raise UsageError("A port and --token-file are for the HTTP gateway. Add --http.")
+    # Clients end a server with a signal as often as by closing its input; the token must go too.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))
+    with closing(Link(Access(session, policy, state))) as link:
+        if http:
+            _serve_http(link, port or 0, token_file)
+        else:
+            link.connect()
+            Stdio(link, _warn, stdin=0, stdout=1).serve()
+
+
+def _serve_http(link: "Link", port: int, token_file: Path | None) -> None:
+    import asyncio
+
+    from flowseal.gateway.http import listener, tokens
+
+    chosen = tokens.chosen_token()
+    token = chosen or tokens.new_token()
+    with listener.listen(port) as listening:
+        link.connect()
+        if token_file:
+            tokens.write_token(token, token_file.expanduser())
+        lines = [listener.url_of(listening)]
+        if not (chosen or token_file):
+            lines.append(f"Authorization: Bearer {token}")
+        print("\n".join(lines), flush=True)
+        # uvicorn shuts down in order on SIGTERM, but knows nothing of SIGHUP.
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+        with suppress(KeyboardInterrupt):
+            asyncio.run(listener.serve(listening, link, token, _warn))
+
+
+def _warn(problem: str) -> None:
+    with suppress(OSError):
+        print(f"flowseal: {printable(problem)}", file=sys.stderr, flush=True)

@@ -1,0 +1,21 @@
+"""The options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PolicyOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--policy", metavar="FILE", help="Default: $FLOWSEAL_POLICY, else in ~/.config/flowseal."
+    ),
+]
+StateOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--state", metavar="FOLDER", help="Default: $FLOWSEAL_STATE, else ~/.local/state/flowseal."
+    ),
+]
+SessionOption = Annotated[str, typer.Option("--session", metavar="NAME", help="Session to use.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

@@ -1,0 +1,38 @@
+"""`flowseal serve`."""
+
+import logging
+import os
+import resource
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowseal.cli.options import PolicyOption, StateOption
+from flowseal.places import StateFolder, policy_path
+
+
+def serve(
+    socket: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also listen here, for other users' agents.")
+    ] = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+) -> None:
+    """Run the broker in the foreground. SIGHUP reloads the policy, and SIGTERM stops it."""
+    # The broker forks only to exec, so gRPC's fork handlers have nothing to protect.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from flowseal.broker import serve as broker
+    from flowseal.policy.load import load_policy
+
+    folder = StateFolder.find(state)
+    loaded = load_policy(policy_path(policy), folder)
+    logging.basicConfig(format="%(asctime)s flowseal: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log = logging.getLogger("flowseal")
+    log.setLevel(logging.INFO)
+    for warning in loaded.warnings:
+        log.warning("%s", warning)
+    # Each sandbox costs about ten descriptors, and each relayed connection two.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    broker.serve(loaded, folder, shared_socket=socket and socket.absolute())

@@ -1,0 +1,1 @@
+"""Carries connections on streamable HTTP, at a loopback port."""

@@ -1,0 +1,68 @@
+"""Puts a result in the terms of the client's revision, losing as little as that allows.
+
+Revisions are dates, so the known ones compare as strings.
+"""
+
+from flowseal.wire import rpc
+from flowseal.wire.identity import IMPLEMENTATION
+from flowseal.wire.json import JsonObject, dumps
+
+_AUDIO_SINCE = "2025-03-26"
+_STRUCTURE_AND_LINKS_SINCE = "2025-06-18"
+_CACHEABLE = frozenset(
+    {
+        "server/discover",
+        "tools/list",
+        "prompts/list",
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+    }
+)
+
+
+def suit(revision: str, method: str, result: JsonObject) -> JsonObject:
+    """The result for a client of that revision. The argument may be changed."""
+    if revision == rpc.STATELESS_REVISION:
+        result["resultType"] = "complete"
+        result.setdefault("_meta", {})[rpc.SERVER_INFO_KEY] = IMPLEMENTATION
+        if method in _CACHEABLE:
+            # A cached read would reach a conversation without tainting its session.
+            result |= {"ttlMs": 0, "cacheScope": "private"}
+    elif method == "tools/call":
+        _suit_call(revision, result)
+    elif method == "prompts/get":
+        for message in result["messages"]:
+            message["content"] = _suit_block(revision, message["content"])
+    elif method == "tools/list":
+        for tool in result["tools"]:
+            is_object = tool.get("outputSchema", {}).get("type") == "object"
+            if revision < _STRUCTURE_AND_LINKS_SINCE or not is_object:
+                tool.pop("outputSchema", None)
+    return result
+
+
+def suit_code(revision: str, code: int) -> int:
+    retired = revision == rpc.STATELESS_REVISION and code == rpc.RESOURCE_NOT_FOUND
+    return rpc.INVALID_PARAMS if retired else code
+
+
+def _suit_call(revision: str, result: JsonObject) -> None:
+    content = result.setdefault("content", [])
+    if "structuredContent" in result and (
+        revision < _STRUCTURE_AND_LINKS_SINCE or not isinstance(result["structuredContent"], dict)
+    ):
+        structured = result.pop("structuredContent")
+        if not any(block["type"] == "text" for block in content):
+            content.append({"type": "text", "text": dumps(structured).decode()})
+    if revision < _STRUCTURE_AND_LINKS_SINCE:
+        result["content"] = [_suit_block(revision, block) for block in content]
+
+
+def _suit_block(revision: str, block: JsonObject) -> JsonObject:
+    if block["type"] == "audio" and revision < _AUDIO_SINCE:
+        audio = {"uri": "flowseal:audio", "mimeType": block["mimeType"], "blob": block["data"]}
+        return {"type": "resource", "resource": audio}
+    if block["type"] == "resource_link" and revision < _STRUCTURE_AND_LINKS_SINCE:
+        return {"type": "text", "text": dumps(block).decode()}
+    return block
