@@ -1,0 +1,1 @@
+"""A tool-calling agent. It is only a client of the broker."""
