@@ -1,0 +1,119 @@
+"""Settles a draft's version and command, which takes the registry and an installation."""
+
+import json
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from flowseal.importing.configs import Untakeable
+from flowseal.importing.draft import Draft
+from flowseal.importing.runners import Wanted
+from flowseal.importing.variables import REFERENCE
+from flowseal.install.installer import Progress, install, resolve
+from flowseal.install.settings import text_of
+from flowseal.packages import Package
+from flowseal.policy.profiles import profiles
+from flowseal.sandbox.runtime import find_runtime
+from flowseal.sandbox.spec import Layers
+
+
+def pin(draft: Draft, layers: Layers, progress: Progress) -> None:
+    """Raises InstallError, SandboxError or Untakeable."""
+    table = draft.table
+    profile = profiles().get(table.get("profile", ""), {})
+    command = table.get("command", [])
+    if wanted := draft.wanted:
+        package = _exact(wanted) or _chosen(wanted, profile.get("package"), layers, progress)
+        usual = tuple(profile.get("companions", ()))
+        package = replace(package, companions=tuple(dict.fromkeys(usual + wanted.companions)))
+        install(package, layers, progress)
+        if str(package) != profile.get("package"):
+            table["package"] = str(package)
+            if profile:
+                draft.notes.append(
+                    f"The profile was tested with {profile['package']}. To use that version, "
+                    "remove `package` and run `flowseal install`."
+                )
+        if package.companions != usual:
+            table["companions"] = list(package.companions)
+        first, *fixed = profile.get("command") or [_command_of(package, wanted)]
+        command = [str(package.folder / "bin" / first), *fixed, *table["args"]]
+        if not profile:
+            table["command"] = [first, *table.pop("args")]
+    if any("\0" in text for text in [*command, *table.get("env", {}).values()]):
+        _through_a_shell(draft, command)
+
+
+def _exact(wanted: Wanted) -> Package | None:
+    joint = "@" if wanted.registry == "npm" else ""
+    with suppress(ValueError):
+        return Package.parse(f"{wanted.registry}:{wanted.name}{joint}{wanted.versions}")
+    return None
+
+
+def _chosen(wanted: Wanted, tested: str | None, layers: Layers, progress: Progress) -> Package:
+    if tested and wanted.versions in ("", "latest") and "[" not in wanted.name:
+        return Package.parse(tested)
+    progress(f"Asking the registry for the version of {wanted.key} ...")
+    return resolve(wanted.registry, wanted.name, wanted.versions, layers)
+
+
+def _command_of(package: Package, wanted: Wanted) -> str:
+    """The one that was named, else the package's only one, else the one with its name."""
+    own_name = wanted.name.partition("[")[0].rpartition("/")[2]
+    offered = _commands(package, own_name)
+    choices = [wanted.command] if wanted.command else [own_name, *offered[: len(offered) == 1]]
+    for name in choices:
+        if "/" not in name and (package.folder / "bin" / name).exists():
+            return name
+    raise Untakeable(
+        f"{package} has no command {choices[0]}. Name one of its own ({', '.join(offered)}), "
+        "with `npx -p` or `uvx --from`."
+    )
+
+
+def _commands(package: Package, own_name: str) -> list[str]:
+    if package.registry == "npm":
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            manifest = package.folder / "node_modules" / package.name / "package.json"
+            scripts = json.loads(text_of(manifest))["bin"]
+            by_script = {script: name for name, script in reversed(scripts.items())}
+            return [name.rpartition("/")[2] for name in by_script.values()]
+        return [own_name]
+    prefix = re.sub(r"[-_.]+", "_", own_name).lower() + "-"
+    records = package.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
+    text = "".join(text_of(r) for r in records if r.parent.name.lower().startswith(prefix))
+    return re.findall(r"(?m)^\.\./\.\./\.\./bin/([^,/]+),", text)
+
+
+def _through_a_shell(draft: Draft, command: list[str]) -> None:
+    """A secret reaches a tool only as a variable, so `sh` puts it where the entry had it."""
+    table = draft.table
+    env = table.setdefault("env", {})
+    command = [word for word in command if "{path}" not in word]
+    if "{paths}" in command:
+        place = command.index("{paths}")
+        command[place : place + 1] = table["write"] + table["read"]
+    runtime = find_runtime([w for w in command if "\0" not in w], {}, table.get("cwd"))
+    mixed = {name: env.pop(name) for name in list(env) if "\0" in env[name]}
+    if not all(name.isidentifier() and name.isascii() for name in mixed):
+        raise Untakeable("a variable with an unusual name holds a token. Rename the variable.")
+    exports = "".join(f"export {name}={_quoted(value)}; " for name, value in mixed.items())
+    table.pop("args", None)
+    table["command"] = ["/bin/sh", "-c", f"{exports}exec {' '.join(map(_quoted, command))}"]
+    table["program"] = list(dict.fromkeys([*table["program"], *runtime.paths]))
+    env.update(runtime.env)
+    if draft.wanted:
+        profile = profiles().get(table.get("profile", ""), {})
+        table.update({k: profile[k] for k in ("package", "companions") if k in profile} | table)
+        draft.notes.append(
+            f"Its command names {Path(command[0]).parents[1]}, so to change its version, remove "
+            "it from the policy and import again."
+        )
+
+
+def _quoted(text: str) -> str:
+    parts = enumerate(REFERENCE.split(text))
+    return "".join(f'"${{{p}}}"' if i % 2 else shlex.quote(p) for i, p in parts if p) or "''"

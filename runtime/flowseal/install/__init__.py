@@ -1,0 +1,1 @@
+"""Installs npm and PyPI servers, in sandboxes that have the network and nothing of the user's."""

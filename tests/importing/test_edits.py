@@ -1,0 +1,60 @@
+"""The parsers and editors, against the standard library's reading of the same text."""
+
+import json
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowseal.importing import jsonc, toml_edits
+from flowseal.importing.configs import Entry, Untakeable
+from flowseal.importing.invocation import read_invocation
+from flowseal.importing.runners import take_package, unwrap
+from flowseal.install.npm_settings import parse_npmrc
+
+TEXT = st.text('ab /*,]}"\\\n\x1b#[é', max_size=8)
+TABLES = st.dictionaries(TEXT, st.dictionaries(TEXT, TEXT | st.lists(TEXT), max_size=2), max_size=3)
+GAPS = st.sampled_from(["", " ", "\r\n", '/* ", } */', "// it's {\n"])
+
+
+@given(TABLES, GAPS, st.booleans(), st.data())
+def test_commented_json_is_read_and_edited_like_plain_json(servers, gap, last_comma, data):
+    members = [gap.join([json.dumps(k), ":", json.dumps(v), ""]) for k, v in servers.items()]
+    ending = f",{gap}" if members and last_comma else ""
+    text = f'{gap}{{"s":{gap}{{{gap}{f",{gap}".join(members)}{ending}}}, "z": 1}}{gap}'
+    assert jsonc.loads(text) == {"s": servers, "z": 1}
+    name = data.draw(st.sampled_from([*servers, "new"]))
+    assert jsonc.loads(jsonc.put(text, ["s"], name, [1])) == {"s": servers | {name: [1]}, "z": 1}
+    servers.pop(name, None)
+    assert jsonc.loads(jsonc.remove(text, ["s"], name)) == {"s": servers, "z": 1}
+
+
+@given(TABLES, st.sampled_from(["# kept\n", "# kept\r\n[s]", "s = {}  # kept\n"]))
+def test_toml_tables_come_and_go_and_comments_stay(servers, text):
+    for name, table in servers.items():
+        text = toml_edits.put(text, ["s"], name, table)
+    for name in list(servers):
+        assert tomllib.loads(text)["s"] == servers
+        text = toml_edits.remove(text, ["s"], name)
+        del servers[name]
+    assert not tomllib.loads(text).get("s") and "# kept" in text
+
+
+WORDS = ["npx", "uvx", "uv", "run", "cmd", "/c", "sh", "-c", "env", "-p", "--with", "--", "${K}"]
+
+
+@given(st.lists(st.sampled_from(WORDS) | TEXT, min_size=1, max_size=6))
+def test_any_command_is_understood_or_refused_with_a_reason(words):
+    entry = Entry(("servers",), "a", {"command": words[0], "args": words[1:]}, Path("/"), {}, False)
+    with suppress(Untakeable):
+        call = read_invocation(entry)
+        unwrap(call)
+        wanted = take_package(call)
+        assert wanted.name[0] not in "-./" if wanted else call.argv
+
+
+@given(TEXT)
+def test_a_quoted_npmrc_value_is_read_back(value):
+    assert parse_npmrc(f"; note\r\n key = {json.dumps(value)}\r\n") == {"key": value}
