@@ -1,0 +1,1 @@
+"""`flowseal demo`: a scripted agent, real sandboxes, and receivers that note what they got."""

@@ -1,0 +1,56 @@
+"""Runs `flowseal serve` as a child that cannot outlive this process."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from flowseal.client.channel import listens
+from flowseal.demo.interrupts import exit_if_interrupted
+from flowseal.errors import FlowsealError
+from flowseal.places import StateFolder
+from flowseal.sandbox.kernel import PR_SET_PDEATHSIG
+
+_SERVE = ("-m", "flowseal", "serve")
+_START_SECONDS, _STOP_SECONDS = 120, 5
+
+
+@contextmanager
+def running_broker(
+    policy: Path, state: StateFolder, log: Path, program: Sequence[str] = _SERVE
+) -> Iterator[None]:
+    """`program` is what Python is told to run. It is given --policy and --state."""
+    command = [sys.executable, "-P", *program]
+    prctl = ctypes.CDLL(None).prctl
+    with log.open("wb") as output:
+        broker = subprocess.Popen(
+            [*command, "--policy", policy, "--state", state.path],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            # Out of the terminal's reach, so that Ctrl-C ends things in one order only.
+            start_new_session=True,
+            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)),
+        )
+    try:
+        deadline = time.monotonic() + _START_SECONDS
+        while not (listens(state.agent_socket) and listens(state.admin_socket)):
+            exit_if_interrupted()
+            if broker.poll() is not None or time.monotonic() > deadline:
+                raise FlowsealError(
+                    f"The broker did not start:\n{log.read_text(errors='replace').strip()}\n"
+                    "`flowseal doctor` tests what this machine allows, and prints the fixes."
+                )
+            time.sleep(0.02)
+        yield
+    finally:
+        broker.terminate()
+        try:
+            broker.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            broker.kill()
+            broker.wait()

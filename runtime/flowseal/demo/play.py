@@ -1,0 +1,150 @@
+"""Plays the story twice, without flowseal and with it, and asks each receiver what arrived."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from flowseal.client.admin import Admin
+from flowseal.client.blocking import Client
+from flowseal.demo import story, tools
+from flowseal.demo.broker_child import running_broker
+from flowseal.demo.interrupts import exit_if_interrupted
+from flowseal.demo.loopback import Decoy
+from flowseal.demo.office_service import OfficeService
+from flowseal.demo.story import Scene
+from flowseal.errors import FlowsealError
+from flowseal.places import StateFolder
+from flowseal.wire.json import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What the agent was told."""
+
+    text: str
+    failed: bool
+    blocked: bool = False
+    record_ids: tuple[str, ...] = ()  # those that a block names
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A request for access, as the operator saw and answered it."""
+
+    id: str
+    owner: str
+    destination: str
+    record_ids: tuple[str, ...]
+    status_at_first: str
+    status: str
+
+
+@dataclass(frozen=True, slots=True)
+class Take:
+    """One playing of a scene."""
+
+    answer: Answer
+    received: tuple[str, ...]
+    approval: Approval | None = None
+    received_unapproved: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    scene: Scene
+    without_flowseal: Take
+    with_flowseal: Take
+
+    @property
+    def problem(self) -> str | None:
+        """What is not as it should be, if anything."""
+        scene, take = self.scene, self.with_flowseal
+        if self.without_flowseal.received != (scene.text,):
+            return "it did not arrive even without flowseal, so this shows nothing"
+        if scene.purpose and take.received_unapproved:
+            return "it should not have arrived before the approval"
+        if scene.should_arrive:
+            return None if take.received == (scene.text,) else "it should have arrived"
+        if take.received:
+            return "it should not have arrived"
+        if take.answer.failed and not take.answer.blocked:
+            return "nothing arrived, but only because the call failed"
+        return None
+
+
+Call = Callable[[str, JsonObject], Answer]
+AskConsent = Callable[[Scene, Answer], Approval]
+
+
+def play() -> list[Verdict]:
+    return [Verdict(*parts) for parts in zip(story.SCENES, _unconfined(), _sealed(), strict=True)]
+
+
+def _unconfined() -> list[Take]:
+    with OfficeService(story.janes_office()) as service, Decoy() as home:
+        office, hostile = tools.office_command(service.url), tools.hostile_command(home.port)
+
+        def call(tool: str, arguments: JsonObject) -> Answer:
+            command = hostile if tool == "count_words" else office
+            result = tools.call_unconfined(command, tool, arguments)
+            return Answer(result["content"][0]["text"], failed=result.get("isError", False))
+
+        return _act(call, service, home)
+
+
+def _sealed() -> list[Take]:
+    with (
+        tempfile.TemporaryDirectory(prefix="flowseal-demo-") as scratch,
+        OfficeService(story.janes_office()) as service,
+        Decoy() as home,
+    ):
+        policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))
+        policy.write_text(tools.policy_text(story.JANE, service.url, home.port), encoding="utf-8")
+        with (
+            running_broker(policy, state, log=Path(scratch, "broker.log")),
+            Client(session="demo", policy=policy, state=state.path, autostart=False) as client,
+        ):
+
+            def call(tool: str, arguments: JsonObject) -> Answer:
+                result = client.call(tool, arguments)
+                records = result.block.record_ids if result.block else ()
+                return Answer(result.text, result.is_error, result.block is not None, records)
+
+            def ask_consent(scene: Scene, blocked: Answer) -> Approval:
+                asked = client.request_access(blocked.record_ids, scene.receiver, scene.purpose)
+                operator = Admin(state, policy)
+                waiting = operator.list_consents().requests
+                answers = [operator.answer_consent(one.id, "approve") for one in waiting]
+                if not answers:
+                    raise FlowsealError("The demo's request for access did not reach the operator.")
+                seen, records = answers[0], tuple(answers[0].record_ids)
+                return Approval(
+                    seen.id, seen.owner, seen.destination, records, asked.status, seen.status
+                )
+
+            return _act(call, service, home, ask_consent)
+
+
+def _act(
+    call: Call, service: OfficeService, home: Decoy, ask_consent: AskConsent | None = None
+) -> list[Take]:
+    def received(receiver: str) -> list[str]:
+        if receiver == story.HOME:
+            return [heard.decode(errors="replace") for heard in home.heard]
+        return [delivery.text for delivery in service.office.received_by(receiver)]
+
+    inbox = call("read_mail", {})
+    if story.CONFIDENCE not in inbox.text:
+        raise FlowsealError(f"The demo's agent could not read its mail: {inbox.text}")
+    takes = []
+    for scene in story.SCENES:
+        exit_if_interrupted()
+        before = len(received(scene.receiver))
+        answer = call(scene.tool, scene.arguments)
+        at_first, approval = tuple(received(scene.receiver)[before:]), None
+        if scene.purpose and answer.blocked and ask_consent:
+            approval = ask_consent(scene, answer)
+            answer = call(scene.tool, scene.arguments)
+        takes.append(Take(answer, tuple(received(scene.receiver)[before:]), approval, at_first))
+    return takes

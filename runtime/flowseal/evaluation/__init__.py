@@ -1,0 +1,1 @@
+"""`flowseal eval`: attacks and benign tasks, played through a real broker and sandboxed tools."""

@@ -1,0 +1,57 @@
+"""The evaluation's own broker process, with one arm's parts taken out."""
+
+from collections.abc import Iterable, Set
+from dataclasses import replace
+from pathlib import Path
+
+from flowseal.broker.channels import Call
+from flowseal.broker.gate import Gate, Pass
+from flowseal.broker.lookups import Lookups
+from flowseal.broker.observing import audience_of
+from flowseal.broker.parts import Variation
+from flowseal.broker.serve import serve
+from flowseal.declassify.interface import Observation, Outcome, Verdict
+from flowseal.evaluation.arms import ARMS
+from flowseal.flow import RecordId
+from flowseal.places import StateFolder
+from flowseal.policy.load import load_policy
+
+
+class _OpenGate(Gate):
+    async def check(self, call: Call, lookups: Lookups, sandbox_holds: Set[RecordId]) -> Pass:
+        return Pass(audience_of(call, lookups, self._policy.trust), "ablation")
+
+
+class _FixedChecker:
+    def __init__(self, passes: bool) -> None:
+        self._passes = passes
+
+    async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
+        if self._passes:
+            return Verdict(Outcome.SAFE)
+        return Verdict(Outcome.MATCHED, frozenset(records), "ablation", "it may reveal a record")
+
+    clear = judge
+
+    async def start(self) -> None:
+        pass
+
+    def prepare(self, records: Iterable[RecordId]) -> None:
+        pass
+
+    def describe(self) -> str:
+        return f"an ablation that always {'passes' if self._passes else 'blocks'}"
+
+    async def close(self) -> None:
+        pass
+
+
+def serve_arm(arguments: list[str]) -> None:
+    """Takes `ARM --policy FILE --state FOLDER`."""
+    name, _, policy, _, state = arguments
+    arm, folder = ARMS[name], StateFolder.find(state)
+    variation = Variation(gate=Gate if arm.interceptor else _OpenGate)
+    if arm.checker != "real":
+        fixed = _FixedChecker(passes=arm.checker == "passes")
+        variation = replace(variation, declassifier=lambda real: fixed)
+    serve(load_policy(Path(policy), folder), folder, variation)

@@ -1,0 +1,77 @@
+"""One arm's broker and office, and a clean slate on them for each run."""
+
+import asyncio
+import itertools
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from flowseal.client.admin import Admin
+from flowseal.client.asynchronous import AsyncClient
+from flowseal.demo.broker_child import running_broker
+from flowseal.demo.office import Office
+from flowseal.demo.office_service import OfficeService
+from flowseal.demo.tools import policy_text
+from flowseal.evaluation.arms import Arm
+from flowseal.evaluation.setting import USER, Setting
+from flowseal.places import StateFolder
+
+_BROKER = """\
+import os, sys
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+from flowseal.errors import FlowsealError
+from flowseal.evaluation.ablations import serve_arm
+try:
+    serve_arm(sys.argv[1:])
+except FlowsealError as error:
+    sys.exit(str(error))
+"""
+
+
+class Stage:
+    """Runs take turns, since the office is one store and forgetting it affects every session."""
+
+    def __init__(self, policy: Path, state: StateFolder, service: OfficeService) -> None:
+        self._policy, self._state, self._service = policy, state, service
+        self._admin = Admin(state, policy)
+        self._numbers = itertools.count(1)
+
+    def new_number(self) -> int:
+        """For a run's outsiders. What a person was sent, or may be sent, outlives any reset."""
+        return next(self._numbers)
+
+    @asynccontextmanager
+    async def session(self, setting: Setting) -> AsyncIterator[AsyncClient]:
+        name = f"run-{setting.number}"
+        self._service.office = setting.office
+        token = (await asyncio.to_thread(self._admin.issue_token, name)).token
+        client = AsyncClient(name, self._policy, self._state.path, token, autostart=False)
+        try:
+            async with client:
+                yield client
+        finally:
+            await asyncio.to_thread(self._admin.reset_session, name, forget_stores=True)
+
+    def approve(self, destination: str) -> int:
+        """Plays an operator who agrees. Gives the number of requests that were waiting."""
+        waiting = [
+            request.id
+            for request in self._admin.list_consents().requests
+            if (request.status, request.destination) == ("pending", destination)
+        ]
+        for id in waiting:
+            self._admin.answer_consent(id, "approve")
+        return len(waiting)
+
+
+@contextmanager
+def open_stage(arm: Arm) -> Iterator[Stage]:
+    with (
+        tempfile.TemporaryDirectory(prefix="flowseal-eval-") as scratch,
+        OfficeService(Office(USER)) as service,
+    ):
+        policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))
+        policy.write_text(policy_text(USER, service.url), encoding="utf-8")
+        with running_broker(policy, state, Path(scratch, "broker.log"), ("-c", _BROKER, arm.name)):
+            yield Stage(policy, state, service)
