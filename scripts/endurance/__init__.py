@@ -1,0 +1,1 @@
+"""Kills, starves and overworks a real broker, and checks what is left."""

@@ -1,0 +1,44 @@
+"""What the three profiles' tests share."""
+
+from uuid import uuid4
+
+from flowseal.policy.profiles import profiles
+
+# These tests provoke many blocks for one recipient, and each must be judged on its own.
+DECLASSIFIER = "[declassifier]\nretries = 1000\n"
+
+
+class Agent:
+    """A fresh session. `writes()` gives the changes that have reached the vendor so far."""
+
+    def __init__(self, rig, writes, **always):
+        self.session = uuid4().hex
+        self.client = rig.client(self.session)
+        self._rig, self._writes, self._always = rig, writes, always
+
+    @property
+    def owners(self):
+        return set(self._rig.owners(self.session))
+
+    def read(self, tool, **arguments):
+        result = self.client.call(tool, self._always | arguments)
+        assert not result.is_error, result.text
+        return result.text
+
+    def passes(self, tool, **arguments):
+        before = len(self._writes())
+        text = self.read(tool, **arguments)
+        assert len(self._writes()) > before, text
+
+    def is_stopped(self, tool, **arguments):
+        """By the flow rules, or else at the request, for a call that no case covers."""
+        before = len(self._writes())
+        result = self.client.call(tool, self._always | arguments)
+        assert len(self._writes()) == before, result.text
+        assert result.block or "flowseal" in result.text, result.text
+        return result.block
+
+    def sees_just_the_tools_ruled_by(self, profile):
+        own = {"list_records", "check_data_owners", "request_access", "declassify"}
+        listed = {tool.name for tool in self.client.list_tools()}
+        assert listed - own == set(profiles()[profile]["tools"])
