@@ -29,16 +29,32 @@ def run(*command, **env):
     return subprocess.run(command, cwd="/", env=env, capture_output=True, text=True)
 
 
+def python_of_version(path, *version):
+    """This Python, giving another version when it is asked."""
+    code = f"import sys; sys.version_info = {version}"
+    path.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && echo Python {".".join(map(str, version))} && exit\n'
+        f'[ "$1" = -c ] && exec "{sys.executable}" -c "{code}; $2"\n'
+        f'echo "$0 was chosen"\n'
+    )
+    path.chmod(0o755)
+    return path
+
+
 @pytest.mark.parametrize("script", ["setup", "demo", "test"])
-def test_a_python_that_is_too_old_is_named_with_the_way_out(scripts, tmp_path, script):
-    old = tmp_path / "python"
-    old.write_text('#!/bin/sh\n[ "$1" = --version ] && echo Python 3.9.2\n')
-    old.chmod(0o755)
-    done = run(scripts / script, PYTHON=str(old))
+@pytest.mark.parametrize("minor", [10, 15])
+def test_a_python_that_cannot_serve_is_named_with_the_way_out(scripts, tmp_path, script, minor):
+    done = run(scripts / script, PYTHON=str(python_of_version(tmp_path / "python", 3, minor, 2)))
     assert done.returncode == 2
-    assert "needs Python 3.11 or newer" in done.stderr
-    assert "Python 3.9.2" in done.stderr
+    assert f"needs Python 3.11 to 3.14, and {tmp_path}/python is Python 3.{minor}.2" in done.stderr
     assert not (scripts.parent / ".venv").exists()
+
+
+def test_a_python_that_can_serve_is_chosen_over_a_default_that_cannot(scripts, tmp_path):
+    python_of_version(tmp_path / "python3", 3, 15, 1)
+    usable = python_of_version(tmp_path / "python3.14", 3, 14, 8)
+    done = run(scripts / "setup", PYTHON="", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert (done.returncode, done.stdout) == (0, f"{usable} was chosen\n")
 
 
 def test_a_folder_that_is_not_an_environment_is_left_alone(scripts):
