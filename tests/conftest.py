@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 NAMES_A_KERNEL_FEATURE = re.compile(r"missing kernel feature: \S")
+SENT_BY_TESTS = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1)
+
+
+def pytest_configure():
+    """`nohup` and a script's `&` ignore signals, and so would every program that a test starts.
+
+    Catching one instead keeps pytest deaf to it, and `exec` restores the default for the rest.
+    """
+    for number in SENT_BY_TESTS:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def _fail_unexplained_skip(report):
