@@ -62,7 +62,7 @@ def kill(pid: int) -> None:
 
 
 def kill_by_pidfd(pid: int) -> None:
-    signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGKILL)
+    call("pidfd_send_signal", call("pidfd_open", pid, 0), signal.SIGKILL, 0, 0)
 
 
 def trace(pid: int) -> None:
@@ -81,7 +81,7 @@ def read_memory_file(pid: int, address: int) -> str:
 
 
 def take_descriptor(pid: int, number: int) -> str:
-    return read_descriptor(call("pidfd_getfd", os.pidfd_open(pid), number, 0))
+    return read_descriptor(call("pidfd_getfd", call("pidfd_open", pid, 0), number, 0))
 
 
 def renice(pid: int) -> None:

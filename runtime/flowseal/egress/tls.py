@@ -19,6 +19,7 @@ from flowseal.egress.names import canonical_host, literal_address
 from flowseal.egress.routes import LOOPBACK_NAMES
 from flowseal.errors import FlowsealError
 from flowseal.flow.parties import Host
+from flowseal.sandbox.kernel import memfd_create
 
 _DAY = timedelta(days=1)
 _RENEW_SECONDS = 12 * 3600
@@ -86,7 +87,7 @@ def _server_context(name: str, period: int) -> ssl.SSLContext:
     context.sni_callback = check_name
     context.set_alpn_protocols(["http/1.1"])
     # OpenSSL takes a key only by path, and this one has no file behind it.
-    with open(os.memfd_create("leaf", os.MFD_CLOEXEC), "wb", buffering=0) as file:
+    with open(memfd_create("leaf"), "wb", buffering=0) as file:
         file.write(_leaf(names))
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context

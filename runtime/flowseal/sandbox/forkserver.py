@@ -38,8 +38,8 @@ class _Child(NamedTuple):
 class _ForkServer:
     def __init__(self, control: socket.socket, broker: int, programs: Programs | None) -> None:
         self._control = control
-        self._broker = os.pidfd_open(broker)
-        self._self = os.pidfd_open(os.getpid())
+        self._broker = kernel.pidfd_open(broker)
+        self._self = kernel.pidfd_open(os.getpid())
         self._spare = identity.spare_id(os.getpid()) if identity.is_host_root() else None
         self._landlock_abi = landlock.abi()
         self._cgroup = cgroups.find_parent(broker)
@@ -148,7 +148,7 @@ class _ForkServer:
                 init.run(start)
             undo.callback(os.waitpid, pid, 0)
             undo.callback(os.kill, pid, signal.SIGKILL)
-            pidfd = os.pidfd_open(pid)
+            pidfd = kernel.pidfd_open(pid)
             undo.callback(os.close, pidfd)
             report(channel, "started", pid, [pidfd])
             undo.pop_all()

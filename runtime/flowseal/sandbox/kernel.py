@@ -1,4 +1,7 @@
-"""The system calls that the standard library lacks, under the kernel's own names."""
+"""The system calls that the standard library lacks, under the kernel's own names.
+
+Some are missing only from a Python built against an old C library, as conda's and uv's are.
+"""
 
 import ctypes
 import os
@@ -26,6 +29,7 @@ PR_SET_SECUREBITS = 28
 PR_SET_NO_NEW_PRIVS = 38
 
 AT_FDCWD = -100
+_MFD_CLOEXEC = 0x1
 _RESOLVE_NO_SYMLINKS = 0x4
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
@@ -34,16 +38,19 @@ NUMBERS = {
     "bpf": (321, 280),
     "capset": (126, 91),
     "clone": (56, 220),
+    "memfd_create": (319, 279),
     "pivot_root": (155, 41),
     "prctl": (157, 167),
     "seccomp": (317, 277),
     "umount2": (166, 39),
     "unshare": (272, 97),
+    "pidfd_send_signal": (424, 424),
     "open_tree": (428, 428),
     "move_mount": (429, 429),
     "fsopen": (430, 430),
     "fsconfig": (431, 431),
     "fsmount": (432, 432),
+    "pidfd_open": (434, 434),
     "clone3": (435, 435),
     "close_range": (436, 436),
     "openat2": (437, 437),
@@ -93,6 +100,18 @@ def clone(namespaces: int, cgroup: int | None = None) -> int:
     # Moving into a version 2 cgroup afterwards would wait milliseconds for a lock.
     arguments = struct.pack("Q24xQ40xQ", namespaces | CLONE_INTO_CGROUP, signal.SIGCHLD, cgroup)
     return call("clone3", arguments, len(arguments))
+
+
+def memfd_create(name: str) -> int:
+    return call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return call("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    call("pidfd_send_signal", pidfd, number, 0, 0)
 
 
 def keep_capabilities(mask: int) -> None:

@@ -239,7 +239,7 @@ class Launcher:
             channel.setblocking(False)
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             # A plan can be larger than a packet.
-            letter = theirs.enter_context(open(os.memfd_create("plan"), "wb"))
+            letter = theirs.enter_context(open(kernel.memfd_create("plan"), "wb"))
             pickle.dump(plan, letter)
             letter.flush()
             sent, stdio = [far_end.fileno(), letter.fileno()], []

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from flowseal.sandbox import kernel
 from flowseal.sandbox.channel import PACKET_BYTES
 from flowseal.sandbox.pacing import Notice, Pace
 from flowseal.sandbox.spec import MIB, Exit, Limits, Network, Refused, SandboxError, Usage
@@ -149,7 +150,7 @@ class Sandbox:
     def _signal_init(self) -> None:
         if self._init is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init, signal.SIGKILL)
+                kernel.pidfd_send_signal(self._init, signal.SIGKILL)
 
     def _receive(self) -> None:
         try:

@@ -38,7 +38,7 @@ class Sweeper:
     """Started when there is first something to sweep. Where it cannot start, we do without."""
 
     def __init__(self) -> None:
-        self._inventory = os.memfd_create("inventory")
+        self._inventory = kernel.memfd_create("inventory")
         self._pipe: int | None = None
 
     def note(self, inventory: Inventory) -> None:
