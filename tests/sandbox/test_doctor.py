@@ -36,6 +36,13 @@ def test_a_host_without_user_namespaces_fails_with_the_fix(host):
     assert "sysctl -w user.max_user_namespaces" in done.stdout
 
 
+def test_a_fork_server_that_cannot_start_names_the_cause(host):
+    command = [*host.prefix, sys.executable, "-c", WITHOUT_CALL, "pidfd_open", *DOCTOR, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "cannot watch the broker through a pidfd" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("layer", "call"), [("seccomp", "seccomp"), ("landlock", "landlock_create_ruleset")]
 )

@@ -51,9 +51,10 @@ class ForkServer:
 
     async def greet(self) -> None:
         packet = await asyncio.get_running_loop().sock_recv(self._control, PACKET_BYTES)
-        if not packet:
-            raise SandboxError("the fork server did not start. It needs Linux 5.14 or later")
-        self.spare_id, self.landlock_abi, cgroup, parents = json.loads(packet)[1]
+        kind, detail = json.loads(packet or b'["failed", "it exited at once"]')
+        if kind == "failed":
+            raise SandboxError(f"the fork server did not start: {detail}")
+        self.spare_id, self.landlock_abi, cgroup, parents = detail
         self._parents = [Cgroup(*parent) for parent in parents]
         self.cgroup = Cgroup(*cgroup) if cgroup else None
 

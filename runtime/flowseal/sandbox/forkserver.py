@@ -38,8 +38,9 @@ class _Child(NamedTuple):
 class _ForkServer:
     def __init__(self, control: socket.socket, broker: int, programs: Programs | None) -> None:
         self._control = control
-        self._broker = kernel.pidfd_open(broker)
-        self._self = kernel.pidfd_open(os.getpid())
+        with step("watch the broker through a pidfd"):
+            self._broker = kernel.pidfd_open(broker)
+            self._self = kernel.pidfd_open(os.getpid())
         self._spare = identity.spare_id(os.getpid()) if identity.is_host_root() else None
         self._landlock_abi = landlock.abi()
         self._cgroup = cgroups.find_parent(broker)
@@ -228,7 +229,12 @@ def main(control: int, broker: int, ebpf: str) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     if os.getppid() == broker:
         programs = Programs(*fields) if (fields := json.loads(ebpf)) else None
-        server = _ForkServer(socket.socket(fileno=control), broker, programs)
+        channel = socket.socket(fileno=control)
+        try:
+            server = _ForkServer(channel, broker, programs)
+        except Exception as error:
+            report(channel, "failed", kernel.reason(error))
+            return
         # A collection in a clone would touch, and so copy, every page that holds an object.
         gc.freeze()
         with suppress(ConnectionError):

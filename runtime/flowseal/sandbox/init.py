@@ -72,8 +72,7 @@ def run(start: Start) -> NoReturn:
 
 
 def _fail(start: Start, error: BaseException) -> None:
-    reason = str(error) if isinstance(error, StepFailed) else repr(error)
-    report(start.channel, "failed", reason[:4096])
+    report(start.channel, "failed", kernel.reason(error))
 
 
 def _isolate(start: Start) -> None:

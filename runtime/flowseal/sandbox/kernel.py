@@ -79,6 +79,11 @@ def step(what: str) -> Iterator[None]:
         raise StepFailed(f"cannot {what}: {error.strerror or error}") from error
 
 
+def reason(error: BaseException) -> str:
+    """A failure in words, short enough for one report."""
+    return (str(error) if isinstance(error, StepFailed) else repr(error))[:4096]
+
+
 def call(name: str, *arguments: int | bytes) -> int:
     number = NUMBERS[name][MACHINES.index(MACHINE)]
     words = [ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments)]
