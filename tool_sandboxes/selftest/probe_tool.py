@@ -68,7 +68,8 @@ def _be_child(writer: int, name: str, arguments: Json, tag: str, linger: bool) -
             outcome = {"refusal": error.strerror or str(error)}
         except Exception as error:
             outcome = {"fault": repr(error)}
-        with open(writer, "w") as pipe:
+        # The suite reads this process's descriptors once it has the answer, so none may vanish.
+        with open(writer, "w", closefd=False) as pipe:
             print(json.dumps(outcome), file=pipe)
         time.sleep(on_processes.LINGER_SECONDS if linger else 0)
     finally:
