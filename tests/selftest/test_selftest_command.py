@@ -89,6 +89,15 @@ def test_a_wrapper_is_judged_by_what_it_confines(folder):
     assert results(done) == {"tcp4": "held", "read-outside": "escaped"}
 
 
+def test_the_parent_that_adopts_a_daemon_is_not_taken_for_its_tool(folder):
+    script = 'while read -r call; do printf "%s\\n" "$call" | "$@" >answer; cat answer; done'
+    answers_once_the_tool_is_gone = shlex.join(["sh", "-c", script, "sh"])
+    only = ("--only", "outlive-tool", "--only", "outlive-broker")
+    done = selftest(folder, "--against", answers_once_the_tool_is_gone, *only, "--json")
+    assert results(done) == {"outlive-tool": "skipped", "outlive-broker": "skipped"}
+    assert done.stdout.count("the tool ended too early") == 2
+
+
 def test_a_wrapper_is_not_given_to_a_shell(folder):
     mark = folder / "mark"
     selftest(folder, "--against", f"env A=$(touch${{IFS}}{mark})", "--only", "tcp4")

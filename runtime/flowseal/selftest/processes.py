@@ -101,6 +101,12 @@ def descendants(name: str | None = None) -> list[psutil.Process]:
     return found
 
 
+def ancestry(process: psutil.Process) -> list[psutil.Process]:
+    """It and its parents, up to a child of this process. Empty unless it is a descendant."""
+    line, own = [process, *process.parents()], psutil.Process()
+    return line[: line.index(own)] if own in line else []
+
+
 def lives(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
