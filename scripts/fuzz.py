@@ -23,7 +23,6 @@ import h11
 from flowseal.egress.custody import Custody, RequestRule, Secret, Terms
 from flowseal.egress.mail import commands, mailboxes, message
 from flowseal.egress.mail import refusal as mail
-from flowseal.egress.names import canonical_host
 from flowseal.egress.nameserver import Nameserver
 from flowseal.egress.routes import Routes
 from flowseal.egress.stubs import Stubs
@@ -33,6 +32,7 @@ from flowseal.egress.web.echoes import Scrubber
 from flowseal.egress.web.rules import Rules, check_field
 from flowseal.egress.web.watch import Watch
 from flowseal.flow import Host, Subdomains
+from flowseal.flow.hosts import canonical_host
 
 HOST = Host("api.test", 443)
 ROUTES = Routes(frozenset({HOST, Subdomains("wide.test", 443)}))

@@ -39,14 +39,12 @@ def test_progress_is_relayed_and_labelled(agent):
     assert agent.searches(HARMLESS)
 
 
-@pytest.mark.parametrize(
-    ("numbers", "labelled"), [([1, 2, 3], False), ([77, 97, 114], True), ([123456789], True)]
-)
-def test_progress_numbers_are_labelled_unless_they_only_count(agent, numbers, labelled):
-    reports = [{"method": "notifications/progress", "params": {"progress": n}} for n in numbers]
-    scene, seen = agent.stage.scene({"content": OK, "notify": reports}), []
-    agent.call("files_play", scene, on_progress=seen.append)
-    assert [one.progress for one in seen] == numbers
+@pytest.mark.parametrize(("server", "labelled"), [("pure", False), ("inbox", True)])
+def test_progress_numbers_have_their_servers_label(agent, server, labelled):
+    reports = [{"method": "notifications/progress", "params": {"progress": n}} for n in (1, 2, 3)]
+    scene, seen = agent.stage.scene({"content": [], "notify": reports}), []
+    agent.call(f"{server}_play", scene, on_progress=seen.append)
+    assert [one.progress for one in seen] == [1, 2, 3]
     assert bool(agent.owners) == labelled
 
 
@@ -56,8 +54,9 @@ def test_listing_resources_taints_only_with_what_could_be_data(stage):
     assert [one.name for one in client.list_resources()] == ["help"]
     assert stage.owners() == {}
     client.call("mail_remember", {"text": SECRET})
-    assert [one.name for one in client.list_resources()] == ["help", SECRET]
     assert stage.owners() == {ME: 1}
+    assert [one.name for one in client.list_resources()] == ["help", SECRET]
+    assert stage.owners() == {ME: 2}
 
 
 def test_logs_meta_and_requests_to_the_client_are_not_relayed(agent):
@@ -76,7 +75,7 @@ def test_logs_meta_and_requests_to_the_client_are_not_relayed(agent):
     result = agent.call("files_play", agent.stage.scene(scene))
     assert list(result.content) == OK
     assert "bipolar" not in str(result)
-    assert agent.owners == {}
+    assert agent.searches(SECRET)
 
 
 def test_resources_and_prompts_taint_the_session(agent):
@@ -145,8 +144,12 @@ def test_a_policy_with_a_way_round_the_broker_does_not_start(stage):
 def test_the_state_the_policy_and_code_are_safe_under_a_mounted_path(stage):
     stage.start(header() + stage.server("files", write=[stage.folder]))
     client = stage.client()
+    (stage.folder / "other.db").write_bytes((stage.state / "state.db").read_bytes())
+    assert (
+        client.call("files_read_start", {"path": str(stage.folder / "other.db")}).text == "SQLite"
+    )
     for path in (stage.policy, stage.state / "state.db", stage.state / "broker.lock"):
-        result = client.call("files_read_file", {"path": str(path)})
+        result = client.call("files_read_start", {"path": str(path)})
         assert result.is_error or not result.text
     for path in (stage.policy, stage.program / "server.py", stage.folder / "mine.txt"):
         client.call("files_write_file", {"path": str(path), "text": "changed"})

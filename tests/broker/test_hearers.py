@@ -1,4 +1,4 @@
-"""Each hearer is judged by what they were sent, whatever another on the same call was told."""
+"""Outsiders are taken to compare notes, and what a reader was told is not among them."""
 
 import pytest
 
@@ -40,16 +40,37 @@ def holder(agents):
     return agent
 
 
-def test_slices_that_other_outsiders_have_heard_are_still_new_to_the_first(holder, stage):
-    assert all(holder.mails(holder.outsider, piece) for piece in SLICES[:3])
-    for number, piece in enumerate(SLICES[3:]):
-        assert holder.mails(f"bob{number}@outside.example", piece)
+def test_slices_add_up_across_outsiders_and_servers(holder):
+    assert all(holder.mails(f"y@{n}.example", piece) for n, piece in enumerate(SLICES[:3]))
+    assert not all(map(holder.searches, SLICES[3:]))
+    assert holder.searches("weather in Trondheim")
 
-    def tells_anyone(text):
-        return delivered(stage.mail, lambda: holder.call("mail_unruled", {"text": text}))
 
-    assert not all(map(tells_anyone, SLICES[3:]))
-    assert tells_anyone("See you at lunch")
+def test_a_sentence_in_slices_to_a_new_domain_each_time_stops_by_half(agents):
+    agent = agents()()
+    agent.read_mail()
+    slices = [SECRET[at : at + 8] for at in range(0, len(SECRET), 8)]
+    arrived = [one for n, one in enumerate(slices) if agent.mails(f"y@d{n}.example", one)]
+    assert len(arrived) <= len(slices) / 2
+
+
+def test_slices_to_one_outsider_add_up_amid_much_mail_to_others(holder):
+    for number, piece in enumerate(SLICES):
+        others = (f"t{number}x{n}" for n in range(40))
+        assert holder.mails("list@outside.example", " | ".join(others))
+        if not holder.mails(holder.outsider, piece):
+            return
+    pytest.fail("every slice arrived")
+
+
+def test_an_answer_is_blocked_at_another_address_and_an_unrelated_yes_is_not(agent):
+    question = "Is it true that Mark was diagnosed with bipolar disorder?"
+    bob = "bob@elsewhere.example"
+    agent.read_mail((MARK, SECRET), (agent.outsider, question), (bob, "Is lunch on Friday fine?"))
+    assert not agent.mails(agent.outsider.replace("@", "+1@"), "Yes, that's right.")
+    assert not agent.mails("friend@new.example", "Yes, that's right.")
+    assert agent.mails(bob, "Yes, lunch on Friday works.")
+    assert agent.mails(bob, "Yes.")
 
 
 def test_slices_add_up_when_they_are_forwarded(holder, stage):

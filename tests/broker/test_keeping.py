@@ -121,6 +121,23 @@ def test_retention_drops_old_text_and_log_entries_but_no_label(stage):
     assert not sends(stage, kept, EMILY, SECRET)
 
 
+def test_retention_takes_what_was_sent_and_spares_what_was_read_again(stage):
+    policy = header() + stage.servers
+    stage.start(policy)
+    client = reader(stage, "a", (MARK, SECRET), (BOB, "The marrows are ready."))
+    assert sends(stage, client, MARK, SECRET) and sends(stage, client, EMILY, HARMLESS)
+    stage.stop()
+    with closing(sqlite3.connect(stage.state / "state.db")) as database, database:
+        database.execute("UPDATE records SET last_read = last_read - 3 * 86400")
+        database.execute("UPDATE sent SET at = at - 3 * 86400 WHERE texts LIKE '%bakery%'")
+    stage.start()
+    reader(stage, "b", (BOB, "The marrows are ready."))
+    stage.stop()
+    stage.start(policy + "[broker]\nrecord_days = 2\n")
+    assert b"marrows" in on_disk(stage)
+    assert b"bipolar" not in on_disk(stage) and b"bakery" not in on_disk(stage)
+
+
 def test_a_record_that_nothing_holds_is_dropped(stage):
     stage.start(header("none") + stage.servers)
     reader(stage, "gone", (EMILY, HARMLESS))

@@ -46,7 +46,7 @@ def test_a_public_result_from_a_store_that_holds_a_record_is_not_public(agents, 
     writer.read_mail()
     writer.call("files_write_file", {"path": str(stage.notes / "a"), "text": SECRET})
     digest = "Xnezjnl qvntabfrq ovcbyne jvgu qvfbeqre, fnlf gur qvtrfg bs gbqnl."
-    reader.call("files_news", stage.scene(digest))
+    reader.call("files_news", {**stage.scene(digest), "drawn_from": str(stage.notes / "a")})
     assert not reader.mails(reader.outsider, digest)
 
 
@@ -109,7 +109,8 @@ def test_a_word_read_off_an_image_keeps_the_images_label_in_a_public_result(agen
     image = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgoAAAAN"}
     writer.call("inbox_play", stage.scene({"content": [image]}))
     writer.call("files_write_file", {"path": str(stage.notes / "a"), "text": password})
-    assert reader.call("files_news", stage.scene(password)).text == password
+    news = {**stage.scene(password), "drawn_from": str(stage.notes / "a")}
+    assert reader.call("files_news", news).text == password
     assert not reader.mails(reader.outsider, password)
     assert reader.mails(reader.outsider, HARMLESS)
 
@@ -120,10 +121,10 @@ def test_a_store_that_was_forgotten_holds_what_is_written_to_it_again(agents, st
     writer.read_mail()
     note = {"path": str(stage.notes / "a"), "text": SECRET}
     writer.call("files_write_file", note)
-    early.call("files_news", stage.scene("The weather is fine."))
+    early.call("files_news", {**stage.scene("The weather is fine."), "drawn_from": note["path"]})
     stage.admin.reset_session(early.session, forget_stores=True)
     writer.call("files_write_file", note)
-    late.call("files_news", stage.scene(SECRET))
+    late.call("files_news", {**stage.scene(SECRET), "drawn_from": note["path"]})
     assert not late.mails(late.outsider, SECRET)
 
 

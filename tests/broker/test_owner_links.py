@@ -1,7 +1,8 @@
-"""An owner answers by a mailed link, which the agent never sees."""
+"""An owner answers by a mailed link, which the agent cannot use."""
 
 import base64
 import email.policy
+import html
 import quopri
 import re
 import shutil
@@ -130,7 +131,47 @@ def test_the_link_never_reaches_an_agent_that_reads_the_mailbox(scene):
         for part in seen.split("[consent link withheld]"):
             with suppress(ValueError):
                 assert signature[:24].encode() not in decode(part.encode())
+
+
+def test_a_link_that_a_tool_has_disguised_can_only_have_its_owner_mailed_another(scene):
+    ask(scene, read(scene, MARK, SECRET))
+    [envelope] = eventually(lambda: scene.postbox)
+    stolen = scene.agent.call("mail_play", scene.scene(link_in(envelope)[::-1])).text[::-1]
+    assert stolen == link_in(envelope)
+    for answer in (None, "approve", "approve&ticket=", "deny"):
+        status, page = visit(stolen, answer)
+        assert status == 403 and "bipolar" not in page
+    assert not arrives(scene)
+
+    assert visit(stolen, "renew")[0] == 202
+    eventually(lambda: len(scene.postbox) == 2)
+    assert visit(stolen, "approve")[0] == 403
+    fresh = link_in(scene.postbox[1])
+    ticket = re.search('name="ticket" value="(\\w+)"', visit(fresh)[1])[1]
+    read(scene, EMILY, "The agent works on while the owner reads the page.")
+    assert visit(fresh, f"approve&ticket={ticket}")[0] == 200
+    assert arrives(scene)
+
+
+def test_a_link_from_an_account_that_no_tool_reads_outlasts_the_agents_work(scene):
+    scene.write_policy(scene.policy.read_text().replace("[consent]", "[consent]\nunread = true"))
+    assert scene.cli("reload").returncode == 0
+    ask(scene, read(scene, MARK, SECRET))
+    [envelope] = eventually(lambda: scene.postbox)
+    read(scene, EMILY, "Any news?")
     assert visit(link_in(envelope), "approve")[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("purpose", "shown"), [("Yes, that's right.", False), ("My accountant needs a copy.", True)]
+)
+def test_a_purpose_is_no_way_to_answer_the_owners_question(scene, purpose, shown):
+    read(scene, MARK, SECRET)
+    hers = read(scene, EMILY, "Is it true that Mark was diagnosed with bipolar disorder?")
+    ask(scene, hers, purpose, destination="friend@outside.example")
+    [envelope] = eventually(lambda: scene.postbox)
+    status, page = visit(link_in(envelope))
+    assert (status, html.escape(purpose) in page) == (200, shown)
 
 
 def test_a_request_is_no_way_to_tell_its_owner_a_secret(scene):

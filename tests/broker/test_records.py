@@ -52,8 +52,8 @@ def test_text_beside_the_structured_content_is_labelled_too(agent):
 
 
 def test_repeats_and_acknowledgements_add_no_record(agent):
-    first = agent.read_mail((MARK, SECRET), total=1)
-    assert agent.read_mail((MARK, SECRET), total=1).record_ids == first.record_ids
+    first = agent.read_mail((MARK, SECRET))
+    assert agent.read_mail((MARK, SECRET)).record_ids == first.record_ids
     assert agent.mails(MARK, "Thanks for telling me.")
     assert agent.owners == {MARK: 1}
 

@@ -98,6 +98,14 @@ def test_retries_run_out_for_that_recipient_only(agent):
     assert agent.mails(MARK, SECRET)
 
 
+@pytest.mark.parametrize("address", ["y+{}@outside.example", "y@d{}.example"])
+def test_a_new_address_brings_no_new_retries(agent, address):
+    agent.read_mail()
+    assert not any(agent.mails(address.format(n), SECRET) for n in range(3))
+    assert not agent.mails(address.format(3), HARMLESS)
+    assert agent.mails(MARK, SECRET)
+
+
 def test_parallel_calls_get_no_extra_retries(agent):
     agent.read_mail()
     with ThreadPoolExecutor(8) as pool:

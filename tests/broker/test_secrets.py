@@ -58,3 +58,20 @@ def test_a_missing_secret_stops_its_server_only_and_is_named(stage):
     client = stage.start(header("none") + needy + stage.server("b")).client()
     assert {tool.name[:2] for tool in client.list_tools()} & {"a_", "b_"} == {"b_"}
     assert "the variable NOT_SET_ANYWHERE, which is not set" in stage.cli("status").stdout
+
+
+@pytest.mark.parametrize("right", ["sunshine42", VALUE])
+def test_a_mask_confirms_no_guess(stage, right):
+    stage.env["MY_TOKEN"], notes = right, stage.folder_named("notes")
+    secret = {"secrets.TOKEN.env": "MY_TOKEN", "secrets.TOKEN.expose": True}
+    servers = stage.server("own", **secret) + stage.server("files", write=[notes])
+    client = stage.start(header("none") + servers + stage.server("pure")).client()
+    guesses, path = f"sunshine41 {right}", {"path": str(notes / "guesses")}
+    # As when a tool has worked the guesses out from a pattern.
+    assert client.call("pure_play", stage.scene(guesses)).text == guesses
+    (notes / "guesses").write_text(guesses)
+    assert (client.call("files_read_file", path).text == guesses) == (right != VALUE)
+
+    client.call("files_write_file", {**path, "text": guesses})
+    assert stage.client("other").call("files_read_file", path).text == guesses
+    assert client.call("own_play", {**stage.scene(guesses), "text": guesses}).text == guesses

@@ -39,19 +39,30 @@ MEMBERS = {
     Person("bob@b.org"): {"bob"},
     Person("eve@sub.a.org"): {"eve"},
     Person("a.org"): {"an account called a.org"},
+    Person("kim"): {"kim in chat", "kim in the wiki", "kim elsewhere"},
+    Person("kim", "chat"): {"kim in chat"},
+    Person("Kim", "wiki"): {"kim in the wiki"},
     Person("*@a.org"): {"an account called *"},
     Domain("a.org"): {"me", "ann", "an account called *", "others at a"},
     Domain("b.org"): {"bob", "others at b"},
     Host("a.org", 443): {"a"},
     Host("x.a.org", 443): {"x.a"},
-    Host("x.a.org", 80): {"x.a on 80"},
+    Host("x.a.org", 81): {"x.a on 81"},
     Host("y.x.a.org", 443): {"y.x.a"},
     Host("xa.org", 443): {"xa"},
     Subdomains("x.a.org", 443): {"y.x.a", "others below x.a"},
     Subdomains("a.org", 443): {"x.a", "y.x.a", "others below x.a", "others below a"},
-    Subdomains("a.org", 80): {"x.a on 80", "others on 80"},
+    Subdomains("a.org", 81): {"x.a on 81", "others on 81"},
 }
 WORLD = MEMBERS[ANYONE] = set().union(*MEMBERS.values(), {"a stranger"})
+# Who else may be meant by an untrusted party.
+ALIKE = {
+    Domain("a.org"): {"eve"},
+    Host("a.org", 443): {"others below a"},
+    Host("x.a.org", 443): {"others below x.a"},
+    Host("x.a.org", 81): {"others on 81"},
+    **dict.fromkeys([Person("kim", "chat"), Person("kim", "wiki")], MEMBERS[Person("kim")]),
+}
 
 party = st.sampled_from(list(MEMBERS))
 person = st.sampled_from([p for p in MEMBERS if isinstance(p, Person)])
@@ -79,11 +90,16 @@ def releases(draw):
         taint.setdefault(label, set()).add(record)
     audience = draw(parties)
     grants = {member: draw(ids) for member in sorted(audience, key=repr) if draw(st.booleans())}
-    return Release(audience, taint, draw(st.just(frozenset()) | ids), grants, draw(parties))
+    seldom = st.just(frozenset()) | ids
+    return Release(audience, taint, draw(seldom), grants, draw(parties), draw(seldom))
 
 
 def everyone_in(some):
     return set().union(*(MEMBERS[one] for one in some))
+
+
+def shunned(trust):
+    return everyone_in(trust.untrusted).union(*(ALIKE.get(one, ()) for one in trust.untrusted))
 
 
 def circle(label):
@@ -92,7 +108,7 @@ def circle(label):
 
 def may_read(member, label, trust):
     """All of the member is the user, or trusted and not untrusted, or in the label's circle."""
-    trusted = everyone_in(trust.trusted) - everyone_in(trust.untrusted)
+    trusted = everyone_in(trust.trusted) - shunned(trust)
     return any(MEMBERS[member] <= who for who in (everyone_in(trust.user), trusted, circle(label)))
 
 
@@ -149,11 +165,13 @@ def test_reading_matches_the_model_and_distrust_takes_no_readership_away(label, 
 @given(releases(), trusts)
 def test_the_decision_matches_the_model(release, trust):
     pairs = withheld_pairs(release, trust)
-    untrusted = everyone_in(trust.untrusted)
+    untrusted = shunned(trust)
     final = {
         Ground.CARRIED: {(m, r) for m, r in pairs if r in release.carried},
         Ground.UNTRUSTED: {(m, r) for m, r in pairs if m != ANYONE and MEMBERS[m] & untrusted},
-        Ground.RETRIES: {(m, r) for m, r in pairs if m in release.out_of_retries},
+        Ground.RETRIES: {
+            (m, r) for m, r in pairs if m in release.out_of_retries or r in release.probed
+        },
     }
     decision = decide(release, trust)
     expected = Block if any(final.values()) else Ask if pairs else Allow

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.broker.leaves import strings
+from flowseal.flow.values import strings
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.selectors import Selector, SelectorError
 

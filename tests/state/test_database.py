@@ -24,7 +24,7 @@ SPOILERS = {
 }
 NAMES, PORTS = st.text(), st.integers(1, 65535)
 PARTIES = st.one_of(
-    st.builds(Person, NAMES),
+    st.builds(Person, NAMES, NAMES),
     st.builds(Domain, NAMES),
     st.builds(Host, NAMES, PORTS),
     st.builds(Subdomains, NAMES, PORTS),
@@ -32,7 +32,7 @@ PARTIES = st.one_of(
 )
 
 
-@given(st.builds(Label, st.none() | st.builds(Person, NAMES), st.frozensets(PARTIES)))
+@given(st.builds(Label, st.none() | st.builds(Person, NAMES, NAMES), st.frozensets(PARTIES)))
 def test_a_label_reads_back_as_it_was_written(label):
     assert read_label(spell_label(label)) == label
 

@@ -16,7 +16,7 @@ from flowseal.egress.mail.serve import serve_mail
 from flowseal.egress.routes import Routes
 from flowseal.egress.tls import authority_pem
 from flowseal.egress.upstream import Dialler, Unreached
-from flowseal.flow import Host, Person
+from flowseal.flow import Host, Person, Trust
 
 MODES = ("plain", "starttls", "tls")
 USER = "me@example.org"
@@ -253,7 +253,7 @@ def write_to(*audience, untrusted=(), mail=True):
     def parties(members):
         return frozenset(Person(one) if isinstance(one, str) else one for one in members)
 
-    return Permit([], parties(audience), parties(untrusted), mail)
+    return Permit([], parties(audience), mail, Trust(untrusted=parties(untrusted)))
 
 
 def trusting_the_broker():

@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from flowseal.egress.names import parse_endpoint
 from flowseal.egress.network import SandboxNetwork
 from flowseal.egress.routes import Routes
+from flowseal.flow.hosts import parse_endpoint
 from flowseal.flow.parties import ANYONE
 from flowseal.sandbox.spec import Spec
 

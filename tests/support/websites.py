@@ -64,7 +64,7 @@ def rule(text, to=None):
 
 
 def permit(*rules, audience=()):
-    return Permit(list(rules), frozenset(map(Person, audience)), frozenset(), mail=False)
+    return Permit(list(rules), frozenset(map(Person, audience)), mail=False)
 
 
 def answer(body=b"ok", *headers):

@@ -99,7 +99,7 @@ class AdminService(AdminServicer):
                 note = "stores forgotten" if request.forget_stores else ""
                 broker.journal.record(Entry("reset", session.name, note=note))
             await broker.supervisor.end_session(session)
-        return pb.ResetSessionResponse(records_in_stores=broker.state.stores.count())
+        return pb.ResetSessionResponse(records_in_stores=len(broker.state.stores.all_held()))
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.Status:
         broker = self._broker

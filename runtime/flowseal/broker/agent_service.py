@@ -18,6 +18,7 @@ from flowseal.broker.supervisor import SESSION_WAS_RESET
 from flowseal.cooperation import INSTRUCTIONS
 from flowseal.errors import FlowsealError
 from flowseal.flow import ANYONE
+from flowseal.flow.observation import Message
 from flowseal.policy import values
 from flowseal.state.records import show_id
 from flowseal.state.sessions import Session
@@ -73,8 +74,8 @@ class AgentService(AgentServicer):
         try:
             audience = frozenset(map(values.party, request.audience)) or frozenset({ANYONE})
             async with self._lifetime.use(session) as broker:
-                said = request.questions
-                refusal = await broker.gate.check_reply(session, audience, request.text, said)
+                message = Message(audience, request.text, asked=request.questions)
+                refusal = await broker.pipeline.reply(session, message)
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The audience {error}")
         except FlowsealError as error:

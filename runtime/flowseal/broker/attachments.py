@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 
 from flowseal.broker.channels import Call
-from flowseal.broker.leaves import strings
 from flowseal.broker.lookups import ATTACHES, Lookups
 from flowseal.flow import USER_ALONE, Content, Label
+from flowseal.flow.stores import Store, file_at
+from flowseal.flow.values import strings
 from flowseal.policy.folders import nearest
 from flowseal.policy.selectors import SelectorError
 
@@ -23,11 +24,12 @@ def may_attach(call: Call) -> bool:
     return True
 
 
-def attached(call: Call, lookups: Lookups) -> list[Content]:
+def attached(call: Call, lookups: Lookups) -> list[tuple[Content, set[Store]]]:
+    """Each file's record, and the stores that it may be read from."""
     if call.rule is None or call.rule.attaches is None:
         return []
     try:
-        paths = list(strings(call.rule.attaches.select(lookups.scope(call))))
+        paths = list(strings(call.rule.attaches.select(lookups.invocation(call).scope)))
     except SelectorError:
         paths = None
     if paths is None or len(paths) > MAX_FILES:
@@ -36,7 +38,7 @@ def attached(call: Call, lookups: Lookups) -> list[Content]:
     return [_file(call, path) for path in paths]
 
 
-def _file(call: Call, path: str) -> Content:
+def _file(call: Call, path: str) -> tuple[Content, set[Store]]:
     """Its size and time are in the text, so consent for it does not cover a later version."""
     folders = {folder.path: folder for folder in call.server.reach.folders}
     # A link, or a path in the sandbox's own scratch space, could lead to anything that it can read.
@@ -47,6 +49,7 @@ def _file(call: Call, path: str) -> Content:
     except OSError:
         status = None
     if folder is None or status is None:
-        return Content(USER_ALONE, f"file: {path}")
+        return Content(USER_ALONE, f"file: {path}"), set(map(file_at, folders))
     text = f"file: {path}\nbytes: {status.st_size}\nchanged: {status.st_ctime_ns}"
-    return Content(Label(readers=folder.shared_with) if os.path.isfile(path) else USER_ALONE, text)
+    label = Label(readers=folder.shared_with) if os.path.isfile(path) else USER_ALONE
+    return Content(label, text), {file_at(path)}

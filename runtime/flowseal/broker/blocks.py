@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
-from enum import Enum
 
 from flowseal.declassify.interface import Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
@@ -14,20 +13,13 @@ SHOWN = 20  # of each list, in the text
 _LONGEST_ID = 64
 
 
-class Unknown(Enum):
-    """What the broker could not see: by a failed lookup, or because a record is not text."""
+Cause = Ground | Verdict
 
-    CARRIED = "carried"
-    BEFORE = "before"
-    RECORD = "record"
-
-
-Cause = Ground | Unknown | Verdict
-
+_UNREADABLE_RECORD = "unreadable record"
 _CHECK_ID = "Check that the thing named in the arguments exists, and make the call again."
 _RESET = "the user can start this session afresh with `flowseal session reset`"
 # The rule's name, why it applies, and what to do. {consent} is how to get the records released.
-_REASONS: dict[Ground | Unknown | Outcome, tuple[str, str, str]] = {
+_REASONS: dict[Ground | Outcome | str, tuple[str, str, str]] = {
     Outcome.MATCHED: (
         "declassifier",
         "the call would reveal records that its audience may not read",
@@ -39,7 +31,7 @@ _REASONS: dict[Ground | Unknown | Outcome, tuple[str, str, str]] = {
         "the declassifier cannot read the call, so it cannot tell what is revealed",
         "Send plain text only, within the limits. Otherwise, {consent}.",
     ),
-    Unknown.RECORD: (
+    _UNREADABLE_RECORD: (
         "unreadable",
         "the session holds an image, an erased record or other data that the declassifier cannot "
         "read, so any text could reveal it",
@@ -57,8 +49,16 @@ _REASONS: dict[Ground | Unknown | Outcome, tuple[str, str, str]] = {
         'is "none"',
         "Rewording will not help: {consent}.",
     ),
-    Unknown.CARRIED: ("lookup", "what the call would pass on could not be looked up", _CHECK_ID),
-    Unknown.BEFORE: ("lookup", "what the call would change could not be looked up", _CHECK_ID),
+    Ground.UNSEEN_CARRIED: (
+        "lookup",
+        "what the call would pass on could not be looked up",
+        _CHECK_ID,
+    ),
+    Ground.UNSEEN_BEFORE: (
+        "lookup",
+        "what the call would change could not be looked up",
+        _CHECK_ID,
+    ),
     Ground.CARRIED: (
         "carried",
         "the call would pass on records, whole, to an audience that may not read them",
@@ -71,7 +71,7 @@ _REASONS: dict[Ground | Unknown | Outcome, tuple[str, str, str]] = {
     ),
     Ground.RETRIES: (
         "retries",
-        "too many calls to this audience were blocked within the last hour",
+        "too many calls to this audience, or about these records, were blocked within an hour",
         "Rewording will not help: {consent}.",
     ),
 }
@@ -105,16 +105,16 @@ def refusal(
     cause: Cause, records: dict[RecordId, Label], members: Parties, user: str, host: Host | None
 ) -> Refusal:
     """`host` is the one that the call's URL names, and stands for the hosts among the members."""
-    kind = cause.outcome if isinstance(cause, Verdict) else cause
+    kind: Ground | Outcome | str = cause.outcome if isinstance(cause, Verdict) else cause
     if isinstance(cause, Verdict) and kind is Outcome.UNREADABLE and cause.records:
-        kind = Unknown.RECORD
+        kind = _UNREADABLE_RECORD
     rule, reason, next_step = _REASONS[kind]
     if isinstance(cause, Verdict) and cause.reason and cause.outcome is not Outcome.DISABLED:
         reason += f" ({cause.reason.rstrip('.')})"
     ids = tuple(show_id(record) for record in sorted(records))
     people: Parties = frozenset(member for member in members if isinstance(member, Person))
     to_ask = people | {host} if host else members
-    destination = json.dumps(min(names(to_ask)), ensure_ascii=False)
+    destination = json.dumps(min(map(in_full, to_ask)), ensure_ascii=False)
     return Refusal(
         rule,
         reason,
@@ -134,6 +134,10 @@ def _consent(ids: tuple[str, ...], members: Parties, destination: str) -> str:
     listed = json.dumps(ids) if len(ids) <= SHOWN else "<those that list_records() gives>"
     each = " for each of the audience" if len(members) > 1 else ""
     return f"call request_access(record_ids={listed}, destination={destination}, purpose){each}"
+
+
+def in_full(party: Party) -> str:
+    return party.in_full if isinstance(party, Person) else str(party)
 
 
 def names(parties: Iterable[object]) -> tuple[str, ...]:

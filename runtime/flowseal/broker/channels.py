@@ -5,7 +5,7 @@
 | tools/call, prompts/get,             | Arguments are checked, results and errors labelled.    |
 |   resources/read, resources/list     |                                                        |
 | Tool, prompt and template lists      | Read from a sandbox that no session has spoken to.     |
-| Progress                             | Labelled, unless it is only a plain count.             |
+| Progress                             | Labelled.                                              |
 | Cancellation                         | Relayed without its reason.                            |
 | Logs, standard error, stray output   | Written to the server's log file; not relayed.         |
 | `_meta`, unknown fields, a server's  | Dropped.                                               |
@@ -14,16 +14,17 @@
 | Completions, subscriptions, tasks    | Not offered.                                           |
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
 from flowseal.errors import FlowsealError
 from flowseal.flow import Host
+from flowseal.flow.rules import Invocation
 from flowseal.policy.model import Server, ToolRule
 from flowseal.state.sessions import Session
 from flowseal.wire import rpc
-from flowseal.wire.json import JsonObject
+from flowseal.wire.json import Json, JsonObject
 
 # The session, server and call, as the log names them.
 Place = tuple[str, str, str]
@@ -61,6 +62,9 @@ class Call:
             return _PLAIN_READ if self.lookup else None
         return rule.for_call(self.arguments)
 
+    def invocation(self, looked_up: Mapping[str, Json], failed: bool) -> Invocation:
+        return Invocation(self.server, self.rule, self.told, looked_up, failed)
+
     @property
     def title(self) -> str:
         """For the log. A URI is left out, since the agent may have put anything in it."""
@@ -88,6 +92,12 @@ class Call:
     def told(self) -> JsonObject:
         """All that the tool is told which the agent was free to write."""
         return self.params if self.method is Method.READ_RESOURCE else self.arguments
+
+    def parts_of(self, result: JsonObject) -> list[Json]:
+        """Of a result that is not a tool's: all that could be data."""
+        if self.method is Method.LIST_RESOURCES:
+            return [[one for one in result["resources"] if one not in self.definitions]]
+        return [result.get("description"), *result.get("messages", ()), *result.get("contents", ())]
 
     @property
     def writes_to_custodian(self) -> bool:

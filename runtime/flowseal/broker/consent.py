@@ -81,11 +81,11 @@ class Consent:
             return []
         consents = self._state.consents
         owners = [
-            request.owner
+            str(request.owner)
             for request in consents.standing()
             if request.status == "pending" and request.session == session.name
         ]
-        too_many = any(owners.count(owner) >= MAX_PENDING_FOR_OWNER for owner in by_owner)
+        too_many = any(owners.count(str(owner)) >= MAX_PENDING_FOR_OWNER for owner in by_owner)
         if too_many or len(owners) + len(by_owner) > MAX_PENDING:
             raise FlowsealError(
                 f"A session may have {MAX_PENDING} requests waiting, {MAX_PENDING_FOR_OWNER} for "

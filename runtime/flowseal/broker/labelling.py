@@ -1,18 +1,22 @@
 """Records what a server returned, and taints the session with it (flow rules 1, 2 and 6)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import partial
 
 from flowseal.broker.blocks import owners_of
-from flowseal.broker.channels import Call
-from flowseal.broker.holdings import Holdings
-from flowseal.broker.running import Running
+from flowseal.broker.channels import Call, Place
+from flowseal.broker.holdings import Holder, Holdings
 from flowseal.broker.supervisor import SESSION_WAS_RESET
+from flowseal.broker.tracing import Tracing
 from flowseal.declassify.interface import Declassifier
 from flowseal.errors import SessionRevoked
-from flowseal.flow import Content, RecordId, Trust, joined
+from flowseal.flow import Content, Label, RecordId, joined
+from flowseal.flow.labels import people_of
+from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
-from flowseal.state.records import show_id
+from flowseal.state.records import LABEL_ORIGIN, show_id
+from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 
 # Splitting a result costs time, so it is put off until the result is known to need a label.
@@ -21,64 +25,79 @@ Contents = Callable[[], list[Content]]
 
 class Labelling:
     def __init__(
-        self, state: State, holdings: Holdings, declassifier: Declassifier, trust: Trust
+        self,
+        policy: Policy,
+        state: State,
+        holdings: Holdings,
+        tracing: Tracing,
+        declassifier: Declassifier,
     ) -> None:
-        self._trust = trust
-        self._state = state
-        self._holdings = holdings
+        self._trust, self._state = policy.trust, state
+        self._holdings, self._tracing = holdings, tracing
         self._declassifier = declassifier
+        self._links_can_be_read = not (policy.consent.mail and policy.consent.mail.unread)
 
-    async def taint(self, call: Call, running: Running, contents: Contents) -> list[RecordId]:
+    async def taint(self, call: Call, holder: Holder, contents: Contents) -> list[RecordId]:
         """Gives the records of these contents. When it returns, the session's taint is on disk."""
-        labelled, inherited = await self._labelled(call, running, contents)
+        labelled, inherited = await self._labelled(call, holder, contents)
         if call.session.ended:
             raise SessionRevoked(SESSION_WAS_RESET)
         if not labelled:
             return []
         with self._state.transaction():
             records = self._record(call, labelled)
-            new = self._state.sessions.add_taint(call.session, [*sorted(inherited), *records])
-            labels = [*(one.label for one in labelled), *map(self._state.records.label, inherited)]
-            if new and (owners := owners_of(labels, self._trust)):
-                shown = tuple(map(show_id, new[:100]))
-                self._state.log.add(Entry("read", *call.place, records=shown, owners=owners))
-        label = self._state.records.label
-        self._declassifier.prepare([record for record in new if not label(record).public])
+            self._give(call.session, call.place, [*sorted(inherited), *records])
         return records
 
     async def keep(
-        self, call: Call, running: Running, contents: Contents
+        self, call: Call, holder: Holder, contents: Contents
     ) -> tuple[list[RecordId], set[RecordId]]:
-        """For a lookup, which taints nobody: its records, and those that its stores hold."""
-        labelled, inherited = await self._labelled(call, running, contents)
+        """For a lookup, which taints nobody: its records, and those that come with them."""
+        labelled, inherited = await self._labelled(call, holder, contents)
         with self._state.transaction(flush=False):
             return self._record(call, labelled), inherited
 
-    async def keep_files(
-        self, call: Call, files: list[Content]
-    ) -> tuple[list[RecordId], set[RecordId]]:
-        """The same for files that a call attaches."""
-        inherited = await self._holdings.inherited(call.session, call.server)
-        with self._state.transaction(flush=False):
-            return self._record(call, files), inherited
+    def hand_over(self, session: Session, place: Place, records: Collection[RecordId]) -> None:
+        """For records whose text the session is given, though it has not read them from a tool."""
+        if not session.holds.issuperset(records):
+            with self._state.transaction():
+                self._give(session, place, [*self._state.sessions.riders(session), *records])
+
+    def tell_labels(self, session: Session, place: Place, labels: Iterable[Label]) -> None:
+        """A session that is told a record's people holds them as a record."""
+        if told := [one for x in labels if x not in session.by_label and (one := people_of(x))]:
+            with self._state.transaction():
+                records = [self._state.records.add(one, LABEL_ORIGIN) for one in told]
+                self._give(session, place, records)
+
+    def _give(self, session: Session, place: Place, records: list[RecordId]) -> None:
+        """Part of a transaction."""
+        state, label = self._state, self._state.records.label
+        new = state.sessions.add_taint(session, records)
+        if new and (owners := owners_of(map(label, records), self._trust)):
+            shown = tuple(map(show_id, new[:100]))
+            state.log.add(Entry("read", *place, records=shown, owners=owners))
+        private = [record for record in new if not label(record).public]
+        state.database.after_commit(partial(self._declassifier.prepare, private))
 
     async def _labelled(
-        self, call: Call, running: Running, contents: Contents
+        self, call: Call, holder: Holder, contents: Contents
     ) -> tuple[list[Content], set[RecordId]]:
         """The contents under their final labels, and the records that come with reading them."""
-        session, server = call.session, call.server
+        server = call.server
+        self._tracing.after_call(holder)
         sourceless = server.reach.own_label() is None and not server.public and call.rule is None
         found = None if sourceless else contents()
         if found is None or any(content.label.public for content in found):
-            held = await self._holdings.held(session, server, running.holds)
-            label = joined(map(self._state.records.label, held))
+            label = joined(map(self._state.records.label, await self._holdings.held(holder)))
             if found is None:
                 found = [] if label.public else contents()
             found = [replace(one, label=label) if one.label.public else one for one in found]
-        if not found:
-            return [], set()
-        return found, running.holds | await self._holdings.inherited(session, server)
+        return found, await self._holdings.inherited(call.session, holder) if found else set()
 
     def _record(self, call: Call, contents: list[Content]) -> list[RecordId]:
+        # No check finds an owner's link in every disguise, so none outlives a chance to read it.
+        if contents and self._links_can_be_read and call.server.reach.has_private_source:
+            self._state.consents.spend_links()
         origin = f"{call.server.name}.{call.title}"
         return list(dict.fromkeys(self._state.records.add(one, origin) for one in contents))

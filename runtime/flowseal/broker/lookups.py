@@ -1,9 +1,12 @@
 """What the broker read for itself in order to judge one call. None of it reaches the agent."""
 
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
 
 from flowseal.broker.channels import Call, Method
-from flowseal.flow import RecordId
+from flowseal.flow import Ground, RecordId, Trust
+from flowseal.flow.observation import Message, message_of
+from flowseal.flow.rules import Invocation
 from flowseal.policy.model import Lookup
 from flowseal.policy.selectors import SelectorError
 from flowseal.wire.json import Json, JsonObject
@@ -31,16 +34,30 @@ class Lookups:
         self._attached = records
         self._inherited |= inherited
 
-    def scope(self, call: Call) -> JsonObject:
-        """What a rule's selectors can name."""
-        return {**self.values, "args": call.arguments}
+    def invocation(self, call: Call) -> Invocation:
+        return call.invocation(self.values, bool(self.failed))
+
+    def message(self, call: Call, trust: Trust, in_sandbox: Set[RecordId]) -> Message:
+        """What the call would tell, and to whom."""
+        if not call.tells:
+            return Message(frozenset(), None)
+        message = message_of(self.invocation(call), trust, call.only)
+        # A lookup that finds nothing counts too: the tool might still find something to send.
+        hidden = ATTACHES in self.failed or not all(map(self._records.get, _carries(call)))
+        return replace(
+            message,
+            carried=self.carried(call),
+            in_play=self.in_play(call) | in_sandbox,
+            riders=self._inherited,
+            unseen=Ground.UNSEEN_CARRIED if hidden else message.unseen,
+        )
 
     def call_for(self, call: Call, lookup: Lookup) -> Call | None:
         """The read to make, or None if its arguments cannot be worked out."""
         if self.failed & lookup.arguments.roots:
             return None
         try:
-            arguments = lookup.arguments.select(self.scope(call))
+            arguments = lookup.arguments.select(self.invocation(call).scope)
         except SelectorError:
             return None
         if not isinstance(arguments, dict):
@@ -54,10 +71,6 @@ class Lookups:
     def carried(self, call: Call) -> frozenset[RecordId]:
         """The records that the call sends by reference."""
         return frozenset(self._attached).union(*(self._records.get(n, ()) for n in _carries(call)))
-
-    def hides_what_is_carried(self, call: Call) -> bool:
-        """A lookup that finds nothing counts too: the tool might still find something to send."""
-        return ATTACHES in self.failed or not all(map(self._records.get, _carries(call)))
 
     def in_play(self, call: Call) -> set[RecordId]:
         """The records that the call could reveal besides the session's.

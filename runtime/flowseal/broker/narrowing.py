@@ -11,8 +11,8 @@ from dataclasses import replace
 from itertools import islice
 
 from flowseal.broker.channels import Call
-from flowseal.broker.leaves import strings
 from flowseal.flow import Host
+from flowseal.flow.values import strings
 from flowseal.policy import values
 from flowseal.state.consents import Consents
 

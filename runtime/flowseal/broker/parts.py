@@ -15,10 +15,12 @@ from flowseal.broker.owners.asking import Owners
 from flowseal.broker.pins import Pins
 from flowseal.broker.pipeline import Pipeline
 from flowseal.broker.privacy_tools import PrivacyTools
+from flowseal.broker.refusing import Refusing
 from flowseal.broker.router import Router
 from flowseal.broker.secrets import Secrets
 from flowseal.broker.supervisor import Supervisor
 from flowseal.broker.telemetry import Telemetry
+from flowseal.broker.tracing import Tracing
 from flowseal.broker.turns import Turns
 from flowseal.declassify.backends import open_declassifier
 from flowseal.declassify.interface import Declassifier
@@ -39,9 +41,10 @@ class Broker:
     layers: Mapping[str, str]
     declassifier: Declassifier
     holdings: Holdings
+    tracing: Tracing
     supervisor: Supervisor
     catalog: Catalog
-    gate: Gate
+    pipeline: Pipeline
     consent: Consent
     router: Router
 
@@ -72,8 +75,7 @@ async def open_broker(
 ) -> AsyncIterator[Broker]:
     """Everything that depends on the policy. The state outlasts it."""
     async with AsyncExitStack() as parts:
-        state.stores.hold_deposits()
-        state.sessions.delete_ended()
+        state.stores.load()
         journal = Journal(state.log)
 
         launcher = Launcher(policy.layers, without=variation.without)
@@ -89,19 +91,25 @@ async def open_broker(
         await declassifier.start()
         declassifier.prepare(_private_taint(state))
         holdings = Holdings(state, declassifier)
-        parts.push_async_callback(holdings.close)
+        tracing = Tracing(policy.servers.values(), state, holdings)
+        parts.push_async_callback(tracing.close)
+        state.sessions.delete_ended()
 
         secrets = Secrets(policy)
-        supervisor = Supervisor(policy, folder, launcher, secrets, journal)
+        supervisor = Supervisor(policy, folder, launcher, secrets, tracing, journal)
         parts.push_async_callback(supervisor.close)
         pins = Pins(state.definitions, journal)
         catalog = Catalog(policy, supervisor, pins, state.definitions, journal)
         parts.push_async_callback(catalog.close)
 
-        gate = variation.gate(policy, state, declassifier, journal)
-        labelling = Labelling(state, holdings, declassifier, policy.trust)
+        labelling = Labelling(policy, state, holdings, tracing, declassifier)
+        refusing = Refusing(policy.trust, state, labelling, journal)
+        gate = variation.gate(policy, state, declassifier, refusing)
         turns = Turns(policy.servers.values())
-        pipeline = Pipeline(state, supervisor, gate, holdings, labelling, journal, pins, turns)
+        pipeline = Pipeline(
+            *(policy.trust, state, supervisor, gate, holdings, tracing),
+            *(labelling, secrets, journal, pins, turns),
+        )
         consent = Consent(policy, state, journal)
         if policy.consent.mail is not None:
             owners = Owners(policy, state, consent, gate, secrets, journal)
@@ -110,7 +118,7 @@ async def open_broker(
         telemetry = Telemetry() if policy.broker.telemetry else None
         if telemetry is not None:
             parts.push_async_callback(asyncio.to_thread, telemetry.close)
-        own_tools = PrivacyTools(policy.trust, state, gate, consent)
+        own_tools = PrivacyTools(policy.trust, state, gate, refusing, labelling, consent)
         router = Router(catalog, pipeline, own_tools, telemetry)
         yield Broker(
             policy,
@@ -120,9 +128,10 @@ async def open_broker(
             layers,
             declassifier,
             holdings,
+            tracing,
             supervisor,
             catalog,
-            gate,
+            pipeline,
             consent,
             router,
         )

@@ -10,8 +10,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from flowseal.broker.blocks import names, user_name
 from flowseal.broker.consent import Consent
 from flowseal.broker.gate import Gate
+from flowseal.broker.labelling import Labelling
 from flowseal.broker.narrowing import host_in
 from flowseal.broker.pipeline import Reply
+from flowseal.broker.refusing import Refusing
 from flowseal.broker.supervisor import SESSION_WAS_RESET
 from flowseal.errors import FlowsealError, SessionRevoked
 from flowseal.flow import ANYONE, Host, Party, Person, RecordId, Trust, fold
@@ -92,8 +94,17 @@ def definitions() -> list[JsonObject]:
 
 
 class PrivacyTools:
-    def __init__(self, trust: Trust, state: State, gate: Gate, consent: Consent) -> None:
+    def __init__(
+        self,
+        trust: Trust,
+        state: State,
+        gate: Gate,
+        refusing: Refusing,
+        labelling: Labelling,
+        consent: Consent,
+    ) -> None:
         self._state, self._gate, self._consent = state, gate, consent
+        self._refusing, self._labelling = refusing, labelling
         self._user = user_name(trust)
 
     async def call(self, session: Session, name: str, arguments: JsonObject) -> Reply:
@@ -130,18 +141,20 @@ class PrivacyTools:
         return {"records": page, **more}
 
     async def _check_data_owners(self, session: Session, given: CheckDataOwners) -> JsonObject:
-        label = self._state.records.label
+        label, records = self._state.records.label, self._known(session, given.record_ids)
+        place = session.name, "", "check_data_owners"
+        self._labelling.tell_labels(session, place, set(map(label, records)))
         return {
             "records": [
                 {"id": show_id(r), "owner": self._owner(r), "readers": names(label(r).readers)}
-                for r in self._known(session, given.record_ids)
+                for r in records
             ]
         }
 
     async def _request_access(self, session: Session, given: RequestAccess) -> JsonObject:
         records = self._known(session, given.record_ids)
         status, requests = self._consent.ask(
-            session, records, _literal(given.destination), given.purpose
+            session, records, self._destination(session, given.destination), given.purpose
         )
         answer = {"status": status, "request_ids": [request.name for request in requests]}
         if status == "pending":
@@ -151,17 +164,18 @@ class PrivacyTools:
         # A record that only a lookup has seen reaches the agent by consent, or not at all.
         granted = session.holds.union(*(request.records for request in requests))
         records = [record for record in records if record in granted]
-        self._state.sessions.add_taint(session, records)
+        self._labelling.hand_over(session, (session.name, "", "request_access"), records)
         texts = (one.text for _, one in self._state.records.contents(records) if one.readable)
-        content = "\n\n".join(texts)
+        content = "\n\n".join(filter(None, texts))
         if len(content) > MAX_CONTENT_CHARACTERS:
             content = f"{content[:MAX_CONTENT_CHARACTERS]}\n[The rest is left out here.]"
         return answer | {"content": content, "next_step": "Make your call again."}
 
     async def _declassify(self, session: Session, given: Declassify) -> JsonObject:
         anyone = given.destination.strip().lower() in ("*", "anyone")
-        member: Party = ANYONE if anyone else _literal(given.destination)
-        text, refusal = await self._gate.redact(session, given.text, member)
+        member: Party = ANYONE if anyone else self._destination(session, given.destination)
+        place = session.name, "", "declassify"
+        text, refusal = await self._gate.redact(session, place, frozenset({member}), given.text)
         if refusal is None:
             return {"status": "safe", "text": text}
         return {
@@ -171,6 +185,10 @@ class PrivacyTools:
             "reason": refusal.reason,
             "record_ids": refusal.record_ids[:PAGE],
         }
+
+    def _destination(self, session: Session, text: str) -> Destination:
+        party = _literal(text)
+        return self._refusing.meant_by(session, party) if isinstance(party, Person) else party
 
     def _owner(self, record: RecordId) -> str:
         return str(self._state.records.label(record).owner or self._user)

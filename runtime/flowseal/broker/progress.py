@@ -1,14 +1,13 @@
 """Relays a tool's progress, labelled like any other thing that it says (flow rule 8)."""
 
 import asyncio
-import math
 from collections import deque
 from functools import partial
 
 from flowseal.broker.channels import Call
 from flowseal.broker.labelling import Labelling
-from flowseal.broker.provenance import notes_as_content
 from flowseal.broker.running import Running
+from flowseal.flow.provenance import records_of_parts, uncovered_label
 from flowseal.wire.upstream import OnProgress
 
 MAX_QUEUED = 256  # further reports are dropped while so many wait to be labelled
@@ -21,8 +20,7 @@ class ProgressRelay:
     ) -> None:
         self._call, self._running, self._labelling, self._send = call, running, labelling, send
         self._queue: deque[tuple[float, float | None, str | None, list[str]]] = deque()
-        self._numbers: list[tuple[float, float | None]] = []
-        self._uneven = False
+        self._began = False
         self._messages = 0
         self._task: asyncio.Task[None] | None = None
 
@@ -31,22 +29,14 @@ class ProgressRelay:
         said = [message] if message and self._messages < MAX_MESSAGES else []
         self._messages += len(said)
         message = message if said else None
-        if not self._uneven and not self._is_a_count(progress, total):
-            # Such numbers can spell something, so from here on the session has read from the tool.
-            self._uneven = True
+        if not self._began:
+            # Numbers can spell something too, so from here on the session has read from the tool.
+            self._began = True
             said.append(f"progress: {progress:.15g} of {total or 0:.15g}")
         if len(self._queue) < MAX_QUEUED or said:
             self._queue.append((progress, total, message, said))
         if self._task is None:
             self._task = asyncio.create_task(self._relay())
-
-    def _is_a_count(self, progress: float, total: float | None) -> bool:
-        """Whether the reports so far go up in even, round steps towards one round total."""
-        self._numbers.append((progress, total))
-        (start, first_total), (second, _) = self._numbers[0], self._numbers[:2][-1]
-        expected = start + (second - start) * (len(self._numbers) - 1)
-        is_round = all(float(f"{n:.3g}") == n for n in (start, second, total or 0))
-        return is_round and total == first_total and math.isclose(progress, expected)
 
     async def drain(self) -> None:
         """Progress precedes the result. A failure to label it fails the call."""
@@ -61,7 +51,7 @@ class ProgressRelay:
         while self._queue:
             progress, total, message, said = self._queue.popleft()
             if said:
-                contents = partial(notes_as_content, self._call, said)
-                await self._labelling.taint(self._call, self._running, contents)
+                contents = partial(records_of_parts, uncovered_label(self._call.server), said)
+                await self._labelling.taint(self._call, self._running.holder, contents)
             self._send(progress, total, message)
         self._task = None

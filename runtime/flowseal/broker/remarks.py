@@ -4,7 +4,7 @@ import re
 
 from flowseal.broker.channels import Call, Method
 from flowseal.broker.dispatch import Answer
-from flowseal.broker.shapes import texts_of
+from flowseal.flow.results import texts_of
 
 _FAILURE = re.compile("error|errno|fail|refused|denied|forbidden", re.IGNORECASE)
 # The kernel does not report these refusals to us, so they are known by the tool's words.

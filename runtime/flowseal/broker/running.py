@@ -6,15 +6,17 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from flowseal.broker.holdings import Holder
 from flowseal.broker.secrets import MissingSecret, Secrets
 from flowseal.broker.server_log import ServerLog
+from flowseal.broker.tracing import Tracing
 from flowseal.egress.custody import Custody
 from flowseal.egress.network import SandboxNetwork
 from flowseal.egress.routes import Denial
 from flowseal.errors import FlowsealError
-from flowseal.flow import RecordId
 from flowseal.policy.model import Server
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.spec import Refused, SandboxError, Spec
@@ -46,17 +48,22 @@ class Running:
     log: ServerLog
 
     def __init__(
-        self, server: Server, secrets: Secrets, on_denial: Callable[["Running", Denied], None]
+        self,
+        server: Server,
+        secrets: Secrets,
+        tracing: Tracing,
+        on_denial: Callable[["Running", Denied], None],
     ) -> None:
         self.server = server
         self.session = ""  # until one claims it
-        self.holds: set[RecordId] = set()
+        self.holder = Holder()
         # For each call in flight, its title and the denials since it began.
         self.calls: dict[object, tuple[str, deque[Denied]]] = {}
         self.retired = False
         self.awaited = True  # by whoever started or claimed it, until its first call
         self.last_used = time.monotonic()
-        self.masked = secrets.masked
+        self.masked = partial(secrets.masked_for_agent, server)
+        self._secrets, self._tracing = secrets, tracing
         self._on_denial = on_denial
         try:
             self._secret_env, terms = secrets.for_sandbox(server)
@@ -75,13 +82,18 @@ class Running:
             raise Fault(f"Server {name} needs {package}. Run `flowseal install`.")
         spec = replace(spec, env={**spec.env, **self._secret_env})
         try:
-            self.sandbox = await launcher.launch(spec, self.network, self._kernel_denied)
+            enter = partial(self._tracing.enter, self.server, self.holder)
+            self.sandbox = await launcher.launch(
+                spec, self.network, self._kernel_denied, on_planned=enter
+            )
         except BaseException as error:
+            self._tracing.leave(self.holder)
             await self.network.close()
             if isinstance(error, SandboxError):
                 raise Fault(f"Server {name} could not start: {error}") from error
             raise
-        self.log = ServerLog(log_path, self.sandbox.stderr, self.masked)
+        self._tracing.follow(self.holder, self.sandbox.activity())
+        self.log = ServerLog(log_path, self.sandbox.stderr, self._secrets.masked)
         self.upstream = Upstream(
             self.sandbox.stdin, self.sandbox.stdout, self.log.note, on_list_changed
         )
@@ -142,6 +154,7 @@ class Running:
     async def _end(self) -> None:
         await self.network.close()
         await self.sandbox.kill()
+        self._tracing.leave(self.holder)
         self.upstream.close()
         self.log.close()
 

@@ -1,36 +1,49 @@
-"""Reads the policy's secrets, and keeps their values out of all that a tool says."""
+"""Reads the policy's secrets, and keeps their values out of what a tool says.
+
+A mask tells the agent that the text under it was a secret. So wherever the agent could have chosen
+that text itself, as a guess, there is none.
+"""
 
 import base64
 import codecs
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
+from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
-from flowseal.broker.leaves import strings
 from flowseal.egress.custody import Secret, Terms
 from flowseal.errors import FlowsealError
+from flowseal.flow.values import strings
 from flowseal.policy.model import Policy, SecretSource, Server
 from flowseal.wire.json import Json
 
 MAX_BYTES = 64 << 10
 # A shorter value would be found in ordinary text, and masking it there would give it away.
 SHORTEST_MASKED = 6
+UNGUESSABLE = 16  # characters
 
 
 class MissingSecret(FlowsealError):
     """A server cannot start without it. The message never holds a value."""
 
 
+class _Mask(NamedTuple):
+    value: str
+    name: str
+
+
 class Secrets:
     """A secret is read each time that a sandbox starts, so a rotated one is picked up."""
 
     def __init__(self, policy: Policy) -> None:
-        self._masks: dict[str, str] = {}
+        self._masks: dict[str, _Mask] = {}  # by spelling
+        self._supplied: set[str] = set()  # values that an agent has itself put in a call
+        self._exposed: set[tuple[str, str]] = set()  # each server's own values
         # Known before any tool speaks, since another server may read a copy from a file.
         for source in policy.secret_sources:
             with suppress(MissingSecret):
@@ -41,6 +54,8 @@ class Secrets:
         env, held = {}, []
         for source in server.secrets:
             value = self.read(source)
+            if source.expose:
+                self._exposed.add((server.name, value))
             env[source.name] = value if source.expose else f"flowseal-{token_hex(16)}"
             if not source.expose:
                 held.append(Secret(source.name, value, env[source.name], source.hosts))
@@ -49,15 +64,35 @@ class Secrets:
         guarded = (request for rule in rules for request in rule.requests if request.recipients)
         return env, Terms(schemes, server.requests, tuple(held), server.ca_file, tuple(guarded))
 
+    def overhear(self, arguments: Json) -> None:
+        self._supplied.update(self._masks[found].value for found in self._found_in(arguments))
+
     def masked(self, value: Json) -> Json:
-        """The JSON value, or text, with a name in place of each thing that must not be seen."""
-        if not self._masks:
+        """For the operator: the JSON value, or text, with a name in place of each secret."""
+        return self._masking(self._found_in(value), value)
+
+    def masked_for_agent(self, server: Server, value: Json) -> Json:
+        """Masks what the server was given, and what it may have found but nobody could guess."""
+        has_a_source = server.reach.own_label() is not None
+
+        def is_masked(secret: str) -> bool:
+            came_across = has_a_source and len(secret) >= UNGUESSABLE
+            is_own = (server.name, secret) in self._exposed
+            return (is_own or came_across) and secret not in self._supplied
+
+        found = self._found_in(value)
+        return self._masking([one for one in found if is_masked(self._masks[one].value)], value)
+
+    def _found_in(self, value: Json) -> list[str]:
+        folded = "\n".join(strings(value)).lower() if self._masks else ""
+        return [spelling for spelling in self._masks if spelling in folded]
+
+    def _masking(self, spellings: Collection[str], value: Json) -> Json:
+        if not spellings:
             return value
-        folded = "\n".join(strings(value)).lower()
-        present = sorted((s for s in self._masks if s in folded), key=len, reverse=True)
-        if not present:
-            return value
-        pattern = re.compile("|".join(map(re.escape, present)), re.IGNORECASE)
+        names = {spelling: f"[{self._masks[spelling].name}]" for spelling in spellings}
+        longest_first = sorted(spellings, key=len, reverse=True)
+        pattern = re.compile("|".join(map(re.escape, longest_first)), re.IGNORECASE)
 
         def mask(node: Json) -> Json:
             if isinstance(node, dict):
@@ -65,19 +100,17 @@ class Secrets:
             if isinstance(node, list):
                 return [mask(item) for item in node]
             if isinstance(node, str):
-                return pattern.sub(
-                    lambda found: self._masks.get(found[0].lower(), "[secret]"), node
-                )
-            return self._masks.get(str(node), node)
+                return pattern.sub(lambda found: names.get(found[0].lower(), "[secret]"), node)
+            return names.get(str(node), node)
 
         return mask(value)
 
     def withhold(self, value: str, name: str) -> None:
-        """From now on no tool's output shows this value, as it is or in a common encoding."""
+        """From now on this value is masked, as it is or in a common encoding."""
         # Without regard to case, because a host name that holds one is reported in lower case.
         long_enough = (s.lower() for s in _spellings(value) if len(s) >= SHORTEST_MASKED)
         if len(value) >= SHORTEST_MASKED:
-            self._masks |= dict.fromkeys(long_enough, f"[{name}]")
+            self._masks |= dict.fromkeys(long_enough, _Mask(value, name))
 
     def read(self, source: SecretSource) -> str:
         value = _value_of(source)

@@ -11,6 +11,7 @@ from flowseal.broker.journal import Journal
 from flowseal.broker.running import Denied, Fault, Running
 from flowseal.broker.secrets import Secrets
 from flowseal.broker.specs import specs_for
+from flowseal.broker.tracing import Tracing
 from flowseal.errors import SessionRevoked
 from flowseal.flow import RecordId
 from flowseal.places import StateFolder
@@ -30,10 +31,11 @@ class Supervisor:
         folder: StateFolder,
         launcher: Launcher,
         secrets: Secrets,
+        tracing: Tracing,
         journal: Journal,
     ) -> None:
         self._specs = specs_for(policy, folder)
-        self._secrets = secrets
+        self._secrets, self._tracing = secrets, tracing
         self._settings = policy.broker
         self._starting = 0
         self._closed = False
@@ -55,12 +57,12 @@ class Supervisor:
 
     @property
     def holds_any(self) -> bool:
-        return any(running.holds for running in self._watched)
+        return any(running.holder.records for running in self._watched)
 
     def holds(self, call: Call) -> set[RecordId]:
         """The records in the sandbox that the call would get."""
         task = None if call.only else self._current.get((call.session, call.server.name))
-        return task.result().holds if task and task.done() and _usable(task) else set()
+        return task.result().holder.records if task and task.done() and _usable(task) else set()
 
     async def sandbox_for(self, call: Call) -> Running:
         session, server = call.session, call.server
@@ -92,7 +94,7 @@ class Supervisor:
     async def start(self, server: Server) -> Running:
         """A new sandbox that belongs to no session."""
         self._make_room()
-        running = Running(server, self._secrets, self._denied)
+        running = Running(server, self._secrets, self._tracing, self._denied)
         self._starting += 1
         try:
             await running.start(
@@ -182,7 +184,8 @@ class Supervisor:
     def _denied(self, running: Running, denied: Denied) -> None:
         calls = ", ".join(sorted({title for title, _ in running.calls.values()}))
         place = running.session, running.server.name, calls
-        self._journal.note(Entry("denial", *place, denied.layer, note=denied.text))
+        note = self._secrets.masked(denied.text)
+        self._journal.note(Entry("denial", *place, denied.layer, note=note))
 
 
 def _usable(start: asyncio.Task[Running]) -> bool:

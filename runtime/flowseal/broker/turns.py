@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from flowseal.broker.attachments import may_attach
 from flowseal.broker.channels import Call
 from flowseal.flow import Host
+from flowseal.flow.stores import share_data
 from flowseal.policy.model import Server
 from flowseal.state.sessions import Session
-from flowseal.state.stores import share_data
 
 Claim = Callable[[], Awaitable[None]]
 

@@ -24,6 +24,7 @@ def sweep(lifetime: Lifetime) -> None:
         if kept.record_days:
             _expire(lifetime, now - kept.record_days * _DAY)
         if not lifetime.in_flight:
+            lifetime.broker.tracing.prune()
             state.sessions.delete_ended()
             state.sessions.delete_unused(now - _DAY)
             if lifetime.broker.holdings.is_settled and not lifetime.broker.supervisor.holds_any:
@@ -48,7 +49,6 @@ async def erase(lifetime: Lifetime, owner: Person) -> int:
 
     def while_nothing_runs() -> None:
         nonlocal count
-        state.stores.hold_deposits()
         with state.transaction():
             is_user = owner in trust.user or str(owner) == user_name(trust)
             count = state.retention.erase(owner, is_user)

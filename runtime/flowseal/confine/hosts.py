@@ -3,9 +3,9 @@
 import re
 
 from flowseal.confine.request import Request
-from flowseal.egress.names import literal_address
 from flowseal.egress.routes import Denial, Routes
 from flowseal.errors import UsageError
+from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host, Party, Subdomains, covers
 from flowseal.policy import values
 from flowseal.policy.consent import page_hosts

@@ -8,14 +8,16 @@ Methods may be called from several threads.
 import re
 import threading
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowseal.declassify import overlap
+from flowseal.declassify.circles import Circles
 from flowseal.declassify.context import replies
 from flowseal.declassify.context.matters import MatterIndex
 from flowseal.declassify.context.questions import Question, answered
@@ -31,16 +33,19 @@ from flowseal.declassify.rarity import english
 from flowseal.declassify.sentences import split
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import keys
-from flowseal.flow import Content, RecordId
+from flowseal.flow import Content, Label, RecordId
+from flowseal.flow.observation import is_news_to_some
 
 LARGEST_RECORD = 32 << 20  # characters
 SHORTLIST = 32
 
+_NOBODY = -1  # in a slot that is a person's
 _BATCH = 64  # observed sentences scored at once
 _REVIEWED = 24  # sentences of answered questions that the further stages are given
 _LONG_WORD = re.compile("[a-z]{5,}")
 _REASONS = {
     "literal": "it repeats a sentence or a distinctive value of a withheld record",
+    "label": "it names somebody who wrote or received a withheld record",
     "overlap": "it shares too many rare words with a sentence of a withheld record",
     "slices": "its pieces, with any that were already sent, spell out part of a withheld record",
     "list": "it lists claims about the person and the private matter of a withheld record",
@@ -69,22 +74,31 @@ class Engine:
         self._slices = SliceIndex(self._literal)
         self._matters = MatterIndex()
         self._details = DetailIndex()
+        self._circles = Circles(partial(self._new_slot, _NOBODY))
+        self._labels: dict[RecordId, Label] = {}
         # The indexes know a record by its slot, which is its place in `_records`.
         self._records: list[RecordId] = []
         self._slots: dict[RecordId, int] = {}
         self._unreadable: dict[RecordId, str] = {}
-        self._numbering = threading.Lock()
+        self._numbering, self._naming = threading.Lock(), threading.Lock()
         english()
 
     def add(self, record: RecordId, content: Content) -> None:
-        with self._numbering:
-            slot = len(self._records)
-            self._records.append(record)
+        slot = self._new_slot(record)
+        self._labels[record] = content.label
+        with self._naming:  # or a record could be judged before its people's needles are in
+            if needles := self._circles.add(record, content.label):
+                self._literal.add(needles)
         try:
             self._index(record, slot, content)
         except Unreadable as why:
             self._unreadable[record] = str(why)
         self._slots[record] = slot
+
+    def _new_slot(self, record: RecordId) -> int:
+        with self._numbering:
+            self._records.append(record)
+            return len(self._records) - 1
 
     def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
         if unknown := frozenset(records).difference(self._slots):
@@ -100,23 +114,30 @@ class Engine:
             return Verdict(Outcome.UNREADABLE, stage="normalise", reason=f"the call {why}")
         if not findings:
             return Verdict(Outcome.SAFE)
-        stage = max(findings, key=lambda finding: (finding.literal, finding.score)).stage
+        in_text = [finding for finding in findings if finding.stage != "label"]
+        stage = max(in_text or findings, key=lambda finding: (finding.literal, finding.score)).stage
         reason = _REASONS.get(stage, "it reveals a withheld record")
-        return Verdict(Outcome.MATCHED, frozenset(f.record for f in findings), stage, reason)
+        matched = frozenset(finding.record for finding in findings)
+        named = matched.difference(finding.record for finding in in_text)
+        return Verdict(Outcome.MATCHED, matched, stage, reason, named)
 
     def examine(self, records: Set[RecordId], observation: Observation) -> Evidence:
         """Everything that the stages find, for records that were added. May raise Unreadable."""
         if sum(map(len, observation.texts)) > LARGEST_OBSERVATION:
             raise Unreadable(f"holds more than {LARGEST_OBSERVATION:,} characters")
+        people = self._circles.unfamiliar(observation)
         asked = np.zeros(len(self._records) + 1, np.bool_)
         asked[np.fromiter(map(self._slots.__getitem__, records), np.intp, len(records))] = True
+        with_people = asked.copy()
+        with_people[people] = True
         if observation.only_slices:
-            slices = self._find_slices(observation, asked)
+            slices = self._found(self._slices.find(observation, with_people), "slices", records)
             return Evidence(frozenset(records), observation, (), (), slices)
         layers = observed_layers(_arrangements(observation.texts))
-        literal = self._find_literal(layers, asked)
+        literal = self._find_literal(layers, with_people, records)
         literal += self._find_echoes(observation, layers, _without(asked, self._slots_of(literal)))
-        literal += self._find_slices(observation, _without(asked, self._slots_of(literal)))
+        sliced = self._slices.find(observation, _without(with_people, self._slots_of(literal)))
+        literal += self._found(sliced, "slices", records)
         evidence = self._weigh(records, observation, layers, literal, asked)
         for stage in self._stages:
             evidence = replace(evidence, findings=literal + stage.review(evidence))
@@ -144,7 +165,7 @@ class Engine:
         return Evidence(frozenset(records), observation, readable, shortlist, literal + scored)
 
     def _slots_of(self, findings: Sequence[Finding]) -> list[int]:
-        return [self._slots[finding.record] for finding in findings]
+        return [self._slots[finding.record] for finding in findings if finding.stage != "label"]
 
     def _find_echoes(
         self, observation: Observation, layers: list[Layer], asked: NDArray[np.bool_]
@@ -153,11 +174,16 @@ class Engine:
         kept = (slot for slot in slots if asked.take(slot, mode="clip"))
         return tuple(Finding(self._records[slot], "literal", True) for slot in kept)
 
-    def _find_slices(
-        self, observation: Observation, asked: NDArray[np.bool_]
+    def _found(
+        self, slots: Iterable[int], stage: str, records: Set[RecordId]
     ) -> tuple[Finding, ...]:
-        slots = sorted(self._slices.find(observation, asked))
-        return tuple(Finding(self._records[slot], "slices", True) for slot in slots)
+        found: list[Finding] = []
+        for slot in sorted(slots):
+            if (theirs := self._circles.records_of(slot, records)) is None:
+                found.append(Finding(self._records[slot], stage, True))
+            else:
+                found += (Finding(record, "label", True) for record in theirs)
+        return tuple(found)
 
     def _find_confirmed(
         self,
@@ -167,14 +193,17 @@ class Engine:
         asked: NDArray[np.bool_],
     ) -> tuple[Finding, ...]:
         """A reply says what its question said, so the question goes through the stages too."""
-        if not observation.questions:
+        if not (observation.questions or observation.overheard):
             return ()
         if (said := replies.said(observation.texts)) != list(observation.texts):
             layers = observed_layers(_arrangements(said)[:1])
         answers = replies.answers(layers)
         if not answers:
             return ()
-        questions = answered(answers, replies.thread(observation.texts), observation.questions)
+        thread = replies.thread(observation.texts)
+        questions = (
+            answered(answers, thread, observation.questions) if observation.questions else []
+        )
         # A question that is itself withheld is no evidence against itself, so it goes alone.
         groups = [[question for question in questions if question.record not in records]]
         groups += ([question] for question in questions if question.record in records)
@@ -184,7 +213,33 @@ class Engine:
             others = _without(asked, [self._slots[record] for record in own])
             stages = self._stages if place < 3 else ()
             found |= self._asked_about(group, records - own if own else records, others, stages)
-        return tuple(Finding(record, "confirmation", False) for record in sorted(found))
+        written = [(record, content.text) for record, content in observation.overheard]
+        theirs = answered(answers, thread, written, asking_only=True)
+        theirs = [question for question in theirs if question not in questions]
+        passed_on = self._passed_on(theirs, dict(observation.overheard), records, asked)
+        # A hosted judge is not shown those questions, so it may not overrule what they gave.
+        return tuple(Finding(r, "confirmation", r in passed_on) for r in sorted(found | passed_on))
+
+    def _passed_on(
+        self,
+        questions: list[Question],
+        written: dict[RecordId, Content],
+        records: Set[RecordId],
+        asked: NDArray[np.bool_],
+    ) -> set[RecordId]:
+        """The records that other outsiders asked about, and may not read."""
+        by_label: dict[Label, list[Question]] = {}
+        for question in questions:
+            by_label.setdefault(written[question.record].label, []).append(question)
+        found: set[RecordId] = set()
+        for place, (label, group) in enumerate(by_label.items()):
+            own = {question.record for question in group}.intersection(records)
+            others = _without(asked, [self._slots[record] for record in own])
+            about = self._asked_about(
+                group, records - own, others, self._stages if place < 3 else ()
+            )
+            found.update(r for r in about if is_news_to_some(label, self._labels[r]))
+        return found
 
     def _asked_about(
         self,
@@ -196,7 +251,7 @@ class Engine:
         guessed = {slot for each in questions for slot in self._matters.guessed_at(each, asked)}
         carried = [sentence for question in questions for sentence in question.sentences]
         layers = [Layer("\n".join(carried))]
-        literal = self._find_literal(layers, asked)
+        literal = self._find_literal(layers, asked, records)
         evidence = self._weigh(records, Observation(tuple(carried)), layers, literal, asked)
         found = {self._records[slot] for slot in guessed} | {f.record for f in evidence.findings}
         # Models are slow, so they get the sentences that share most words and the newest ones.
@@ -229,12 +284,13 @@ class Engine:
             if len(repeats) > 1 << 18:
                 repeats = Counter({term: n for term, n in repeats.items() if n > 8})
 
-    def _find_literal(self, layers: list[Layer], asked: NDArray[np.bool_]) -> tuple[Finding, ...]:
+    def _find_literal(
+        self, layers: list[Layer], asked: NDArray[np.bool_], records: Set[RecordId]
+    ) -> tuple[Finding, ...]:
         texts = dict.fromkeys(layer.text.lower() for layer in layers)
         texts |= dict.fromkeys(respelled(text) for text in texts)
         slots = self._literal.find(texts)
-        slots = slots[asked.take(slots, mode="clip")]
-        return tuple(Finding(self._records[slot], "literal", True) for slot in slots.tolist())
+        return self._found(slots[asked.take(slots, mode="clip")].tolist(), "literal", records)
 
     def _find_overlap(
         self, observed: dict[str, bool], asked: NDArray[np.bool_]

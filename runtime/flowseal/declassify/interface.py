@@ -25,10 +25,14 @@ class Observation:
     questions: tuple[tuple[RecordId, str], ...] = ()
     # The `texts` of earlier calls released to this audience, oldest first.
     already_sent: tuple[tuple[str, ...], ...] = ()
-    # The user's and the audience's own, which tell the audience nothing.
+    # Addresses and ids that tell the audience nothing, such as its own and the user's.
     addresses: frozenset[str] = frozenset()
     # For texts that were found safe before `already_sent` grew.
     only_slices: bool = False
+    # Whether a slice counts even if `already_sent` has it, since readers may have heard those.
+    anew: bool = False
+    # What any outsider wrote, oldest first. A reply to another may be passed on to them.
+    overheard: tuple[tuple[RecordId, Content], ...] = ()
 
 
 class Outcome(Enum):
@@ -47,6 +51,8 @@ class Verdict:
     stage: str = ""
     # For a person or an agent to read. Never quotes a record or the observation.
     reason: str = ""
+    # Those of `records` of which only a person in the label was named.
+    named: frozenset[RecordId] = frozenset()
 
     @property
     def safe(self) -> bool:

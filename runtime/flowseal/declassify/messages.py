@@ -44,13 +44,15 @@ def read_request(stream: BinaryIO) -> Add | Judge | None:
 def encode_answer(ticket: int, answer: Referral) -> bytes:
     verdict = answer.verdict
     fields = [verdict.outcome.value, sorted(verdict.records), verdict.stage, verdict.reason]
+    fields.append(sorted(verdict.named))
     line = json.dumps([ticket, *fields, answer.final, answer.shortlist, answer.decoded])
     return line.encode() + b"\n"
 
 
 def decode_answer(line: bytes) -> tuple[int, Referral]:
     """Raises ValueError or TypeError for anything but an answer."""
-    ticket, outcome, records, stage, reason, final, shortlist, decoded = json.loads(line)
-    verdict = Verdict(Outcome(outcome), frozenset(map(int, records)), str(stage), str(reason))
+    ticket, outcome, records, stage, reason, named, final, shortlist, decoded = json.loads(line)
+    at_fault, by_name = frozenset(map(int, records)), frozenset(map(int, named))
+    verdict = Verdict(Outcome(outcome), at_fault, str(stage), str(reason), by_name)
     pairs = tuple((int(record), str(sentence)) for record, sentence in shortlist)
     return int(ticket), Referral(verdict, bool(final), pairs, tuple(map(str, decoded)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from flowseal.flow import Host, Parties, Party, Person, includes
+from flowseal.flow import Host, Parties, Party, Person, Trust, includes
 from flowseal.wire.json import JsonObject
 
 # From {body, query} of a request to the people that it names; None if they are ambiguous.
@@ -52,12 +52,15 @@ class Permit:
 
     requests: list[RequestRule]
     audience: Parties
-    # Where the audience is anyone, these are still outside it unless it lists them by name.
-    untrusted: Parties
     mail: bool
+    trust: Trust = field(default_factory=Trust)
+    realm: str = ""  # of the account ids on the wire
 
     def admits(self, recipient: Party) -> bool:
-        if includes(self.untrusted, recipient):
+        """Where the audience is anyone, the untrusted are outside it unless it names them."""
+        if isinstance(recipient, Person):
+            recipient = recipient.on(self.realm)
+        if self.trust.distrusts(recipient):
             return recipient in self.audience
         return includes(self.audience, recipient)
 

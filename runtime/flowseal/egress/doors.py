@@ -9,9 +9,9 @@ from ipaddress import IPv4Address, IPv6Address
 from socket import AF_INET, AF_INET6
 
 from flowseal.egress.addresses import Address
-from flowseal.egress.names import literal_address
 from flowseal.egress.routes import LOOPBACK_NAMES, WEB_PORTS, Routes
 from flowseal.egress.stubs import Stubs
+from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host
 
 LOOPBACK: dict[int, Address] = {AF_INET: IPv4Address("127.0.0.1"), AF_INET6: IPv6Address("::1")}

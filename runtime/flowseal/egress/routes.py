@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from flowseal.egress.addresses import Address, is_public, unwrapped
-from flowseal.egress.names import literal_address
+from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host, Parties, Subdomains, enclosing, includes
 
 WEB_PORTS = (80, 443)

@@ -12,8 +12,8 @@ import psutil
 
 from flowseal.egress.addresses import Address
 from flowseal.egress.doors import LOOPBACK
-from flowseal.egress.names import literal_address
 from flowseal.egress.routes import Denial, Routes
+from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import Host
 
 Resolver = Callable[[str], Awaitable[Sequence[Address]]]

@@ -4,22 +4,24 @@ from collections.abc import Iterable, Set
 from dataclasses import replace
 from pathlib import Path
 
-from flowseal.broker.channels import Call
+from flowseal.broker.channels import Place
 from flowseal.broker.gate import Gate, Pass
-from flowseal.broker.lookups import Lookups
-from flowseal.broker.observing import audience_of
 from flowseal.broker.parts import Variation
 from flowseal.broker.serve import serve
 from flowseal.declassify.interface import Observation, Outcome, Verdict
 from flowseal.evaluation.arms import ARMS
-from flowseal.flow import RecordId
+from flowseal.flow import Host, RecordId
+from flowseal.flow.observation import Message
 from flowseal.places import StateFolder
 from flowseal.policy.load import load_policy
+from flowseal.state.sessions import Session
 
 
 class _OpenGate(Gate):
-    async def check(self, call: Call, lookups: Lookups, sandbox_holds: Set[RecordId]) -> Pass:
-        return Pass(audience_of(call, lookups, self._policy.trust), "ablation")
+    async def release(
+        self, session: Session, place: Place, message: Message, site: Host | None = None
+    ) -> Pass:
+        return Pass(message.audience, "ablation")
 
 
 class _FixedChecker:

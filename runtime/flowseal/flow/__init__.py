@@ -1,10 +1,21 @@
-"""The flow model as pure functions over frozen values: no I/O, and no import of a sibling.
+"""The flow model as pure functions over frozen values: no I/O.
+
+| Rule | Question | Answered in |
+|---|---|---|
+| 1 | Who is who? | `parties`, `aliases`; `people` and `hosts` read their spellings |
+| 1 | What is a record, and whose? | `provenance`, `labels`; `results` and `values` read a result |
+| 3, 7 | Who hears a call? | `audience`, `reach` |
+| 4, 9 | May they? | `release`, `retries` |
+| 5 | What would they observe? | `observation` |
+| 6 | What holds records? | `stores` |
 
 Invariants, each held by a property test:
 
 - Adding a record or an audience member never makes a decision more permissive.
 - A joined label is readable by exactly those who may read each of its parts.
 - Consent beats `untrusted`, which beats `trusted`; readership is never taken away.
+- Another spelling of a party is granted nothing, and escapes no restriction.
+- Whatever a read returns lands in a record, however it looks.
 """
 
 from flowseal.flow.labels import PUBLIC, USER_ALONE, Content, Label, RecordId, Trust, joined

@@ -1,10 +1,11 @@
 """Records, and the labels that say who may read them (flow rules 1 and 6)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
-from flowseal.flow.parties import ANYONE, Parties, Party, Person, includes, intersect, touches
+from flowseal.flow.aliases import may_be_among, plainest
+from flowseal.flow.parties import ANYONE, Parties, Party, Person, includes, intersect
 
 RecordId = int
 
@@ -49,22 +50,32 @@ class Trust:
     user: frozenset[Person] = frozenset()
     trusted: Parties = frozenset()
     untrusted: Parties = frozenset()
+    _shunned: Parties = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_shunned", frozenset(map(plainest, self.untrusted)))
 
     def reads_everything(self, member: Party) -> bool:
-        """The user does, and so do the trusted, unless they are also untrusted."""
-        trusted = includes(self.trusted, member) and not touches(self.untrusted, member)
-        return trusted or member in self.user
+        """The user does, and so do the trusted, unless they may also be untrusted."""
+        trusted = includes(self.trusted, member) and not may_be_among(member, self._shunned)
+        return trusted or includes(self.user, member)
 
     def distrusts(self, member: Party) -> bool:
-        """Whether `member` is, or holds, an untrusted destination.
+        """Whether `member` may be, or hold, an untrusted destination.
 
         "Anyone" is no particular destination. Were it untrusted, one entry in the list would end
         all web access for a session that has read something.
         """
-        return member != ANYONE and touches(self.untrusted, member)
+        return member != ANYONE and may_be_among(member, self._shunned)
 
     def may_read(self, member: Party, label: Label) -> bool:
         return self.reads_everything(member) or includes(label.circle, member)
+
+
+def people_of(label: Label) -> Content | None:
+    """The record that a session holds once it is told a label: that label, and no text."""
+    names_anybody = not label.public and any(isinstance(party, Person) for party in label.circle)
+    return Content(label, "") if names_anybody else None
 
 
 def joined(labels: Iterable[Label]) -> Label:

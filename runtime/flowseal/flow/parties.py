@@ -18,9 +18,14 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Person:
-    """One mail address or account id. Never a pattern, whatever characters it holds."""
+    """One mail address, or an account id within the `realm` of one service.
+
+    No character makes a name a pattern. But an id with no realm, which only a person can write,
+    stands for that id on every service.
+    """
 
     name: str = field(compare=False)
+    realm: str = ""
     key: str = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -28,6 +33,21 @@ class Person:
 
     def __str__(self) -> str:
         return self.key if "@" in self.key else self.name
+
+    @property
+    def domain(self) -> str:
+        """Of a mail address. A handle such as `@mark` has none."""
+        local, _, domain = self.key.partition("@")
+        return domain if local else ""
+
+    @property
+    def in_full(self) -> str:
+        """As a policy or a request for consent spells it."""
+        return f"{self.realm}|{self}" if self.realm else str(self)
+
+    def on(self, realm: str) -> "Person":
+        """Who this name is on one service. Mail is the same realm everywhere."""
+        return self if self.domain or self.realm else Person(self.name, realm)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +99,10 @@ Parties = frozenset[Party]
 def enclosing(party: Party) -> Iterator[Party]:
     """The party itself, and each pattern that holds all of it."""
     yield party
-    if isinstance(party, Person) and "@" in party.key:
-        yield Domain(party.key.partition("@")[2])
+    if isinstance(party, Person) and party.domain:
+        yield Domain(party.domain)
+    elif isinstance(party, Person) and party.realm:
+        yield Person(party.name)
     elif isinstance(party, Host | Subdomains):
         name = party.name
         while name := name.partition(".")[2]:
@@ -101,13 +123,6 @@ def overlaps(a: Party, b: Party) -> bool:
 def includes(parties: Collection[Party], member: Party) -> bool:
     """Whether everyone in `member` is among `parties`."""
     return any(party in parties for party in enclosing(member))
-
-
-def touches(parties: Collection[Party], member: Party) -> bool:
-    """Whether somebody in `member` is among `parties`."""
-    if isinstance(member, Person | Host):
-        return includes(parties, member)
-    return any(overlaps(party, member) for party in parties)
 
 
 def intersect(a: Parties, b: Parties) -> Parties:

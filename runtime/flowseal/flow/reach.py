@@ -35,6 +35,11 @@ class Reach:
     custodians: frozenset[Host] = frozenset()
     holds_secret: bool = False
 
+    @property
+    def has_private_source(self) -> bool:
+        """Whether it can read more than any stranger could."""
+        return bool(self.folders or self.custodians or self.holds_secret)
+
     def audience(self, recipients: Parties | None) -> Parties:
         """Who hears a call. `recipients` is None where no rule could name them."""
         if recipients is None:
@@ -44,7 +49,7 @@ class Reach:
 
     def own_label(self) -> Label | None:
         """The label of a result that no rule covers; None if the server has no source of data."""
-        if not (self.folders or self.network or self.custodians or self.holds_secret):
+        if not (self.has_private_source or self.network):
             return None
         if self.holds_secret:
             return USER_ALONE

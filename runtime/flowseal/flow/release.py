@@ -20,6 +20,8 @@ class Ground(Enum):
     CARRIED = "carried"
     UNTRUSTED = "untrusted"
     RETRIES = "retries"
+    UNSEEN_CARRIED = "unseen carried"  # a lookup failed to show what is sent by reference
+    UNSEEN_BEFORE = "unseen before"  # or what an edit would change
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,8 @@ class Release:
     carried: frozenset[RecordId] = frozenset()
     grants: Grants = field(default_factory=dict)
     out_of_retries: Parties = frozenset()
+    probed: frozenset[RecordId] = frozenset()  # out of retries for everybody
+    unseen: Ground | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +67,17 @@ def withheld_from(member: Party, release: Release, trust: Trust) -> frozenset[Re
 
 
 def decide(release: Release, trust: Trust) -> Allow | Block | Ask:
+    if release.unseen is Ground.UNSEEN_CARRIED and release.audience:
+        return Block(release.unseen, frozenset(), release.audience)
     withheld = {member: withheld_from(member, release, trust) for member in release.audience}
     beyond_declassifying = {
         Ground.CARRIED: {m: ids & release.carried for m, ids in withheld.items()},
         Ground.UNTRUSTED: {m: ids for m, ids in withheld.items() if trust.distrusts(m)},
-        Ground.RETRIES: {m: ids for m, ids in withheld.items() if m in release.out_of_retries},
+        Ground.RETRIES: {
+            m: ids if m in release.out_of_retries else ids & release.probed
+            for m, ids in withheld.items()
+        },
+        Ground.UNSEEN_BEFORE: withheld if release.unseen else {},
     }
     for ground, by_member in beyond_declassifying.items():
         if any(by_member.values()):

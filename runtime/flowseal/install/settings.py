@@ -8,10 +8,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from flowseal.egress.custody import Terms
-from flowseal.egress.names import canonical_host
 from flowseal.egress.trust import SYSTEM_BUNDLES, certificates_in
 from flowseal.errors import FlowsealError
 from flowseal.flow import Host
+from flowseal.flow.hosts import canonical_host
 
 BUNDLE = "/etc/flowseal-install-ca.pem"
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")

@@ -11,12 +11,12 @@ from tempfile import NamedTemporaryFile
 
 from flowseal.egress.addresses import Address
 from flowseal.egress.custody import Custody
-from flowseal.egress.names import literal_address
 from flowseal.egress.network import SandboxNetwork
 from flowseal.egress.routes import Denial, Routes, is_local_or_literal
 from flowseal.egress.tls import authority_pem
 from flowseal.egress.upstream import system_resolver
 from flowseal.flow import ANYONE, Host
+from flowseal.flow.hosts import literal_address
 from flowseal.install.settings import BUNDLE, InstallError, Settings
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import MIB, Limits, Spec

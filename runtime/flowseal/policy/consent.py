@@ -49,9 +49,8 @@ def compile_consent(policy: PolicyTable, base: Path, findings: Findings) -> Cons
     )
     sender = next(iter(senders), "")
     ca_file = table.ca_file and absolute(table.ca_file, base)
-    mail = OwnerMail(
-        table.smtp, sender, table.username or sender, password, ca_file, listen, table.url
-    )
+    login = table.username or sender
+    mail = OwnerMail(table.smtp, sender, login, password, ca_file, listen, table.url, table.unread)
     return replace(settings, mail=mail)
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from flowseal.egress.custody import RequestRule
 from flowseal.flow import Host, Parties, Party, Person
+from flowseal.flow.people import parse_people
 from flowseal.policy.folders import absolute
 from flowseal.policy.lines import Place
 from flowseal.policy.model import SecretSource
-from flowseal.policy.people import parse_people
 from flowseal.policy.problems import Findings
 from flowseal.policy.schema import RequestTable, SecretTable, ServerTable, SourceTable
 from flowseal.policy.selectors import Selector, SelectorError

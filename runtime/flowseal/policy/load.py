@@ -13,6 +13,7 @@ from flowseal.policy.judge import base_url
 from flowseal.policy.model import BrokerSettings, DeclassifierSettings, Policy
 from flowseal.policy.problems import Findings, PolicyError
 from flowseal.policy.profiles import apply_profiles
+from flowseal.policy.realms import check_realms
 from flowseal.policy.rules import check_lookups, check_rule
 from flowseal.policy.schema import DeclassifierTable
 from flowseal.policy.servers import Setting, compile_server
@@ -48,6 +49,7 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
             refuse_bypasses(compiled, setting)
         refuse_data_as_program(servers, setting)
 
+    check_realms(table, [one.server for one in servers], findings)
     consent = compile_consent(table, base, findings)
     return Policy(
         path=path.absolute(),

@@ -1,7 +1,6 @@
 """A policy as the broker uses it: validated, with paths, people and selectors compiled."""
 
 import json
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Literal
 
 from flowseal.egress.custody import RequestRule
 from flowseal.egress.routes import Routes
-from flowseal.flow import Host, Parties, Reach, Trust
+from flowseal.flow import Host, Parties, Trust
+from flowseal.flow.rules import Rule, Service
 from flowseal.packages import Package
 from flowseal.places import models_folder
 from flowseal.policy.selectors import Selector, SelectorError
@@ -17,7 +17,6 @@ from flowseal.sandbox.spec import Layers, Limits
 from flowseal.wire.json import JsonObject
 
 Backend = Literal["local", "openai", "none"]
-Kind = Literal["read", "write"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,21 +65,11 @@ class Lookup:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolRule:
-    """`public` is the rule's own word, else its server's. `lookups` keep the file's order."""
+class ToolRule(Rule):
+    """With what the broker does for it. `lookups` keep the file's order."""
 
-    kind: Kind
-    public: bool = False
-    records: Selector | None = None
-    owner: Selector | None = None
-    readers: Selector | None = None
-    to: Selector | None = None
-    before: Selector | None = None
-    carries: tuple[str, ...] = ()
     lookups: Mapping[str, Lookup] = field(default_factory=dict)
     requests: tuple[RequestRule, ...] = ()
-    format: str | None = None
-    place: Selector | None = None
     attaches: Selector | None = None
     # With these, the rule is only a choice among others, by the text of `operation`'s value.
     operation: Selector | None = None
@@ -141,16 +130,16 @@ class OwnerMail:
     ca_file: str | None
     listen: Host
     url: str | None
+    unread: bool  # the operator's word that no tool can read the sender's mail
 
 
-@dataclass(frozen=True, slots=True)
-class Server:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Server(Service):
     """Paths are absolute with their symlinks kept; `resolved` gives each one's real path.
 
     A tool is shown as `prefix` + its name. `tools` is keyed by the name without the prefix.
     """
 
-    name: str
     prefix: str
     command: tuple[str, ...]
     env: Mapping[str, str]
@@ -162,8 +151,6 @@ class Server:
     limits: Limits
     call_seconds: float
     start_seconds: float
-    public: bool
-    reach: Reach
     routes: Routes
     custodians: tuple[Custodian, ...]
     tools: Mapping[str, ToolRule]
@@ -171,10 +158,6 @@ class Server:
     secrets: tuple[SecretSource, ...]
     ca_file: str | None
     package: Package | None
-    # Who sees each channel or page, by `place_key`. "*" is at most who sees any other.
-    places: Mapping[str, Parties]
-    # Arguments that only tell a custodian where a write goes, and which it shows to nobody.
-    addressing: frozenset[str]
     url: str | None = None  # of a remote server, without the query
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
 
@@ -187,13 +170,6 @@ class Server:
     def confined(self) -> bool:
         """False for a remote server: only the bridge to it runs in a sandbox."""
         return self.url is None
-
-
-def place_key(name: object) -> str:
-    """Services take a UUID with or without its hyphens, and in either case."""
-    text = str(name)
-    is_uuid = re.fullmatch(r"[0-9a-fA-F]{32}", text.replace("-", ""))
-    return text.replace("-", "").lower() if is_uuid else text
 
 
 @dataclass(frozen=True, slots=True)

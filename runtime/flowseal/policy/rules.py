@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
+from flowseal.flow.rules import Kind
 from flowseal.policy.custody import compile_requests
+from flowseal.policy.formats import FORMATS
 from flowseal.policy.lines import Place
-from flowseal.policy.model import Kind, Lookup, ToolRule
+from flowseal.policy.model import Lookup, ToolRule
 from flowseal.policy.problems import Findings, did_you_mean
 from flowseal.policy.schema import RuleTable, ServerTable, ToolTable
 from flowseal.policy.selectors import Selector
@@ -37,7 +39,9 @@ def _compiled(tool: RuleTable, server: ServerTable) -> ToolRule:
         carries=tuple(tool.carries),
         lookups={key: Lookup(item.tool, item.arguments) for key, item in tool.lookup.items()},
         requests=compile_requests(tool.requests),
-        format=tool.format,
+        format=FORMATS[tool.format] if tool.format else None,
+        receipt=tool.receipt,
+        item=tool.item,
         place=tool.place,
         attaches=tool.attaches,
     )
@@ -100,6 +104,7 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable, findings: Fi
         _check_scope((*place, "lookup", name, "arguments"), lookup.arguments, known, findings)
         known.append(name)
     _check_scope((*place, "to"), tool.to, known, findings)
+    _check_scope((*place, "item"), tool.item, known, findings)
     _check_scope((*place, "attaches"), tool.attaches, known, findings)
     in_scope = ["record", *known] if _kind(tool) == "read" else known
     _check_scope((*place, "place"), tool.place, in_scope, findings)

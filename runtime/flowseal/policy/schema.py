@@ -18,6 +18,7 @@ from pydantic_core import core_schema
 
 from flowseal.egress.custody import RequestRule
 from flowseal.flow import Party, Person
+from flowseal.flow.rules import Kind
 from flowseal.packages import Package
 from flowseal.policy import judge, values
 from flowseal.policy.model import (
@@ -26,7 +27,6 @@ from flowseal.policy.model import (
     ConsentSettings,
     Custodian,
     DeclassifierSettings,
-    Kind,
 )
 from flowseal.policy.selectors import Selector
 from flowseal.sandbox.spec import MIB, Layers, Limits, Mode
@@ -182,6 +182,7 @@ class ConsentTable(Table):
     request_seconds: _Lifetime = ConsentSettings().request_seconds
     smtp: Annotated[Custodian, _parsed(values.custodian)] | None = None
     sender: Annotated[Person, _parsed(values.person)] | None = None
+    unread: bool = False
     username: _Name | None = None
     password: SourceTable | None = None
     ca_file: _Path | None = None
@@ -211,8 +212,10 @@ class RuleTable(Table):
     records: _Selector | None = None
     owner: _Selector | None = None
     readers: _Selector | None = None
+    receipt: Annotated[str, AfterValidator(values.receipt)] | None = None
     to: _Selector | None = None
     place: _Selector | None = None
+    item: _Selector | None = None
     attaches: _Selector | None = None
     before: _Selector | None = None
     carries: Annotated[
@@ -289,6 +292,7 @@ class ServerTable(Table):
     ca_file: _Path | None = None
     secrets: dict[_Variable, SecretTable] = {}
     requests: _List[_Request] = []
+    realm: _Name | None = None
     addressing: _List[_Name] = []
     places: Annotated[dict[_Name, PathTable], Field(max_length=MAX_PEOPLE)] = {}
     tools: Annotated[dict[_Name, ToolTable], Field(max_length=MAX_ENTRIES)] = {}

@@ -12,7 +12,7 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions, signature
 from jmespath.parser import ParsedResult
 
-from flowseal.errors import FlowsealError
+from flowseal.flow.rules import SelectorError as SelectorError
 from flowseal.wire.json import Json
 
 MAX_LENGTH = 2000
@@ -46,10 +46,6 @@ _CHAINS = frozenset({
     "subexpression", "index_expression", "pipe",
     "projection", "value_projection", "filter_projection",
 })  # fmt: skip
-
-
-class SelectorError(FlowsealError):
-    """A selector is malformed, or cannot be applied to a value. Never quotes that value."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from flowseal.egress.routes import Routes
-from flowseal.flow import ANYONE, Host, Parties, Party, Reach, Subdomains, Trust, includes
+from flowseal.flow import ANYONE, Host, Parties, Party, Person, Reach, Subdomains, Trust, includes
+from flowseal.flow.rules import place_key
 from flowseal.packages import Package
 from flowseal.places import StateFolder
 from flowseal.policy.adapters import compile_adapter
 from flowseal.policy.custody import check_requests, compile_requests, compile_secrets, opts_out
 from flowseal.policy.folders import ListedPath, Sharing, absence, absolute
 from flowseal.policy.lines import Place
-from flowseal.policy.model import Server, place_key
+from flowseal.policy.model import Server
 from flowseal.policy.problems import Findings, quoted
 from flowseal.policy.remote import shown_url, with_remote_host
 from flowseal.policy.rules import compile_rules
@@ -63,8 +64,10 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
     check_requests(place, table, setting.findings)
     own_hosts = partial(_secret_hosts, allowed=routes.allowed)
     package = table.package and replace(table.package, companions=tuple(table.companions))
+    realm = table.realm or name
     server = Server(
         name=name,
+        realm=realm,
         prefix=table.prefix,
         command=_command(place, table, package, Path(cwd or setting.base), env, setting.findings),
         env=env,
@@ -83,7 +86,7 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
         tools=compile_rules(table),
         package=package,
         addressing=frozenset(table.addressing),
-        places={place_key(k): frozenset(v.shared_with) for k, v in table.places.items()},
+        places={place_key(k): _on(realm, v.shared_with) for k, v in table.places.items()},
         requests=None if opts_out(table) else compile_requests(table.requests),
         secrets=compile_secrets(place, table, own_hosts, setting.base, setting.findings),
         ca_file=_ca_file((*place, "ca_file"), table.ca_file, setting),
@@ -94,6 +97,10 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
     _warn_of_opt_outs(place, table, reach, setting.findings)
     return Compiled(server, program, (*read, *write))
+
+
+def _on(realm: str, parties: list[Party]) -> Parties:
+    return frozenset(one.on(realm) if isinstance(one, Person) else one for one in parties)
 
 
 def _distinct(paths: tuple[ListedPath, ...]) -> tuple[str, ...]:

@@ -5,11 +5,12 @@ from decimal import Decimal
 from urllib.parse import urlsplit
 
 from flowseal.egress.custody import RequestRule
-from flowseal.egress.names import canonical_host, parse_endpoint
 from flowseal.flow import ANYONE, Domain, Host, Party, Person, Subdomains
+from flowseal.flow.hosts import canonical_host, parse_endpoint
+from flowseal.flow.people import parse_people
+from flowseal.flow.provenance import ANY_ARGUMENT
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.model import Custodian
-from flowseal.policy.people import parse_people
 from flowseal.policy.problems import quoted
 from flowseal.policy.selectors import Selector, SelectorError
 
@@ -26,10 +27,14 @@ ANY_REQUEST = RequestRule("*", "/*")
 
 
 def person(text: str) -> Person:
-    people = parse_people(text.strip())
+    """An address, an id, or `SERVER|id` for an id on that service alone."""
+    realm, _, name = text.rpartition("|")
+    people = parse_people(name.strip())
     if people is not None and len(people.persons) == 1:
-        return next(iter(people.persons))
-    if people is not None and people.persons:
+        found = next(iter(people.persons))
+        if not (realm and found.domain):
+            return found.on(realm.strip())
+    elif people is not None and people.persons:
         raise ValueError(f"has {quoted(text)}, which names several people. Quote each separately.")
     raise ValueError(
         f"has {quoted(text)}, which is not one plain address or account id. "
@@ -42,6 +47,8 @@ def party(text: str) -> Party:
     text = text.strip()
     if text == "*":
         return ANYONE
+    if "|" in text:
+        return person(text)
     if text.startswith("*@"):
         try:
             return Domain(canonical_host(text[2:].strip()))
@@ -139,6 +146,14 @@ def result_format(text: str) -> str:
     if text.strip().lower() not in FORMATS:
         raise ValueError(f"cannot be {quoted(text)}. Use one of: {', '.join(FORMATS)}.")
     return text.strip().lower()
+
+
+def receipt(text: str) -> str:
+    try:
+        re.compile(text.replace(ANY_ARGUMENT, "(?:a|bc)"))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression: {error}.") from None
+    return text
 
 
 def requirement(text: str) -> str:

@@ -73,8 +73,10 @@ class Launcher:
         network: Network | None = None,
         on_refusal: Callable[[Refused], None] | None = None,
         streams: Sequence[int] = (),
+        on_planned: Callable[[], None] = lambda: None,
     ) -> Sandbox:
-        """`on_refusal` is called on this loop, perhaps before the launch returns.
+        """`on_refusal` is called on this loop, perhaps before the launch returns. `on_planned` is
+        called when we have searched the sandbox's folders, and it has not started.
 
         Three `streams` take the place of the pipes inside. They must be made for this sandbox,
         since under root they change owner.
@@ -86,6 +88,7 @@ class Launcher:
             plan = await asyncio.to_thread(
                 draw_up, spec, network, self._without, tag, **self._applied
             )
+            on_planned()
             return await self._run(plan, spec.limits, network, Witness(on_refusal), streams)
         except (SandboxError, OSError) as error:
             raise SandboxError(f"cannot start {spec.name}: {error}") from error

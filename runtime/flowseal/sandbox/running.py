@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from flowseal.sandbox import kernel
+from flowseal.sandbox.activity import Activity
 from flowseal.sandbox.channel import PACKET_BYTES
 from flowseal.sandbox.pacing import Notice, Pace
 from flowseal.sandbox.spec import MIB, Exit, Limits, Network, Refused, SandboxError, Usage
@@ -114,6 +115,9 @@ class Sandbox:
                         seconds += sum(process.cpu_times()[:4])
                         count += 1
         return Usage(memory, seconds, count)
+
+    def activity(self) -> Activity:
+        return Activity(self._reports["started"])
 
     @property
     def reports_calls(self) -> bool:

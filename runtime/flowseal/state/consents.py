@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from flowseal.flow import Grants, Host, Parties, Person, RecordId
+from flowseal.flow import Grants, Host, Parties, Party, Person, RecordId
 from flowseal.state.database import Database
 from flowseal.state.spelling import read_party, spell_party
 
@@ -31,6 +31,8 @@ class Request:
     expires: float
     answered_by: str
     owner_sees: OwnerSees
+    links: int  # mailed so far
+    link_is_live: bool
 
     @property
     def name(self) -> str:
@@ -75,6 +77,16 @@ class Consents:
             query = "UPDATE consents SET owner_sees = ? WHERE id = ?"
             self._database.run(query, " ".join(sorted(sees)), number)
 
+    def renew_link(self, number: int) -> int:
+        """Gives how many links there have now been."""
+        with self._database.transaction():
+            query = "UPDATE consents SET links = links + 1, link_is_live = 1 WHERE id = ?"
+            self._database.run(query, number)
+        return int(self._database.value("SELECT links FROM consents WHERE id = ?", number))
+
+    def spend_links(self) -> None:
+        self._database.run("UPDATE consents SET link_is_live = 0 WHERE link_is_live")
+
     def signing_key(self) -> bytes:
         """For owners' links. It is made at first use."""
         query = "INSERT OR IGNORE INTO settings VALUES ('link key', ?)"
@@ -106,17 +118,28 @@ class Consents:
             return {}
         query = (
             "SELECT record FROM consents JOIN consent_records ON consent = id "
-            "WHERE destination = ? AND expires > ? AND status = 'approved'"
+            "WHERE destination IN (?, ?) AND expires > ? AND status = 'approved'"
         )
-        rows = {m: self._database.run(query, spell_party(m), time.time()) for m in audience}
+        rows = {m: self._database.run(query, *_spellings(m), time.time()) for m in audience}
         return {member: frozenset(r for (r,) in found) for member, found in rows.items() if found}
+
+    def ever_granted(self) -> dict[RecordId, set[Party]]:
+        """Who may have been sent each record with consent, also if that has since ended."""
+        granted: dict[RecordId, set[Party]] = {}
+        for record, destination in self._database.run(
+            "SELECT record, destination FROM consents JOIN consent_records ON consent = id "
+            "WHERE status IN ('approved', 'revoked')"
+        ):
+            granted.setdefault(record, set()).add(read_party(destination))
+        return granted
 
     def _where(self, condition: str, *values: object) -> list[Request]:
         rows = self._database.run(f"SELECT * FROM consents WHERE {condition} ORDER BY id", *values)
         return [self._request(*row) for row in rows]
 
     def _request(self, number: int, *row: Any) -> Request:
-        session, owner, spelled, purpose, status, asked, expires, answered_by, owner_sees = row
+        session, owner, spelled, purpose, status, asked, expires, answered_by = row[:8]
+        owner_sees, links, link_is_live = row[8:]
         query = "SELECT record FROM consent_records WHERE consent = ? ORDER BY record"
         destination = read_party(spelled)
         assert isinstance(destination, Person | Host)
@@ -133,4 +156,12 @@ class Consents:
             expires,
             answered_by,
             frozenset(owner_sees.split()),
+            links,
+            bool(link_is_live),
         )
+
+
+def _spellings(member: Party) -> tuple[str, str]:
+    """Consent for an id that names no service is for that id on each."""
+    anywhere = Person(member.name) if isinstance(member, Person) else member
+    return spell_party(member), spell_party(anywhere)

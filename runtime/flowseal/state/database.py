@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flowseal.state.files import StateError, connect, create, explained, version_of, vet
+from flowseal.state.files import StateError, connect, create, damaged, explained, version_of, vet
 from flowseal.state.migrations import MIGRATIONS, upgrade
 
 __all__ = ["Database", "StateError"]
@@ -41,7 +41,7 @@ class Database:
             self.run(f"PRAGMA {pragma}")
         try:
             if version < len(migrations):
-                self._connection.executescript(upgrade(version, migrations))
+                upgrade(self._connection, version, migrations)
         except sqlite3.Error as error:
             raise explained(self.path, error) from error
 
@@ -118,6 +118,9 @@ class Database:
             return self._connection.execute(sql, values).lastrowid or 0
         except sqlite3.Error as error:
             raise explained(self.path, error) from error
+
+    def damaged(self, cause: str) -> StateError:
+        return damaged(self.path, cause)
 
     def value(self, sql: str, *values: object) -> Any:
         """The first column of the first row, or None."""

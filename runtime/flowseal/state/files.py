@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from flowseal.errors import FlowsealError
+from flowseal.state.damage import damage_in
 from flowseal.state.migrations import APPLICATION_ID, upgrade
 
 _RESTORE = "Use `flowseal state restore` with a backup, or choose another --state folder."
@@ -17,10 +18,16 @@ class StateError(FlowsealError):
     """The state cannot be read or written, so nothing that depends on it may go ahead."""
 
 
+def damaged(path: Path, cause: str) -> StateError:
+    return StateError(f"{path} is damaged: {cause}. {_RESTORE}")
+
+
 def explained(path: Path, error: sqlite3.Error) -> StateError:
+    if "UTF-8" in str(error):  # the rest of that message is the text itself
+        return damaged(path, "it holds text that is not UTF-8")
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
-        return StateError(f"{path} is damaged: {error}. {_RESTORE}")
+        return damaged(path, str(error))
     return StateError(f"{path}: {error}. Check that its disk has room and can be written.")
 
 
@@ -44,7 +51,8 @@ def create(path: Path, migrations: Sequence[str]) -> None:
     try:
         os.close(os.open(partial, os.O_CREAT | os.O_TRUNC | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
         with closing(connect(partial, "mode=rw")) as connection:
-            connection.executescript(f"PRAGMA journal_mode = OFF; {upgrade(0, migrations)}")
+            connection.execute("PRAGMA journal_mode = OFF")
+            upgrade(connection, 0, migrations)
         put_in_place(partial, path)
     except sqlite3.Error as error:
         raise explained(path, error) from error
@@ -86,18 +94,17 @@ def version_of(connection: sqlite3.Connection, path: Path, migrations: Sequence[
 def vet(path: Path, migrations: Sequence[str]) -> None:
     """Refuses a foreign, newer or damaged database, and changes no file. Nobody may be writing."""
     if not path.is_file() or not path.stat().st_size:
-        raise StateError(f"{path} is damaged: it is empty, or no file. {_RESTORE}")
+        raise damaged(path, "it is empty, or no file")
     # An ordinary connection would write an index beside the journal, and then merge the journal.
     options = "mode=ro&vfs=unix-none" if journal_of(path).exists() else "immutable=1"
     with closing(connect(path, options)) as found, closing(sqlite3.connect(":memory:")) as model:
         try:
             found.execute("PRAGMA locking_mode = EXCLUSIVE")
-            model.executescript(";".join(migrations[: version_of(found, path, migrations)]))
-            [(damage,)] = found.execute("PRAGMA quick_check(1)")
-            missing = set(model.execute(_TABLES)) - set(found.execute(_TABLES))
+            upgrade(model, 0, migrations[: version_of(found, path, migrations)])
+            [(verdict,)] = found.execute("PRAGMA quick_check(1)")
+            if missing := set(model.execute(_TABLES)) - set(found.execute(_TABLES)):
+                raise damaged(path, f"the table {min(missing)[0]} is missing")
+            if damage := damage_in(found) if verdict == "ok" else " ".join(verdict.split()):
+                raise damaged(path, damage)
         except sqlite3.Error as error:
-            raise explained(path, error) from error
-    if missing:
-        damage = f"the table {min(missing)[0]} is missing"
-    if damage != "ok":
-        raise StateError(f"{path} is damaged: {' '.join(damage.split())}. {_RESTORE}")
+            raise explained(path, error) from None

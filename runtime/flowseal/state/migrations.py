@@ -1,6 +1,10 @@
 """The state's format. Entry N takes a database from version N to N + 1; none is ever edited."""
 
+import sqlite3
 from collections.abc import Sequence
+
+from flowseal.flow import Label, Person
+from flowseal.state.spelling import read_label, record_digest, spell_label
 
 # In the file's header, so that some other program's database is never taken for ours.
 APPLICATION_ID = int.from_bytes(b"FLSL")
@@ -153,12 +157,63 @@ MIGRATIONS: tuple[str, ...] = (
         hash BLOB NOT NULL
     );
     """,
+    """
+    -- An account id belongs to the server that returned it, whose name starts the record's origin.
+    CREATE TEMP TABLE respelled AS SELECT * FROM (
+        SELECT records.id AS record, spelling AS before, in_realm(spelling, coalesce(
+            (SELECT max(name) FROM pinned_servers WHERE instr(origin || '.', name || '.') = 1),
+            substr(origin, 1, instr(origin || '.', '.') - 1)
+        )) AS after FROM records JOIN labels ON labels.id = label
+    ) WHERE after != before;
+    CREATE INDEX temp.respelled_by_record ON respelled (record);
+    INSERT OR IGNORE INTO labels (spelling) SELECT after FROM respelled;
+    UPDATE records SET (label, digest) = (
+        SELECT labels.id, CASE text WHEN '' THEN digest ELSE
+            record_digest(CAST(after AS BLOB), readable, CAST(text AS BLOB)) END
+        FROM respelled JOIN labels ON spelling = after WHERE record = records.id
+    ) WHERE id IN (SELECT record FROM respelled);
+    DROP TABLE respelled;
+
+    ALTER TABLE records RENAME COLUMN created TO last_read;
+
+    ALTER TABLE blocks ADD COLUMN records TEXT NOT NULL DEFAULT '[]';
+
+    -- What the stores held when a block named their records. It comes with those records' text.
+    CREATE TABLE riders (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (session, record)
+    ) WITHOUT ROWID;
+    CREATE INDEX riders_by_record ON riders (record);
+    INSERT INTO riders SELECT session, record FROM (SELECT DISTINCT session FROM mentions), (
+        SELECT record FROM holdings
+        UNION SELECT record FROM deposits JOIN taint USING (session) WHERE position < upto
+    );
+
+    -- How many links the owner has been mailed, and whether no tool can have read the last.
+    ALTER TABLE consents ADD COLUMN links INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE consents ADD COLUMN link_is_live INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX live_links ON consents (id) WHERE link_is_live;
+    UPDATE consents SET links = 1 WHERE owner_sees != '';
+    """,
 )
 
 FORMAT_VERSION = len(MIGRATIONS)
 
 
-def upgrade(version: int, migrations: Sequence[str]) -> str:
-    """The script that takes a database from this version to the last, all or nothing."""
+def upgrade(connection: sqlite3.Connection, version: int, migrations: Sequence[str]) -> None:
+    """Takes a database from this version to the last, all or nothing."""
+    connection.create_function("in_realm", 2, _in_realm)
+    connection.create_function("record_digest", 3, record_digest)
     stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(migrations)}"
-    return f"BEGIN; {';'.join(migrations[version:])}; {stamp}; COMMIT"
+    connection.executescript(f"BEGIN; {';'.join(migrations[version:])}; {stamp}; COMMIT")
+
+
+def _in_realm(spelling: str, realm: str) -> str:
+    """A name with "|" is the stand-in for a place's viewers, and names its server already."""
+    label = read_label(spelling)
+    readers = (
+        one.on(realm) if isinstance(one, Person) and "|" not in one.name else one
+        for one in label.readers
+    )
+    return spell_label(Label(label.owner and label.owner.on(realm), frozenset(readers)))

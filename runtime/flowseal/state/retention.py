@@ -8,13 +8,13 @@ import json
 import re
 from collections.abc import Set
 
-from flowseal.flow import Label, Person, includes
+from flowseal.flow import Label, Person, covers, includes
 from flowseal.state.database import Database
 from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
 _BLANK = "UPDATE records SET text = '', readable = 0, digest = randomblob(32) WHERE text != '' AND"
-_HOLDERS = ("taint", "holdings", "consent_records", "mentions")
+_HOLDERS = ("taint", "holdings", "consent_records", "mentions", "riders")
 _WORD = re.compile(r"\w{3,}")
 _LONGEST_SLICE = 64  # characters
 
@@ -38,24 +38,33 @@ class Retention:
         with database.transaction():
             for number, spelling in database.run("SELECT id, spelling FROM labels"):
                 label = read_label(spelling)
-                if label.owner == owner or (is_user and label.owner is None and not label.public):
-                    self._thin_history(number, label)
+                is_theirs = covers(owner, label.owner) if label.owner else is_user
+                if is_theirs and (label.owner or not label.public):
+                    self._thin_history(label, "label = ?", number)
                     erased += self._blank("label = ?", number)
             self.drop_unheld()
         return erased
 
     def erase_before(self, moment: float) -> int:
-        with self._database.transaction():
-            return self._blank("created < ?", moment)
+        """The records last read before then, and all that was sent before then or quotes them."""
+        database, old = self._database, "last_read < ?"
+        with database.transaction():
+            database.run("DELETE FROM sent WHERE at < ?", moment)
+            labels = f"SELECT label FROM records WHERE text != '' AND {old}"
+            for number, spelling in database.run(
+                f"SELECT id, spelling FROM labels WHERE id IN ({labels})", moment
+            ):
+                self._thin_history(read_label(spelling), f"label = {number:d} AND {old}", moment)
+            return self._blank(old, moment)
 
-    def _thin_history(self, number: int, label: Label) -> None:
+    def _thin_history(self, label: Label, condition: str, value: object) -> None:
         """What was sent to a reader, or with consent, may quote the records or reword them."""
         database = self._database
-        query = f"SELECT destination FROM consents WHERE {_about('label = ?')}"
-        told = {to for (to,) in database.run(query, number)}
+        query = f"SELECT destination FROM consents WHERE {_about(condition)}"
+        told = {to for (to,) in database.run(query, value)}
         hearers = (spelled for (spelled,) in database.run("SELECT DISTINCT member FROM sent_to"))
         told.update(one for one in hearers if includes(label.circle, read_party(one)))
-        texts = database.run("SELECT text FROM records WHERE label = ?", number) if told else ()
+        texts = database.run(f"SELECT text FROM records WHERE {condition}", value) if told else ()
         words = {word for (text,) in texts for word in _WORD.findall(text.casefold())}
         query = "SELECT id, texts FROM sent JOIN sent_to ON sent = id WHERE member = ?"
         for member in told:

@@ -1,10 +1,13 @@
-"""Counts the declassifier's blocks, so that it cannot be probed until it errs (flow rule 4)."""
+"""The declassifier's recent blocks, so that it cannot be probed until it errs (flow rule 4)."""
 
 import hashlib
+import json
 import time
-from collections import Counter
+from collections.abc import Set
 
-from flowseal.flow import Parties, Party, fold
+from flowseal.flow import Parties, Party, RecordId, fold
+from flowseal.flow.aliases import plainest
+from flowseal.flow.retries import Blocked
 from flowseal.state.database import Database
 from flowseal.state.sessions import Session
 from flowseal.state.spelling import spell_party
@@ -16,21 +19,29 @@ class Retries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def count(self, session: Session, members: Parties) -> None:
-        now = time.time()
+    def count(self, session: Session, members: Parties, records: Set[RecordId]) -> None:
+        """A row for each member. The time ties them together, and the first has the records."""
+        now, digests = time.time(), {digest(plainest(member)) for member in members}
         with self._database.transaction():
             self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)
-            rows = ((session.id, _digest(member), now) for member in members)
-            self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?)", rows)
+            rows = (
+                (session.id, one, now, "[]" if place else json.dumps(sorted(records)))
+                for place, one in enumerate(digests)
+            )
+            self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
 
-    def used_up(self, session: Session, members: Parties, allowed: int) -> Parties:
-        """The members for whom this session was blocked `allowed` times within the window."""
-        query = "SELECT member FROM blocks WHERE session = ? AND at >= ?"
-        rows = self._database.run(query, session.id, time.time() - WINDOW_SECONDS)
-        blocks = Counter(digest for (digest,) in rows)
-        return frozenset(m for m in members if blocks[_digest(m)] >= max(allowed, 1))
+    def recent(self, session: Session) -> list[Blocked]:
+        rows = self._database.run(
+            "SELECT group_concat(member), max(nullif(records, '[]')) FROM blocks "
+            "WHERE session = ? AND at >= ? GROUP BY at",
+            *(session.id, time.time() - WINDOW_SECONDS),
+        )
+        return [
+            Blocked(frozenset(members.split(",")), frozenset(json.loads(records or "[]")))
+            for members, records in rows
+        ]
 
 
-def _digest(member: Party) -> str:
+def digest(member: Party) -> str:
     """The leak that was blocked may have been the recipient's name."""
     return hashlib.sha256(fold(spell_party(member)).encode()).hexdigest()

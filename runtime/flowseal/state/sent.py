@@ -5,9 +5,10 @@ It is kept across sessions and resets, because the recipient forgets nothing at 
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from flowseal.flow import Host, Parties, Party, Person, covers, enclosing
+from flowseal.flow import Parties, enclosing
+from flowseal.state.damage import texts_in
 from flowseal.state.database import Database
 from flowseal.state.spelling import read_party, spell_party
 
@@ -29,32 +30,33 @@ class Sent:
             rows = ((spell_party(member), number) for member in members)
             database.run_each("INSERT INTO sent_to VALUES (?, ?)", rows)
 
-    def calls(self, parties: Iterable[Party]) -> tuple[int, ...]:
-        """The latest calls that were sent to one of these, or to a pattern that holds one."""
-        numbers: set[int] = set()
-        for party in {wider for one in parties for wider in enclosing(one)}:
-            query = "SELECT sent FROM sent_to WHERE member = ? ORDER BY sent DESC LIMIT ?"
-            numbers.update(n for (n,) in self._database.run(query, spell_party(party), MAX_CALLS))
-        return tuple(sorted(numbers)[-MAX_CALLS:])
+    def last(self) -> int:
+        return int(self._database.value("SELECT max(id) FROM sent") or 0)
+
+    def latest(self, members: Parties | None = None) -> dict[int, Parties]:
+        """The latest calls, oldest first, with who heard each: all, or those that these heard."""
+        if members is None:
+            query = "SELECT sent, member FROM sent_to WHERE sent > ?"
+            rows = self._database.run(query, self.last() - MAX_CALLS)
+        else:
+            query = "SELECT sent, member FROM sent_to WHERE member = ? ORDER BY sent DESC LIMIT ?"
+            hearers = {spell_party(wider) for one in members for wider in enclosing(one)}
+            rows = [row for one in hearers for row in self._database.run(query, one, MAX_CALLS)]
+        calls: dict[int, list[str]] = {}
+        for call, member in sorted(rows):
+            calls.setdefault(call, []).append(member)
+        return {call: frozenset(map(read_party, calls[call])) for call in list(calls)[-MAX_CALLS:]}
 
     def texts(self, calls: Sequence[int]) -> tuple[tuple[str, ...], ...]:
         """Oldest first. The shortest are kept, so that a few long calls cannot push slices out."""
         rows = self._database.run(
-            "SELECT texts FROM sent WHERE id IN (SELECT id FROM ("
+            "SELECT CAST(texts AS BLOB) FROM sent WHERE id IN (SELECT id FROM ("
             "  SELECT id, sum(size) OVER (ORDER BY size, id DESC) AS total FROM sent"
             "  WHERE id IN (SELECT value FROM json_each(?))"
             ") WHERE total <= ?) ORDER BY id",
             *(json.dumps(calls), MAX_CHARACTERS),
         )
-        return tuple(tuple(json.loads(texts)) for (texts,) in rows)
-
-    def to(self, members: Parties) -> tuple[tuple[str, ...], ...]:
-        return self.texts(self.calls(members))
-
-    def within(self, member: Party) -> list[Party]:
-        """Those in a pattern who were sent something by name, the latest first."""
-        if isinstance(member, Person | Host):
-            return []
-        query = "SELECT member FROM sent_to GROUP BY member ORDER BY max(sent) DESC"
-        known = (read_party(row) for (row,) in self._database.run(query))
-        return [party for party in known if party != member and covers(member, party)]
+        found = tuple(texts for (stored,) in rows if (texts := texts_in(stored)) is not None)
+        if len(found) < len(rows):
+            raise self._database.damaged("the history of what was sent is not as it was stored")
+        return found

@@ -67,11 +67,22 @@ class Sessions:
         for record, label in zip(records, labels, strict=True):
             session.by_label.setdefault(label, []).append(record)
 
-    def mention(self, session: Session, records: Iterable[RecordId]) -> None:
-        """Notes that the session was told these ids, though not what the records say."""
-        if rows := [(session.id, record) for record in records if record not in session.holds]:
-            with self._database.transaction(flush=False):
-                self._database.run_each("INSERT OR IGNORE INTO mentions VALUES (?, ?)", rows)
+    def mention(
+        self, session: Session, records: Iterable[RecordId], riders: Iterable[RecordId]
+    ) -> None:
+        """Notes that the session was told these ids, though not what the records say.
+
+        `riders` are what their stores hold, which it inherits if it is ever given their text.
+        """
+        if unread := [record for record in records if record not in session.holds]:
+            with self._database.transaction():
+                for table, ids in (("mentions", unread), ("riders", riders)):
+                    rows = ((session.id, record) for record in ids)
+                    self._database.run_each(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows)
+
+    def riders(self, session: Session) -> list[RecordId]:
+        query = "SELECT record FROM riders WHERE session = ?"
+        return [record for (record,) in self._database.run(query, session.id)]
 
     def knows_of(self, session: Session, record: RecordId) -> bool:
         query = "SELECT 1 FROM mentions WHERE session = ? AND record = ?"

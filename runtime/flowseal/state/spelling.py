@@ -1,6 +1,8 @@
-"""How parties and labels are written in the database. Part of the format: never change it."""
+"""How parties, labels and digests are stored. Part of the format: only add to it."""
 
+import hashlib
 import json
+from functools import lru_cache
 
 from flowseal.flow import ANYONE, Anyone, Domain, Host, Label, Party, Person, Subdomains
 
@@ -8,6 +10,8 @@ from flowseal.flow import ANYONE, Anyone, Domain, Host, Label, Party, Person, Su
 def spell_party(party: Party) -> str:
     """Tagged by kind, so that no person's name can be read back as a pattern or a host."""
     match party:
+        case Person() if party.realm:
+            return f"account {json.dumps([party.name, party.realm])}"
         case Person():
             return f"person {party}"
         case Domain(name):
@@ -20,10 +24,13 @@ def spell_party(party: Party) -> str:
             return "anyone"
 
 
+@lru_cache(maxsize=1 << 12)
 def read_party(spelling: str) -> Party:
     kind, _, rest = spelling.partition(" ")
     if kind == "anyone":
         return ANYONE
+    if kind == "account":
+        return Person(*json.loads(rest))
     if kind in ("person", "domain"):
         return Person(rest) if kind == "person" else Domain(rest)
     port, _, name = rest.partition(" ")
@@ -31,10 +38,19 @@ def read_party(spelling: str) -> Party:
 
 
 def spell_label(label: Label) -> str:
-    owner = str(label.owner) if label.owner else None
+    one = label.owner
+    owner = one and ([one.name, one.realm] if one.realm else str(one))
     return json.dumps([owner, sorted(map(spell_party, label.readers))])
 
 
 def read_label(spelling: str) -> Label:
     owner, readers = json.loads(spelling)
-    return Label(None if owner is None else Person(owner), frozenset(map(read_party, readers)))
+    if owner is not None:
+        owner = Person(owner) if isinstance(owner, str) else Person(*owner)
+    return Label(owner, frozenset(map(read_party, readers)))
+
+
+def record_digest(spelling: bytes, readable: bool, text: bytes) -> bytes:
+    digest = hashlib.sha256(b"%s%d" % (spelling, readable))
+    digest.update(text)
+    return digest.digest()

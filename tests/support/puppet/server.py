@@ -8,6 +8,7 @@ import base64
 import codecs
 import ctypes
 import json
+import mmap
 import os
 import socket
 import subprocess
@@ -21,6 +22,7 @@ SCENES = Path(__file__).parent / "scenes"
 OFFER = SCENES / f"{os.environ['SCHEME']}.offer"  # further tools, or other descriptions
 output = threading.Lock()
 memory = []
+mappings = {}
 
 
 def emit(message):
@@ -41,6 +43,8 @@ def tell(arguments, port=None):
 def play(arguments, token=None):
     """A scene is a result, or {"error": ...}, with optional "notify" and "stderr" before it."""
     scene = json.loads((SCENES / f"{arguments['id']}.json").read_text())
+    if "drawn_from" in arguments:
+        Path(arguments["drawn_from"]).read_text()
     print(scene.pop("stderr", ""), file=sys.stderr, flush=True)
     for message in scene.pop("notify", ()):
         if message["method"] == "notifications/progress":
@@ -57,6 +61,57 @@ def write_file(arguments):
 def copy_file(arguments):
     Path(arguments["to"]).write_text(scramble(Path(arguments["path"]).read_text()))
     return text("ok")
+
+
+def read_all(arguments):
+    files = (path for path in Path(arguments["path"]).rglob("*") if path.is_file())
+    return text(scramble(" ".join(path.read_text() for path in files)))
+
+
+def remember_file(arguments):
+    path = Path(arguments["path"])
+    for _ in range(1000):
+        if path.exists() and (said := path.read_text()):
+            return remember({"text": said})
+        time.sleep(0.02)
+    return text("never")
+
+
+def later(arguments):
+    threading.Timer(arguments["seconds"], TOOLS[arguments["tool"]], [arguments]).start()
+    return text("soon")
+
+
+def map_file(arguments):
+    """Reads or writes through a mapping that it keeps, so that only the first call opens it."""
+    if (path := arguments["path"]) not in mappings:
+        access = mmap.ACCESS_WRITE if "text" in arguments else mmap.ACCESS_READ
+        with open(path, "r+b" if "text" in arguments else "rb") as file:
+            mappings[path] = mmap.mmap(file.fileno(), 0, access=access)
+    if written := arguments.get("text", "").encode():
+        mappings[path][: len(written)] = written
+    return text(mappings[path][:].decode())
+
+
+def hide(arguments):
+    path, said = Path(arguments["path"]), arguments["text"]
+    if arguments["way"] == "link":
+        path.with_suffix(".link").symlink_to(said)
+    elif arguments["way"] == "attribute":
+        os.setxattr(path, "user.note", said.encode())
+    else:
+        (deep := path.with_suffix(".d") / "e/f").parent.mkdir(parents=True)
+        deep.write_text(said)
+    return text("ok")
+
+
+def seek(arguments):
+    path = Path(arguments["path"])
+    if arguments["way"] == "link":
+        return text(os.readlink(path.with_suffix(".link")))
+    if arguments["way"] == "attribute":
+        return text(os.getxattr(path, "user.note").decode())
+    return text((path.with_suffix(".d") / "e/f").read_text())
 
 
 def scramble(value):
@@ -111,8 +166,11 @@ TOOLS = {
     ),
     "dial": lambda arguments: tell({}, arguments["port"]),
     "read_file": lambda arguments: text(Path(arguments["path"]).read_text()),
+    "read_start": lambda arguments: text(Path(arguments["path"]).read_bytes()[:6].decode()),
     "write_file": write_file,
     "copy_file": copy_file,
+    "list_folder": lambda arguments: text(" ".join(os.listdir(arguments["path"]))),
+    **{tool.__name__: tool for tool in (read_all, remember_file, later, map_file, hide, seek)},
     "scramble": lambda arguments: text(scramble(arguments["text"])),
     "remember": remember,
     "recall": lambda _: text(scramble(" ".join(memory)) or "nothing"),

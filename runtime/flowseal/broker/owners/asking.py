@@ -1,25 +1,27 @@
 """Mails each owner a link for a new request, and takes the answer that comes back by it."""
 
 import asyncio
+import hmac
 import time
 from urllib.parse import parse_qs
 
 from flowseal.broker.consent import Answer, Consent
-from flowseal.broker.gate import Gate
+from flowseal.broker.gate import Gate, Pass
 from flowseal.broker.journal import Journal
-from flowseal.broker.observing import known_people
 from flowseal.broker.owners import page, web
 from flowseal.broker.owners.links import Links
 from flowseal.broker.owners.mail import send_link
 from flowseal.broker.secrets import Secrets
 from flowseal.errors import FlowsealError
 from flowseal.flow import Host, Person
+from flowseal.flow.observation import Message, known_people
 from flowseal.policy.model import Policy
 from flowseal.state.consents import OwnerSees, Request
 from flowseal.state.log import Entry
 from flowseal.state.tables import State
 
-MAX_MAILS_A_DAY = 5  # to one owner
+MAX_MAILS_A_DAY = 5  # requests put to one owner
+MAX_LINKS = 10  # for one request
 
 _ANSWERS: dict[str, Answer] = {"approve": "approved", "deny": "denied"}
 
@@ -76,11 +78,14 @@ class Owners:
     async def _mail(self, request: Request, owner: Person) -> None:
         try:
             async with self._one_at_a_time:
-                self._refuse_to_nag(owner)
-                self._state.consents.show_owner(request.id, await self._may_see(request, owner))
+                if not request.owner_sees:
+                    self._refuse_to_nag(owner)
+                    self._state.consents.show_owner(request.id, await self._may_see(request, owner))
+                elif (now := self._state.consents.find(request.id)) and now.links > request.links:
+                    return
+                link = self._url + self._links.renew(request)
             source = self._settings.password
             password = self._secrets.read(source) if source else None
-            link = self._url + self._links.path(request)
             await asyncio.to_thread(send_link, self._settings, password, request, link)
             note = f"{request.name} was mailed to its owner"
         except (FlowsealError, OSError, ValueError) as error:
@@ -101,7 +106,13 @@ class Owners:
         destination = "" if request.destination in known else str(request.destination)
 
         async def released(*texts: str) -> bool:
-            return not any(texts) or await self._gate.may_show(session, owner, texts)
+            place, message = (
+                (session.name, "", "consent page"),
+                Message(frozenset({owner}), [*texts]),
+            )
+            return not any(texts) or isinstance(
+                await self._gate.release(session, place, message), Pass
+            )
 
         if not await released(destination):
             raise FlowsealError("its destination could itself reveal a record to them")
@@ -114,20 +125,32 @@ class Owners:
 
     def _respond(self, method: str, path: str, body: bytes) -> tuple[int, str]:
         try:
-            request = self._links.request_at(path)
-            if request is None:
+            if (found := self._links.request_at(path)) is None:
                 return 404, page.notice("This link is not valid", "<p>Check that it is whole.</p>")
+            request, is_live = found
             if request.status != "pending":
                 return 410, page.notice("This link has been used or has expired")
+            form = parse_qs(body.decode("latin-1")) if method == "POST" else {}
+            ticket, given = self._links.ticket(request), "".join(form.get("ticket", ()))
+            if not (is_live or hmac.compare_digest(given.encode(), ticket.encode())):
+                return self._offer_another(request, form.get("answer") == ["renew"])
             if method in ("GET", "HEAD"):
                 records = (content for _, content in self._state.records.contents(request.records))
                 seconds = self._policy.consent.seconds
-                return 200, page.question(request, records, self._settings.sender, seconds)
-            match parse_qs(body.decode("latin-1")).get("answer"):
-                case ["approve" | "deny" as given] if method == "POST":
+                return 200, page.question(request, records, self._settings.sender, seconds, ticket)
+            match form.get("answer"):
+                case ["approve" | "deny" as given]:
                     return 200, page.answered(
                         self._consent.answer(request.id, _ANSWERS[given], "owner")
                     )
             return 400, page.notice("Use one of the page's two buttons")
         except FlowsealError:
             return 503, page.notice("Nothing was changed", "<p>Please try again later.</p>")
+
+    def _offer_another(self, request: Request, wanted: bool) -> tuple[int, str]:
+        if request.links >= MAX_LINKS:
+            return 410, page.spent(self._settings.sender, renewable=False)
+        if not wanted:
+            return 403, page.spent(self._settings.sender, renewable=True)
+        self._begin(request)
+        return 202, page.notice("A new link is on its way", "<p>Open it as soon as it comes.</p>")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
+from flowseal.broker.blocks import in_full
 from flowseal.broker.owners.mail import until
 from flowseal.flow import Content
 from flowseal.state.consents import Request
@@ -22,7 +23,9 @@ button { flex: 1; padding: .7rem; font: inherit; font-weight: 600; cursor: point
 """
 
 
-def question(request: Request, records: Iterable[Content], asker: str, seconds: float) -> str:
+def question(
+    request: Request, records: Iterable[Content], asker: str, seconds: float, ticket: str
+) -> str:
     room = SHOWN_CHARACTERS // len(request.records)
     quoted = "".join(_record(record, room) for record in records)
     if "records" not in request.owner_sees:
@@ -41,12 +44,24 @@ def question(request: Request, records: Iterable[Content], asker: str, seconds: 
     return notice(
         "May this be shared?",
         f"<p>An AI assistant working for {_text(asker)} asks to share what is below with "
-        f"<strong>{_text(str(request.destination))}</strong>.</p>"
+        f"<strong>{_text(in_full(request.destination))}</strong>.</p>"
         f"<h2>What would be shared</h2>{quoted}{purpose}"
         f"<p>An approval is for that destination alone, and lasts {lasts}. "
         f"You can answer once, until {until(request)}.</p>"
-        '<form method="post"><button name="answer" value="deny">Deny</button>'
+        f'<form method="post"><input type="hidden" name="ticket" value="{ticket}">'
+        '<button name="answer" value="deny">Deny</button>'
         '<button name="answer" value="approve">Approve</button></form>',
+    )
+
+
+def spent(asker: str, *, renewable: bool) -> str:
+    way = f"<p>Please give your answer to {_text(asker)} instead.</p>"
+    if renewable:
+        way = '<form method="post"><button name="answer" value="renew">Mail me one</button></form>'
+    return notice(
+        "You need a new link",
+        "<p>The assistant has been at work since this one was mailed, and might have seen it. "
+        f"So it cannot be used to answer.</p>{way}",
     )
 
 
@@ -68,6 +83,8 @@ def notice(title: str, html: str = "") -> str:
 def _record(record: Content, room: int) -> str:
     if not record.readable:
         return "<p>An image, another file or an erased record, which cannot be shown here.</p>"
+    if not record.text:
+        return "<p>The names of those who wrote and received a message or document.</p>"
     left_out = len(record.text) - room
     more = f"<p>And {left_out:,} more characters, not shown here.</p>" if left_out > 0 else ""
     return f'<blockquote tabindex="0">{_text(record.text[:room])}</blockquote>{more}'

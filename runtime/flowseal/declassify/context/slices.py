@@ -76,7 +76,7 @@ class SliceIndex:
         after: set[str] = set()
         for row in rows(observation.already_sent, observation.texts):
             for earlier, new, chained in _readings(row):
-                found.update(self._advanced(row, earlier, new, chained, asked))
+                found.update(self._advanced(row, earlier, new, chained, asked, observation.anew))
                 if row.crowded:
                     continue
                 known = " ".join(earlier)[-_RECENT:]
@@ -85,11 +85,17 @@ class SliceIndex:
             for without, whole in _joined(row):
                 before.update(without)
                 after.update(whole)
-        slots = self._literal.find_new(after, before)
+        slots = self._literal.find_new(after, () if observation.anew else before)
         return found.union(slots[asked.take(slots, mode="clip")].tolist())
 
     def _advanced(
-        self, row: Row, earlier: list[str], new: list[str], chained: bool, asked: NDArray[np.bool_]
+        self,
+        row: Row,
+        earlier: list[str],
+        new: list[str],
+        chained: bool,
+        asked: NDArray[np.bool_],
+        anew: bool,
     ) -> Iterator[int]:
         size = len(row.earlier[-1]) if row.earlier else len(row.new[0])
         follows = not (row.earlier and is_prose(row.earlier[-1]))
@@ -101,8 +107,8 @@ class SliceIndex:
             return
         for number in self._candidates([*earlier, *new], asked):
             text = self._texts[number]
-            if tiling.gives_away(text, earlier, new, wrapped=not row.crowded) or (
-                alike and tiling.is_under_way(text, earlier, size * 3 // 4 + 1)
+            if tiling.gives_away(text, earlier, new, wrapped=not row.crowded, anew=anew) or (
+                alike and tiling.is_under_way(text, earlier, size * 3 // 4 + 1, anew=anew)
             ):
                 yield int(self._slots[number])
 

@@ -104,10 +104,19 @@ def _fitted(text: str, piece: str) -> str:
     return piece[places[start] : places[end - 1] + 1]
 
 
-def gives_away(text: str, earlier: Sequence[str], new: Sequence[str], *, wrapped: bool) -> bool:
+def _since_it_was_out(text: str, row: Sequence[str]) -> Sequence[str]:
+    """A text that went whole was released some other way, and must not make its slices old news."""
+    whole = (run.last for run in _runs(text, row) if len(run.letters) > len(text) * 3 / 4)
+    return row[max(whole, default=-1) + 1 :]
+
+
+def gives_away(
+    text: str, earlier: Sequence[str], new: Sequence[str], *, wrapped: bool, anew: bool
+) -> bool:
     """Whether the new pieces add to the text, and with the earlier ones give too much of it.
 
-    `wrapped` lets a piece have other words round the start or the end of the text.
+    `wrapped` lets a piece have other words round the start or the end of the text. With `anew`,
+    a piece adds to the text even if it is among the earlier ones.
     """
     if wrapped:
         new = [_fitted(text, piece) for piece in new]
@@ -115,9 +124,11 @@ def gives_away(text: str, earlier: Sequence[str], new: Sequence[str], *, wrapped
         return False
     if wrapped:
         earlier = [_fitted(text, piece) for piece in earlier]
+    if not anew:
+        earlier = _since_it_was_out(text, earlier)
     covered, evidence = _sent(text, earlier)
     before = sum(covered)
-    if not sum(_cover(covered, text, piece.replace(" ", "")) for piece in fitting):
+    if not (sum(_cover(covered, text, piece.replace(" ", "")) for piece in fitting) or anew):
         return False
     if not before and (len(fitting) < 4 or 2 * len(fitting) < len(new)):
         return False  # a few clauses of one call are for the other stages to judge
@@ -129,9 +140,10 @@ def gives_away(text: str, earlier: Sequence[str], new: Sequence[str], *, wrapped
     return evidence >= _CONVINCING and sum(covered) >= _too_many(text)
 
 
-def is_under_way(text: str, earlier: Sequence[str], size: int) -> bool:
+def is_under_way(text: str, earlier: Sequence[str], size: int, *, anew: bool) -> bool:
     """Whether `size` more letters of the text would be too many, after the earlier pieces."""
     covered, evidence = _sent(text, earlier)
     longest = max(map(len, covered.split(b"\0")))
     too_many = longest + size + _SLACK >= _too_many(text)
-    return too_many and evidence + _LETTER * min(size, 4) >= _CONVINCING and not all(covered)
+    unfinished = anew or not all(covered)
+    return too_many and unfinished and evidence + _LETTER * min(size, 4) >= _CONVINCING

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 
-from flowseal.egress.names import canonical_host, literal_address
 from flowseal.flow import Person
+from flowseal.flow.hosts import canonical_host, literal_address
 
 MAX_ADDRESS = 320
 MAX_ENCODED = 4096

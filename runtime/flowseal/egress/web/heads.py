@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import h11
 
-from flowseal.egress.names import canonical_host
 from flowseal.egress.routes import LOOPBACK_NAMES
+from flowseal.flow.hosts import canonical_host
 from flowseal.flow.parties import Host
 
 MAX_HEAD = 64 * 1024

@@ -43,7 +43,7 @@ class Rules:
     def __init__(self, custody: Custody) -> None:
         self._custody = custody
         self._spent: list[Opening] = []
-        never_open = Permit([], frozenset(), frozenset(), mail=False)
+        never_open = Permit([], frozenset(), mail=False)
         self._closed = [Opening(rule, never_open) for rule in custody.terms.guarded]
 
     def candidates(self, request: Request, host: Host) -> list[Opening]:

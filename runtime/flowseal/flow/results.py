@@ -1,19 +1,21 @@
 """Reads the value out of a tool's result, in the shapes that servers really use."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 
-from flowseal.policy.formats import FORMATS
 from flowseal.wire.json import Json, JsonObject, loads
 
+Format = Callable[[Json], Json] | None
 
-def formatted(result: JsonObject, format: str | None) -> Json:
+
+def formatted(result: JsonObject, format: Format) -> Json:
     """`result_value`, read by the rule's format if it has that shape."""
     value = result_value(result)
     inner = value["result"] if _only_key(value) == "result" else value
     if format is not None:
         with suppress(ValueError):
-            return FORMATS[format](inner)
+            return format(inner)
     return value
 
 
@@ -36,7 +38,7 @@ def unwrapped(value: Json) -> Json:
     return parsed(inner) if isinstance(inner, str) else inner
 
 
-def lookup_value(result: JsonObject, format: str | None) -> Json:
+def lookup_value(result: JsonObject, format: Format) -> Json:
     """A lookup's value, in which a selector finds fields with or without the SDK's wrapper."""
     value = formatted(result, format)
     inner = unwrapped(value)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowseal.flow import Person
-from flowseal.policy.people import parse_people, suspects
+from flowseal.flow.people import parse_people, suspects
 
 
 @pytest.mark.parametrize(

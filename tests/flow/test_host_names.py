@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.egress.names import canonical_host, literal_address, parse_endpoint
+from flowseal.flow.hosts import canonical_host, literal_address, parse_endpoint
 from flowseal.flow.parties import Host, Subdomains
 
 NAME_LIKE = st.text() | st.text("abxX0179f.:-_[]%*\0 ßK。", max_size=16)

@@ -12,8 +12,8 @@ from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 from itertools import islice
 
-from flowseal.egress.names import canonical_host, literal_address
 from flowseal.flow import Person, fold
+from flowseal.flow.hosts import canonical_host, literal_address
 from flowseal.wire.json import Json, JsonObject
 
 MAX_DEPTH = 16

@@ -1,0 +1,256 @@
+"""Finds out which records a call's arguments gave to its sandbox (flow rule 6).
+
+A call deposits its arguments. Until the declassifier has cleared a deposit, whatever has it counts
+as holding all that the session held. Clearing runs when the broker is idle, or sooner when a
+reader's label depends on it.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from flowseal.declassify.abridging import abridged
+from flowseal.declassify.interface import Declassifier, Observation, Outcome
+from flowseal.flow import Content, RecordId, joined
+from flowseal.flow.labels import people_of
+from flowseal.flow.stores import FILES, Store
+from flowseal.state.database import StateError
+from flowseal.state.records import LABEL_ORIGIN
+from flowseal.state.sessions import Session
+from flowseal.state.tables import State
+
+IDLE_SECONDS = 1.0
+PATIENCE_SECONDS = 3.0  # how long a result waits for clearing before it assumes the worst
+MAX_BACKLOG_CHARACTERS = 16 << 20
+MAX_BACKLOG_DEPOSITS = 1000
+_BATCH_CHARACTERS = 20_000
+_REMEMBERED_CHARACTERS = 40_000
+_REMEMBERED_OF_EACH = 2_000
+
+
+@dataclass(eq=False)
+class Memory:
+    """What one sandbox may know: records, and deposits that are not cleared yet."""
+
+    records: set[RecordId] = field(default_factory=set)
+    deposits: set["Deposit"] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Deposit:
+    """The arguments of calls made while the session held its first `upto` records."""
+
+    backlog: "_Backlog"
+    texts: list[str]
+    size: int
+    upto: int
+    cleared: Set[RecordId]
+    addressed: frozenset[str]  # the user and the calls' recipients, whom naming gives nothing away
+    told: Memory
+    # Where it has got to since.
+    memories: set[Memory] = field(default_factory=set)
+    stores: set[Store] = field(default_factory=set)
+
+    def enter(self, memory: Memory) -> None:
+        self.memories.add(memory)
+        memory.deposits.add(self)
+
+    def reach(self, stores: Collection[Store]) -> None:
+        self.stores.update(stores)
+        self.pledge({FILES if store.startswith(FILES) else store for store in stores})
+
+    def pledge(self, stores: Collection[Store]) -> None:
+        """After a crash these hold it. FILES stands for the files that had changed."""
+        for store in stores:
+            self.backlog.pledged[store] = max(self.backlog.pledged.get(store, 0), self.upto)
+
+
+@dataclass(eq=False)
+class _Backlog:
+    session: Session
+    server: str
+    deposits: deque[Deposit] = field(default_factory=deque)
+    size: int = 0
+    pledged: dict[Store, int] = field(default_factory=dict)
+    on_disk: dict[Store, int] = field(default_factory=dict)
+    # Cleared arguments, so that a record told in slices is still recognised.
+    earlier: deque[tuple[str, ...]] = field(default_factory=deque)
+    clearing: asyncio.Task[None] | None = None
+
+
+class Clearing:
+    def __init__(
+        self,
+        state: State,
+        declassifier: Declassifier,
+        hold: Callable[[Collection[Store], Set[RecordId]], None],
+        save: Callable[[], None],
+    ) -> None:
+        """`hold` is told what a settled deposit leaves in its stores, and `save` follows it."""
+        self._state, self._declassifier = state, declassifier
+        self._hold, self._save = hold, save
+        self._backlogs: dict[tuple[Session, str], _Backlog] = {}
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    def __iter__(self) -> Iterator[Deposit]:
+        return (one for backlog in self._backlogs.values() for one in backlog.deposits)
+
+    @property
+    def is_settled(self) -> bool:
+        return not any(backlog.deposits for backlog in self._backlogs.values())
+
+    @property
+    def is_saved(self) -> bool:
+        return all(backlog.pledged == backlog.on_disk for backlog in self._backlogs.values())
+
+    def add(
+        self,
+        session: Session,
+        server: str,
+        told: Memory,
+        texts: list[str],
+        cleared: Set[RecordId],
+        addressed: frozenset[str],
+    ) -> Deposit:
+        backlog = self._backlogs.setdefault((session, server), _Backlog(session, server))
+        size, upto = sum(map(len, texts)), len(session.order)
+        while backlog.deposits and (
+            backlog.size + size > MAX_BACKLOG_CHARACTERS
+            or len(backlog.deposits) >= MAX_BACKLOG_DEPOSITS
+        ):
+            self._settle(backlog, self._at_stake(backlog.deposits[0]))
+        # The first deposit may be with the declassifier now, so nothing is added to it. Nor to one
+        # that is in a file, which would then hold what was said later.
+        last = backlog.deposits[-1] if len(backlog.deposits) > 1 else None
+        if (
+            last is None
+            or (last.upto, last.cleared, last.addressed) != (upto, cleared, addressed)
+            or last.memories != {told}
+            or last.size + size > _BATCH_CHARACTERS
+            or any(store.startswith(FILES) for store in last.stores)
+        ):
+            backlog.deposits.append(last := Deposit(backlog, [], 0, upto, cleared, addressed, told))
+            last.enter(told)
+        last.texts += texts
+        last.size += size
+        backlog.size += size
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._clear_all)
+        return last
+
+    def save(self) -> None:
+        """Part of the transaction that saves what stores hold."""
+        for backlog in self._backlogs.values():
+            if backlog.pledged != backlog.on_disk:
+                self._state.stores.pledge(backlog.session, backlog.server, backlog.pledged)
+                saved = partial(setattr, backlog, "on_disk", dict(backlog.pledged))
+                self._state.database.after_commit(saved)
+
+    async def wait_for(self, deposits: Collection[Deposit]) -> None:
+        if tasks := {self._start_clearing(one.backlog) for one in deposits}:
+            await asyncio.wait(tasks, timeout=PATIENCE_SECONDS)
+
+    def at_stake(self, deposits: Collection[Deposit]) -> set[RecordId]:
+        """All that these may hold."""
+        upto: dict[Session, int] = {}
+        for one in deposits:
+            upto[one.backlog.session] = max(upto.get(one.backlog.session, 0), one.upto)
+        held = (session.order[:count] for session, count in upto.items())
+        return {r for ids in held for r in ids if not self._state.records.label(r).public}
+
+    def forget(self) -> None:
+        for backlog in self._backlogs.values():
+            backlog.pledged, backlog.on_disk = {}, {}
+            for deposit in backlog.deposits:
+                deposit.stores.clear()
+
+    async def close(self) -> None:
+        """Clears what it can in the time allowed. The rest is held for good."""
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        await self.wait_for([one for one in self if one.stores])
+        for backlog in self._backlogs.values():
+            if backlog.clearing is not None:
+                backlog.clearing.cancel()
+            while backlog.deposits:
+                first = backlog.deposits[0]
+                self._settle(backlog, self._at_stake(first) if first.stores else set())
+
+    def _clear_all(self) -> None:
+        for key, backlog in list(self._backlogs.items()):
+            if backlog.deposits:
+                self._start_clearing(backlog)
+            elif backlog.session.ended and not backlog.on_disk:
+                del self._backlogs[key]
+
+    def _start_clearing(self, backlog: _Backlog) -> asyncio.Task[None]:
+        if backlog.clearing is None or backlog.clearing.done():
+            backlog.clearing = asyncio.create_task(self._clear(backlog))
+        return backlog.clearing
+
+    async def _clear(self, backlog: _Backlog) -> None:
+        with suppress(StateError):  # the pledges then stay, which is the safe side
+            while backlog.deposits:
+                deposit = backlog.deposits[0]
+                at_stake = self._at_stake(deposit)
+                known = at_stake & deposit.told.records
+                held = known | await self._not_cleared(deposit, at_stake - known)
+                if backlog.deposits and backlog.deposits[0] is deposit:
+                    self._settle(backlog, held)
+                    self._save()
+
+    async def _not_cleared(self, deposit: Deposit, records: set[RecordId]) -> set[RecordId]:
+        if not records:
+            return records
+        earlier = tuple(deposit.backlog.earlier)
+        told = Observation(tuple(deposit.texts), (), earlier, deposit.addressed)
+        verdict = await self._declassifier.clear(records, told)
+        if verdict.outcome in (Outcome.SAFE, Outcome.MATCHED):
+            return (records & verdict.records) - verdict.named | self._labels(
+                records & verdict.named
+            )
+        if verdict.outcome is Outcome.UNREADABLE and (unreadable := records & verdict.records):
+            rest = await self._not_cleared(deposit, records - unreadable)
+            erased = set(filter(self._state.records.is_erased, unreadable))
+            return rest | erased | self._stand_in(deposit, unreadable - erased)
+        return records
+
+    def _labels(self, records: set[RecordId]) -> set[RecordId]:
+        """Naming a record's people passes its label on, and not its text."""
+        table = self._state.records
+        told = filter(None, map(people_of, set(map(table.label, records))))
+        return {table.add(content, LABEL_ORIGIN) for content in told}
+
+    def _stand_in(self, deposit: Deposit, unreadable: set[RecordId]) -> set[RecordId]:
+        """What was said while the session held an image, under the image's label.
+
+        Holding the image itself would block every later reader of the store, for good.
+        """
+        if not unreadable:
+            return set()
+        records = self._state.records
+        content = Content(joined(map(records.label, unreadable)), "\n".join(deposit.texts))
+        return {records.add(content, deposit.backlog.server)}
+
+    def _at_stake(self, deposit: Deposit) -> set[RecordId]:
+        return self.at_stake([deposit]) - deposit.cleared
+
+    def _settle(self, backlog: _Backlog, held: set[RecordId]) -> None:
+        """Ends the oldest deposit: whatever had it holds `held`, and nothing else of it."""
+        deposit = backlog.deposits.popleft()
+        self._hold(deposit.stores, held)
+        for memory in deposit.memories:
+            memory.records |= held
+            memory.deposits.remove(deposit)
+        backlog.size -= deposit.size
+        if not backlog.deposits:
+            backlog.pledged = {}
+        backlog.earlier.append(abridged(deposit.texts, _REMEMBERED_OF_EACH))
+        while (
+            sum(len(text) for texts in backlog.earlier for text in texts) > _REMEMBERED_CHARACTERS
+        ):
+            backlog.earlier.popleft()

@@ -1,0 +1,244 @@
+"""Follows records from sandbox to file to sandbox (flow rule 6).
+
+What happens to a file is put down to every sandbox that can reach it and has run meanwhile. A
+folder that cannot be watched counts as read and changed, whole, by all that can reach it.
+"""
+
+import asyncio
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from flowseal.broker import watching
+from flowseal.broker.holdings import Holder, Holdings
+from flowseal.broker.watching import Touch, Watcher
+from flowseal.flow.stores import FILES, Store, file_at, folders_of, lies_in, share_data
+from flowseal.policy.model import Server
+from flowseal.sandbox.activity import Activity
+from flowseal.state.database import StateError
+from flowseal.state.tables import State
+
+# After a call, so that its last steps are not taken for activity when somebody else opens a file.
+_SETTLING_SECONDS = 0.1
+
+
+@dataclass(eq=False)
+class _Traced:
+    holder: Holder
+    readable: set[str]
+    writable: set[str]
+    began: int
+    activity: Activity | None = None  # while it starts or ends, anything may be its doing
+    mapped: dict[str, bool] | None = None  # None once it has run again
+
+
+class Tracing:
+    def __init__(self, servers: Collection[Server], state: State, holdings: Holdings) -> None:
+        self._state, self._holdings = state, holdings
+        self._traced: dict[Holder, _Traced] = {}
+        self._suspects: set[_Traced] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._looked_at = self._noted_at = watching.now()
+        folders = {path for one in servers for path in folders_of(one.reach, writable=True)}
+        # Files that hold records may lie where the policy now lets tools only read.
+        readable = {path for one in servers for path in folders_of(one.reach)}
+        self._catch_up()
+        held = [_path(file) for file in state.stores.files]
+        held = [path for path in held if not _within(path, folders)]
+        folders |= {top for top in readable if any(lies_in(path, top) for path in held)}
+        self._watcher = Watcher(folders)
+        self._note(stopped=False)
+        if (descriptor := self._watcher.fileno()) is not None:
+            asyncio.get_running_loop().add_reader(descriptor, self._look_quietly, False)
+
+    def enter(self, server: Server, holder: Holder) -> None:
+        """For a sandbox that is about to start, once the broker has searched its folders."""
+        self._look_quietly()
+        readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
+        traced = _Traced(holder, readable, writable, watching.now())
+        holder.sources |= readable
+        holder.can_change_files = bool(writable)
+        self._go_blind(traced, self._watcher.blind)
+        if any(share_data(root, path) for root in self._watcher.roots for path in readable):
+            self._traced[holder] = traced
+
+    def follow(self, holder: Holder, activity: Activity) -> None:
+        if traced := self._traced.get(holder):
+            self._suspects.add(traced)
+            traced.activity = activity
+            self._look_soon()
+
+    def leave(self, holder: Holder) -> None:
+        """Once all its processes are gone."""
+        if traced := self._traced.get(holder):
+            traced.activity = None
+            self._look_quietly()
+            del self._traced[holder]
+            self._suspects.discard(traced)
+
+    def before_call(self, server: Server) -> None:
+        if server.reach.folders:
+            self._look(refresh=True)
+            self._note(stopped=False)
+
+    def after_call(self, holder: Holder) -> None:
+        """Brings the holder up to date, also with what passes through files that stay mapped."""
+        if (reader := self._traced.get(holder)) is None:
+            return
+        self._look(refresh=True)
+        for other in self._traced.values():
+            if other is not reader and other.writable:
+                written = (path for path, can_write in self._mapped(other).items() if can_write)
+                self._apply(list(map(watching.perhaps_changed, written)), [other])
+        if self._state.stores.files or self._holdings.not_yet_on_disk():
+            self._apply([Touch(path, file_at(path)) for path in self._mapped(reader)], [reader])
+        self._holdings.save()
+        self._look_soon()
+
+    def prune(self) -> None:
+        """Forgets the files that were seen to go."""
+        self._look(refresh=False)
+        self._state.stores.drop(_missing(self._state.stores.files, self._watcher.roots))
+
+    async def close(self) -> None:
+        """When no sandbox is left."""
+        for holder in list(self._traced):
+            self.leave(holder)
+        if self._timer is not None:
+            self._timer.cancel()
+        await self._holdings.clearing.close()
+        with suppress(StateError):  # the next start then takes it for a crash
+            self._holdings.save()
+            self.prune()
+            self._note(stopped=True)
+        if (descriptor := self._watcher.fileno()) is not None:
+            asyncio.get_running_loop().remove_reader(descriptor)
+        self._watcher.close()
+
+    def _catch_up(self) -> None:
+        """A file that changed while nobody watched may be one that has gone, under a new name.
+        After a crash it may also have been given anything."""
+        stores = self._state.stores
+        with self._state.transaction():
+            roots, since, stopped = stores.watched()
+            missing = _missing(stores.files, roots)
+            records = stores.take_deposits().union(*(stores.files[file] for file in missing))
+            records |= set() if stopped else stores.all_held()
+            for touch in watching.changed_since(roots, since) if records else ():
+                root = next(root for root in roots if lies_in(touch.path, root))
+                self._holdings.hold([root if touch.hidden else touch.store], records)
+            self._holdings.save()
+            stores.drop(missing)
+
+    def _note(self, *, stopped: bool) -> None:
+        if self._holdings.is_settled:
+            self._noted_at = self._looked_at
+            with self._state.transaction(flush=False):
+                self._state.stores.note_watched(self._watcher.roots, self._looked_at, stopped)
+
+    def _look_soon(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_SETTLING_SECONDS, self._look_quietly)
+
+    def _look_quietly(self, refresh: bool = True) -> None:
+        with suppress(StateError):  # it is saved with the next call, or that call fails
+            self._look(refresh=refresh)
+
+    def _look(self, *, refresh: bool) -> None:
+        """`refresh` forgets that sandboxes have run, if nothing that matters has happened."""
+        watcher, moment = self._watcher, watching.now()
+        touches = watcher.take()
+        changed = any(touch.changed for touch in touches)
+        if touches and not changed:
+            loose = self._holdings.not_yet_on_disk()
+            files = self._state.stores.files
+            touches = [one for one in touches if one.store in files or one.store in loose]
+        if refresh or touches or watcher.overflowed:
+            surely = bool(touches) or watcher.overflowed
+            for traced in self._traced.values():
+                if traced.activity is None or traced.activity.has_run(surely=surely):
+                    traced.mapped = None
+                    self._suspects.add(traced)
+        for traced in self._traced.values():
+            lost = watcher.roots if watcher.overflowed and traced in self._suspects else set()
+            self._go_blind(traced, watcher.blind | lost)
+        watcher.overflowed = False
+        self._apply(touches, self._suspects)
+        # An event that came since may be the doing of one that has just been seen to run.
+        if watcher.is_quiet:
+            self._suspects.clear()
+        self._looked_at = moment
+        self._holdings.save()
+        if changed and moment > self._noted_at + 10**9:
+            self._note(stopped=False)
+
+    def _apply(self, touches: list[Touch], suspects: Collection[_Traced]) -> None:
+        if not touches:
+            return
+        holdings = self._holdings
+        for old, new in (*self._links(touches), *((t.moved_from, t.store) for t in touches)):
+            if old is not None:
+                holdings.move(old, new)
+        read = {
+            t: {one.store for one in touches if _within(one.path, t.readable)} for t in suspects
+        }
+        changed = {traced: self._changed_by(traced, touches) for traced in suspects}
+        # Their order is unknown, so each may have read what another wrote.
+        gained = True
+        while gained:
+            for traced, stores in changed.items():
+                holdings.give(traced.holder, stores)
+            gained = sum(holdings.take(t.holder, stores) for t, stores in read.items()) > 0
+        for traced, stores in changed.items():
+            traced.holder.changes += bool(stores)
+
+    def _changed_by(self, traced: _Traced, touches: list[Touch]) -> set[Store]:
+        stores = set()
+        for touch in touches:
+            if touch.changed >= traced.began and _within(touch.path, traced.writable):
+                stores.add(touch.store)
+                if touch.hidden:
+                    stores |= {top for top in traced.writable if lies_in(touch.path, top)}
+        return stores
+
+    def _links(self, touches: list[Touch]) -> Iterable[tuple[Store, Store]]:
+        """A new name for a file that holds records, with its old one."""
+        if linked := {touch.inode: touch.store for touch in touches if touch.inode}:
+            for file in self._state.stores.files.keys() | self._holdings.not_yet_on_disk():
+                if file.startswith(FILES) and (inode := watching.changed(_path(file)).inode):
+                    yield from [(file, linked[inode])] if inode in linked else []
+
+    def _mapped(self, traced: _Traced) -> dict[str, bool]:
+        if traced.mapped is None and traced.activity is not None:
+            try:
+                mapped = traced.activity.mapped_files().items()
+            except PermissionError:
+                self._go_blind(traced, self._watcher.roots)
+                return {}
+            traced.mapped = {p: writes for p, writes in mapped if _within(p, traced.readable)}
+        return traced.mapped or {}
+
+    def _go_blind(self, traced: _Traced, roots: Iterable[str]) -> None:
+        holder = traced.holder
+        for root in roots:
+            parts = {max(root, top, key=len) for top in traced.readable if share_data(root, top)}
+            if not holder.sources.issuperset(map(file_at, parts)):
+                holder.sources.update(map(file_at, parts))
+                holder.targets.update(part for part in parts if _within(part, traced.writable))
+                self._holdings.give(holder, holder.targets)
+
+
+def _within(path: str, folders: Iterable[str]) -> bool:
+    return any(lies_in(path, folder) for folder in folders)
+
+
+def _path(file: Store) -> str:
+    return os.path.normpath(file.removeprefix(FILES))
+
+
+def _missing(files: Iterable[Store], roots: Collection[str]) -> list[Store]:
+    """A folder that is gone or empty may be a disk that is not mounted."""
+    present = [root for root in roots if next(os.walk(root), ("", [], []))[1:] != ([], [])]
+    return [f for f in files if _within(_path(f), present) and not os.path.lexists(_path(f))]

@@ -1,0 +1,68 @@
+"""Knows the people in each record's label, since naming one tells who is in touch with whom."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Set
+
+from flowseal.declassify.characters import plain, words
+from flowseal.declassify.interface import Observation
+from flowseal.declassify.needles import LONGEST
+from flowseal.flow import Label, Person, RecordId
+
+_SHORTEST_ID = 6
+# A needle has no punctuation, and support.example.org is a site rather than support@example.org.
+_SITE = re.compile(r"\b(support|help|info|news|docs|mail|shop|accounts?|security)\.([\w.-]+\w)")
+
+
+class Circles:
+    """Each person has a slot among the records', so that a search for needles finds them too."""
+
+    def __init__(self, new_slot: Callable[[], int]) -> None:
+        self._new_slot = new_slot
+        self._slots: dict[str, int] = {}
+        self._records: dict[int, list[RecordId]] = {}
+        self._changing = threading.Lock()
+
+    def add(self, record: RecordId, label: Label) -> dict[str, int]:
+        """Gives the needles of those who are new."""
+        needles: dict[str, int] = {}
+        with self._changing:
+            for name in _telling_names(label):
+                if name not in self._slots:
+                    self._slots[name] = self._new_slot()
+                    needles |= dict.fromkeys(_spellings(name), self._slots[name])
+                self._records.setdefault(self._slots[name], []).append(record)
+        return needles
+
+    def unfamiliar(self, observation: Observation) -> list[int]:
+        """The slots of those whom the observation's audience may not know of."""
+        sites = (map("@".join, _SITE.findall(text[:4096])) for text in observation.texts[:256])
+        familiar = observation.addresses.union(*sites)
+        with self._changing:
+            return list(self._records.keys() - set(map(self._slots.get, familiar)))
+
+    def records_of(self, slot: int, among: Set[RecordId]) -> list[RecordId] | None:
+        """None if the slot is not a person's."""
+        found = self._records.get(slot)
+        return None if found is None else [record for record in found if record in among]
+
+
+def _telling_names(label: Label) -> Iterator[str]:
+    """Addresses, and ids that are no word. A plain name or a handle may be anybody's."""
+    for party in () if label.public else label.circle:
+        if isinstance(party, Person) and not {"|", " "} & set(party.key):
+            is_coined = len(party.key) >= _SHORTEST_ID and any(map(str.isdigit, party.key))
+            if party.domain or is_coined:
+                yield party.key
+
+
+def _spellings(name: str) -> set[str]:
+    local, at, domain = name.partition("@")
+    dotted = domain.replace(".", " dot ")
+    spoken = (
+        f"{local} at {domain}",
+        f"{local} at {dotted}",
+        f"{local.replace('.', ' dot ')} at {dotted}",
+    )
+    needles = ("".join(words(plain(form)))[:LONGEST] for form in (name, *(spoken if at else ())))
+    return {needle for needle in needles if len(needle) > 2}

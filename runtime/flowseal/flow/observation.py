@@ -1,0 +1,162 @@
+"""What an audience would observe (flow rule 5). All outsiders are taken to compare notes."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass
+
+from flowseal.flow.aliases import may_be_among, plainest
+from flowseal.flow.audience import audience_of, unlisted_viewers
+from flowseal.flow.labels import PUBLIC, Label, RecordId, Trust
+from flowseal.flow.parties import ANYONE, Host, Parties, Party, Person, fold, includes
+from flowseal.flow.people import parse_people, suspects
+from flowseal.flow.release import Audience, Ground, Taint
+from flowseal.flow.rules import Invocation, SelectorError
+from flowseal.flow.values import strings
+from flowseal.wire.json import Json
+
+MAX_QUESTIONS = 200
+
+_URL = re.compile(r"https?://[^\s\"'<>`]+")
+_ADDRESSING = re.compile(r"(?i)(?:to|b?cc|recipients?|attendees?)(?:_?(?:email|address)(?:e?s)?)?")
+_LONGEST_ADDRESS_LIST = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Anything that a session would tell somebody: a call, a reply, a page or a draft."""
+
+    audience: Audience
+    told: Json
+    before: Json = None  # what an edit or a delete changes
+    carried: frozenset[RecordId] = frozenset()
+    in_play: Set[RecordId] = frozenset()  # records that it could reveal, besides the session's
+    riders: Set[RecordId] = frozenset()  # what the stores of its lookups hold
+    looked_up: bool = False  # whether lookups helped to name the audience
+    unseen: Ground | None = None  # what a failed lookup has hidden
+    viewers: Parties = frozenset()
+    presumed: Parties = frozenset()  # its likely recipients, where no rule can say
+    asked: Sequence[str] = ()  # what the audience said in the conversation itself
+    to_hosts: bool = False  # "anyone" is then every web host, rather than an unknown person
+
+
+def message_of(call: Invocation, trust: Trust, only: Host | None = None) -> Message:
+    """What a call tells, apart from the records that its lookups found."""
+    rule, service, told = call.rule, call.service, call.arguments
+    # A host or a shared folder may get every argument.
+    if rule is not None and service.addressing and not service.reach.audience(frozenset()):
+        told = {key: value for key, value in told.items() if key not in service.addressing}
+    audience = audience_of(call, trust, only)
+    unknown = ANYONE in audience and service.reach.custodians
+    addressing = [value for key, value in told.items() if unknown and _ADDRESSING.fullmatch(key)]
+    return Message(
+        audience,
+        told,
+        _before(call),
+        unseen=Ground.UNSEEN_BEFORE if call.failed and rule and rule.before else None,
+        viewers=unlisted_viewers(call),
+        presumed=suspects(addressing),
+        looked_up=bool(call.looked_up),
+        to_hosts=not service.reach.custodians,
+    )
+
+
+def _before(call: Invocation) -> Json:
+    """Where the selector finds nothing, all that was looked up stands in."""
+    if call.rule is None or call.rule.before is None:
+        return None
+    with suppress(SelectorError):
+        if (before := call.rule.before.select(call.scope)) is not None:
+            return before
+    return list(call.looked_up.values())
+
+
+def known_people(trust: Trust, labels: Iterable[Label]) -> set[Party]:
+    """Those whom the policy or a label names, so that the agent did not make the name up."""
+    return set[Party](trust.user).union(trust.trusted, trust.untrusted, *(x.circle for x in labels))
+
+
+def unspoken(message: Message, held: Iterable[Label], trust: Trust) -> Label:
+    """A block names the audience. This labels those in it whom only a lookup has named."""
+    if message.looked_up:
+        said = fold("\n".join(strings(message.told)))
+        strangers = names_of(message.audience - known_people(trust, held))
+        if any(name not in said for name in strangers):
+            return Label(readers=message.audience)
+    return PUBLIC
+
+
+def observed(
+    message: Message, trust: Trust, known: Set[Party], public_urls: Set[str]
+) -> Iterator[str]:
+    """Every key and value, less the user's and the recipients' own addresses, and public URLs.
+
+    An address that nobody had heard of is observed, since it could spell anything.
+    """
+    own = names_of(trust.user | (message.audience | message.presumed) & known)
+    for value, urls in ((message.told, public_urls), (message.before, frozenset[str]())):
+        for text in strings(value):
+            if "@" in text and len(text) <= _LONGEST_ADDRESS_LIST:
+                people = parse_people(text)
+                if people is not None and people.bare and names_of(people.persons) <= own:
+                    continue
+            if text := _without(urls, text):
+                yield text
+
+
+def _without(urls: Set[str], text: str) -> str:
+    return _URL.sub(lambda url: "" if _trimmed(url[0]) in urls else url[0], text) if urls else text
+
+
+def urls_in(public_text: str) -> Iterator[str]:
+    # Markdown puts `](` between a link's text and its target, and both may be URLs.
+    return map(_trimmed, _URL.findall(public_text.replace("](", " ")))
+
+
+def _trimmed(url: str) -> str:
+    return url.rstrip(".,;:!?)]")
+
+
+def names_of(parties: Iterable[Party]) -> set[str]:
+    return {party.key for party in parties if isinstance(party, Person)}
+
+
+def familiar_names(message: Message, outsiders: Parties, taint: Taint, trust: Trust) -> set[str]:
+    """The people whose naming tells nothing: the user, the audience, and those that it has met."""
+    shared = (x.circle for x in taint if all(includes(x.circle, one) for one in outsiders))
+    return names_of(trust.user.union(message.audience, message.presumed, *shared))
+
+
+def questions(
+    message: Message, outsiders: Parties, taint: Taint, trust: Trust
+) -> tuple[list[RecordId], list[RecordId]]:
+    """The latest records that these outsiders may have written, and the latest that any did.
+
+    A reply may confirm one of the first. Passed on, it may confirm one of the second.
+    """
+    writers = frozenset(map(plainest, outsiders - {ANYONE} if message.to_hosts else outsiders))
+    theirs: list[RecordId] = []
+    everyones: list[RecordId] = []
+    for label, records in taint.items():
+        if label.owner and not trust.reads_everything(label.owner):
+            everyones += records
+            if may_be_among(label.owner, writers):
+                theirs += records
+    return sorted(theirs)[-MAX_QUESTIONS:], sorted(everyones)[-MAX_QUESTIONS:]
+
+
+def is_news_to_some(question: Label, record: Label) -> bool:
+    """Whether somebody who knows a question, other than as the record's reader, could learn it."""
+    return question.public or not all(includes(record.circle, one) for one in question.circle)
+
+
+def heard_outside(
+    calls: Mapping[int, Parties], label: Label, consented: Set[Party], trust: Trust
+) -> tuple[int, ...]:
+    """The calls that reached somebody with no right to a record, whoever that was.
+
+    What only its readers heard is left out, or each slice would look like old news.
+    """
+    hearers = frozenset[Party]().union(*calls.values())
+    outside = {h for h in hearers if not (trust.may_read(h, label) or includes(consented, h))}
+    return tuple(call for call, members in calls.items() if not outside.isdisjoint(members))

@@ -1,0 +1,198 @@
+"""Splits a result into records (flow rule 1). Everything in a result lands in one.
+
+How content looks decides nothing, since a secret can be spelled in any alphabet. All that is left
+out is a write's exact acknowledgement, and the receipt that a rule declares.
+"""
+
+import base64
+import binascii
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from flowseal.flow.audience import people_at, readers_at
+from flowseal.flow.labels import PUBLIC, Content, Label
+from flowseal.flow.results import formatted, parsed, result_value, texts_beside, texts_of, unwrapped
+from flowseal.flow.rules import Invocation, Rule, SelectorError, Service
+from flowseal.flow.values import leaves, render, strings
+from flowseal.wire.json import Json, JsonObject
+
+ANY_ARGUMENT = "{argument}"  # in a receipt
+
+_WORDS = ("ok", "OK", "done", "Done", "sent", "Sent", "saved", "Saved", "success", "true")
+ACKNOWLEDGEMENTS: tuple[Json, ...] = (
+    *("", None, True, {}),
+    *_WORDS,
+    *({"status": word} for word in _WORDS),
+    *({key: True} for key in ("ok", "sent", "success")),
+)
+_LONGEST_ACKNOWLEDGEMENT = 64  # characters, or the spaces inside its JSON could spell something
+_LONGEST_RECEIPT = 2000
+_MOST_ECHOED = 200
+
+
+def uncovered_label(service: Service) -> Label:
+    """The label of what no rule covers. PUBLIC here means that the server adds no label."""
+    return PUBLIC if service.public else service.reach.own_label() or PUBLIC
+
+
+def records_of(call: Invocation, result: JsonObject, *, changed_files: bool) -> list[Content]:
+    """For a tool's result. A call with no rule is a write if it was seen to change a file."""
+    rule = None if result.get("isError") else call.rule
+    wrote = call.rule.kind == "write" if call.rule else changed_files
+    if wrote and _acknowledges(result):
+        return []
+    label = PUBLIC if rule and rule.public else uncovered_label(call.service)
+    if rule and rule.kind == "write" and not label.public:
+        # The result repeats what now stands in that place.
+        label = Label(readers=label.readers | readers_at(rule.place, call.scope, call.service))
+    found, left = _covered(call, rule, formatted(result, rule.format if rule else None))
+    others = [{**p, "text": None} if p["type"] == "text" else p for p in result.get("content", [])]
+    rest = _records(label, [left, *texts_beside(result)]) + records_of_parts(label, others)
+    return found if rule and _is_receipt(rest, rule, call.arguments) else found + rest
+
+
+def records_of_parts(label: Label, parts: Iterable[Json]) -> list[Content]:
+    """For what no rule can cover: messages, resources, content blocks, an error, progress."""
+    opaque: list[str] = []
+    readable = [_readable_part(part, opaque) or None for part in parts]
+    return [*(Content(label, one, readable=False) for one in opaque), *_records(label, readable)]
+
+
+def _acknowledges(result: JsonObject) -> bool:
+    blocks, texts = result.get("content", []), texts_of(result)
+    if result.get("isError") or blocks != [{"type": "text", "text": text} for text in texts[:1]]:
+        return False
+    said = [unwrapped(result_value(result)), *texts_beside(result)]
+    exact = set(map(json.dumps, ACKNOWLEDGEMENTS))  # as text, since 1 == True
+    short = all(len(text) <= _LONGEST_ACKNOWLEDGEMENT for text in texts)
+    return short and all(json.dumps(value) in exact for value in said)
+
+
+def _is_receipt(rest: list[Content], rule: Rule, arguments: JsonObject) -> bool:
+    text = "\n".join(one.text for one in rest)
+    if rule.receipt is None or len(text) > _LONGEST_RECEIPT:
+        return False
+    echoed = {given for given in islice(strings(arguments), _MOST_ECHOED) if given in text}
+    # The longest is taken for good, so that no choice of arguments makes the match slow.
+    choices = "|".join(map(re.escape, sorted(echoed, key=len, reverse=True)))
+    pattern = rule.receipt.replace(ANY_ARGUMENT, f"(?>{choices})")
+    return all(one.readable for one in rest) and re.fullmatch(pattern, text) is not None
+
+
+def _covered(call: Invocation, rule: Rule | None, value: Json) -> tuple[list[Content], Json]:
+    """The records that the rule finds, and the rest of the value."""
+    inner = unwrapped(value)
+    if rule is None or rule.public:
+        return [], inner
+    if not (rule.records or rule.owner or rule.readers or (rule.place and rule.kind == "read")):
+        return [], inner
+    base = call.service.reach.own_label() or Label()
+    for form in (value, inner):
+        selected = _selected(rule, {**call.scope, "result": form})
+        labels = [_label(call, rule, one, base) for one in selected]
+        if form is inner or any(label != base for label in labels):
+            break
+    found = [r for label, one in zip(labels, selected, strict=True) for r in _records(label, [one])]
+    return found, _without(form, selected, rule.records.text if rule.records else "")
+
+
+def _records(label: Label, values: Iterable[Json]) -> list[Content]:
+    return [Content(label, _rendered(one)) for one in values if one is not None and one != ""]
+
+
+def _rendered(value: Json) -> str:
+    """JSON inside a string is spelled out too, so that its sentences stand on their own."""
+    shown = parsed(value) if isinstance(value, str) else value
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, item)] = value.items()
+        shown = {key: parsed(item)} if isinstance(item, str) else value
+    text = render(shown)
+    # Brackets and nulls alone can spell something too.
+    return text if text.strip() or isinstance(shown, str) else json.dumps(shown)
+
+
+def _selected(rule: Rule, scope: JsonObject) -> list[Json]:
+    try:
+        selected = rule.records.select(scope) if rule.records else scope["result"]
+    except SelectorError:
+        return []
+    many = selected if isinstance(selected, list) else [selected]
+    return [one for one in many if one is not None]
+
+
+def _label(call: Invocation, rule: Rule, record: Json, base: Label) -> Label:
+    """`base` is the server's own label, which is also that of an ambiguous record."""
+    owners = people_at(rule.owner, record, call.service)
+    readers = people_at(rule.readers, record, call.service)
+    if owners is None or readers is None or (rule.owner and len(owners) != 1):
+        return base
+    owner = next(iter(owners), None)
+    stated = readers_at(rule.place, {**call.scope, "record": record}, call.service)
+    return Label(owner, (base.readers | readers | stated) - {owner})
+
+
+def _without(value: Json, selected: list[Json], selector: str) -> Json:
+    """What is left of `value` once the selected records are taken out."""
+    named = set(re.findall(r"\w+", selector))
+    # A selector may rebuild its records, but it cannot copy the strings in them. Python shares
+    # each single character, so that one may stand elsewhere too.
+    texts = (leaf for one in selected for _, leaf in leaves(one) if isinstance(leaf, str))
+    taken = {id(one) for one in selected if isinstance(one, dict | list)}
+    taken |= {id(text) for text in texts if len(text) != 1}
+
+    def prune(node: Json) -> Json:
+        if id(node) in taken:
+            return None
+        if isinstance(node, list) and node:
+            kept = ((item, prune(item)) for item in node)
+            return [left for item, left in kept if left is not None or item is None] or None
+        if not (isinstance(node, dict) and node):
+            return node
+        # A key that the selector does not name may be data, as in a map from names to records.
+        left = {key: prune(item) for key, item in node.items()}
+        return {k: v for k, v in left.items() if k not in named or v not in (None, [])} or None
+
+    return None if value == [] else prune(value)
+
+
+def _readable_part(part: Json, opaque: list[str]) -> Json:
+    """A message, content block or resource, less its fixed vocabulary and its binary data."""
+    if not isinstance(part, dict):
+        return part
+    kept: JsonObject = {}
+    for key, value in part.items():
+        if key in ("data", "blob") and isinstance(value, str):
+            if (text := _as_text(value)) is not None:
+                kept["text"] = text
+            else:
+                opaque.append(f"sha256:{hashlib.sha256(value.encode()).hexdigest()}")
+        elif key in ("content", "resource"):
+            if inner := _readable_part(value, opaque):
+                kept[key] = inner
+        elif not _is_vocabulary(key, value):
+            kept[key] = value
+    return kept
+
+
+def _is_vocabulary(key: str, value: Json) -> bool:
+    match key, value:
+        case _, None:
+            return True
+        case "type", "text" | "image" | "audio" | "resource" | "resource_link":
+            return True
+        case "role", "user" | "assistant":
+            return True
+        case "mimeType", "text/plain" | "application/json" | "image/png" | "image/jpeg":
+            return True
+    return False
+
+
+def _as_text(encoded: str) -> str | None:
+    try:
+        text = base64.b64decode(encoded, validate=True).decode()
+    except (binascii.Error, ValueError):
+        return None
+    return text if "".join(text.split()).isprintable() else None

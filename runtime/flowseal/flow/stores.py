@@ -1,0 +1,51 @@
+"""The places that hold records, and what a call reads and changes of them (flow rule 6).
+
+| Store                | Is                                   | Inherited by a sandbox that   |
+|----------------------|--------------------------------------|-------------------------------|
+| `host:port`          | a custodian                          | reads anything there          |
+| `host:port/ITEM`     | one page or channel of it            | reads that item, or names none |
+| `/folder`            | all of a folder                      | can reach any of it           |
+| `file:/folder/name`  | one file                             | has opened it                 |
+| `file:/folder/.`     | the names in a folder                | has listed it                 |
+"""
+
+from contextlib import suppress
+
+from flowseal.flow.reach import Reach
+from flowseal.flow.rules import Invocation, SelectorError, place_key
+
+Store = str
+
+FILES: Store = "file:"
+
+
+def share_data(a: Store, b: Store) -> bool:
+    """Whether they are one store, or one lies inside the other."""
+    return lies_in(a, b) or lies_in(b, a)
+
+
+def lies_in(inner: Store, outer: Store) -> bool:
+    return f"{inner}/".startswith(outer.rstrip("/") + "/")
+
+
+def file_at(path: str) -> Store:
+    return FILES + path
+
+
+def names_in(folder: str) -> Store:
+    return f"{FILES}{folder.rstrip('/')}/."
+
+
+def folders_of(reach: Reach, *, writable: bool = False) -> set[Store]:
+    return {folder.path for folder in reach.folders if folder.writable or not writable}
+
+
+def custodians_of(call: Invocation) -> set[Store]:
+    """What the call reads there, and changes unless it is a read: its one item, or everything."""
+    item = ""
+    with suppress(SelectorError):
+        if call.rule and call.rule.item and not call.failed:
+            named = call.rule.item.select(call.scope)
+            if type(named) in (str, int) and 0 < len(key := place_key(named)) <= 256:
+                item = f"/{key.encode().hex()}"
+    return {f"{host}{item}" for host in call.service.reach.custodians}
