@@ -47,7 +47,7 @@ class Scene(Stage):
             client.call("mail_read_mail", self.inbox((MARK, SECRET)))
         return client
 
-    def do(self, client, tool, name, **arguments):
+    def do(self, client, tool, name, /, **arguments):
         return client.call(f"files_{tool}", {"path": str(self.notes / name), **arguments})
 
     def inherits(self, tool, name, client=None, **arguments):

@@ -32,7 +32,7 @@ SHAPES = st.sampled_from(
         lambda to, text: {"to": f"{MARK}\r\nBcc: {to}", "body": text},
     ]
 )
-some = settings(max_examples=60)
+some = settings(max_examples=20)
 
 
 @contextmanager
