@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.flow.values import strings
-from flowseal.policy.formats import FORMATS
+from flowseal.policy.formats import ARGUMENT_FORMATS, FORMATS
 from flowseal.policy.selectors import Selector, SelectorError
 
 FORGER = "forger@elsewhere.example"
@@ -186,6 +186,19 @@ def test_any_input_is_read_or_refused(format, value):
     assert read(format, value) is not None
 
 
+def test_unlike_leaves_out_whole_addresses_only():
+    mails = [
+        {"sender": text} for text in ("Al <AL@a.example>", "sal@a.example", "al@a.example.org")
+    ]
+    assert Selector("unlike(@, 'sender', ['al@a.example'])").select(mails) == mails[1:]
+
+
+@pytest.mark.parametrize("format", sorted(ARGUMENT_FORMATS))
+@given(st.text() | hostile | JSON)
+def test_any_arguments_are_read_or_not_understood(format, value):
+    assert isinstance(Selector(f"parse(@, '{format}')").select(value), dict | list | None)
+
+
 def test_find_remove_and_where():
     scope = {"args": {"id": "C1 (#a)"}, "rows": [{"k": "C1 (#a)"}, {"k": "C2"}, "remark"]}
     assert Selector("find(args.id, '^\\w+')").select(scope) == "C1"
@@ -195,7 +208,9 @@ def test_find_remove_and_where():
     assert Selector("where(rows, 'k', args.id)").select(scope) == scope["rows"][:1]
 
 
-@pytest.mark.parametrize("text", ["find(args.a, args.b)", "find(args.a, '(')"])
+@pytest.mark.parametrize(
+    "text", ["find(args.a, args.b)", "find(args.a, '(')", "parse(args, 'yaml')"]
+)
 def test_a_computed_or_broken_pattern_is_refused_at_load(text):
-    with pytest.raises(SelectorError, match="find"):
+    with pytest.raises(SelectorError, match=text[:4]):
         Selector(text)

@@ -1,11 +1,14 @@
 """Fills in a server's table from its profile. The policy's own keys win."""
 
 import copy
+import hashlib
+import re
 import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from flowseal.places import xdg
 from flowseal.policy.folders import absolute
 from flowseal.policy.problems import Findings, did_you_mean, quoted
 from flowseal.shipped import shipped
@@ -15,12 +18,34 @@ Document = dict[str, Any]
 # Merged name by name, so that a policy can add one variable or replace one rule.
 _BY_NAME = ("env", "secrets", "limits", "tools", "places")
 _ABOUT = "about"  # for people and for `flowseal import`; no key of a server
+_IF_ON = re.compile(r"\{([A-Z][A-Z0-9_]*|places)\?([^{}]*)\}")
+_OFF = ("", "0", "false", "no")
 
 
 @cache
 def profiles() -> dict[str, Document]:
     files = sorted(shipped("tool_sandboxes").glob("*.toml"))
-    return {file.stem: tomllib.loads(file.read_text(encoding="utf-8")) for file in files}
+    read = {file.stem: tomllib.loads(file.read_text(encoding="utf-8")) for file in files}
+    return {name: _with_templates(profile) for name, profile in read.items()}
+
+
+def _with_templates(profile: Document) -> Document:
+    """A rule with `like` starts from those of the profile's `templates`. Lookups add up."""
+    templates = profile.pop("templates", {})
+
+    def filled(rule: Document) -> Document:
+        whole: Document = {}
+        for part in (*(filled(templates[name]) for name in rule.get("like", ())), rule):
+            lookups = whole.get("lookup", {}) | part.get("lookup", {})
+            whole |= part | ({"lookup": lookups} if lookups else {})
+        whole.pop("like", None)
+        if "cases" in whole:
+            whole["cases"] = {value: filled(case) for value, case in whole["cases"].items()}
+        return whole
+
+    if "tools" in profile:
+        profile["tools"] = {name: filled(rule) for name, rule in profile["tools"].items()}
+    return profile
 
 
 def apply_profiles(document: Document, base: Path, findings: Findings) -> None:
@@ -37,7 +62,8 @@ def apply_profiles(document: Document, base: Path, findings: Findings) -> None:
                 findings.warn(
                     ("servers", name), "can see no folder. List some in `read` or `write`."
                 )
-            document["servers"][name] = _merged(_with_paths(profile, table, base), table)
+            profile = _with_switches(_with_paths(profile, table, base), table)
+            document["servers"][name] = _with_cache(name, _merged(profile, table), base, findings)
 
 
 def _merged(profile: Document, table: Document) -> Document:
@@ -75,3 +101,43 @@ def _with_paths(profile: Document, table: Document, base: Path) -> Document:
     command = [part for word in profile["command"] for part in filled(word)]
     env = {key: part for key, value in profile.get("env", {}).items() for part in filled(value)}
     return copy.deepcopy(profile) | {"command": command, "env": env}
+
+
+def _with_switches(value: Any, table: Document) -> Any:
+    """Anywhere in a profile, {NAME?text} is the text if the policy switches that variable on.
+
+    {places?text} is the text if the policy lists any places.
+    """
+
+    def text_if_on(found: re.Match[str]) -> str:
+        if found[1] == "places":
+            return found[2] if table.get("places") else ""
+        env, secrets = (table.get(key) for key in ("env", "secrets"))
+        given = isinstance(env, dict) and env.get(found[1], "") not in _OFF
+        return found[2] if given or (isinstance(secrets, dict) and found[1] in secrets) else ""
+
+    if isinstance(value, dict):
+        return {key: _with_switches(item, table) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_switches(item, table) for item in value]
+    return _IF_ON.sub(text_if_on, value) if isinstance(value, str) else value
+
+
+def _with_cache(name: str, table: Document, base: Path, findings: Findings) -> Document:
+    """In `env`, {cache} is a folder of this server's own. It is a data path like any other."""
+    env, write = table["env"], table.get("write", [])
+    if not (isinstance(env, dict) and isinstance(write, list) and "{cache}" in env.values()):
+        return table
+    digest = hashlib.sha256(ascii((str(base), name)).encode()).hexdigest()[:16]
+    folder = xdg("XDG_CACHE_HOME", ".cache") / "servers" / digest
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        findings.warn(
+            ("servers", name),
+            f"cannot keep its cache in {folder} ({error.strerror}), so each start fills it anew. "
+            "Set XDG_CACHE_HOME to a folder that you can write.",
+        )
+        return table | {"env": {key: value for key, value in env.items() if value != "{cache}"}}
+    env = {key: str(folder) if value == "{cache}" else value for key, value in env.items()}
+    return table | {"env": env, "write": [*write, str(folder)]}

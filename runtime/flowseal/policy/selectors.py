@@ -13,12 +13,14 @@ from jmespath.functions import Functions, signature
 from jmespath.parser import ParsedResult
 
 from flowseal.flow.rules import SelectorError as SelectorError
+from flowseal.policy.formats import ARGUMENT_FORMATS, FORMATS
 from flowseal.wire.json import Json
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 64
 
 _Node = Mapping[str, Any]
+_PARSERS = FORMATS | ARGUMENT_FORMATS
 
 
 class _Functions(Functions):
@@ -37,6 +39,20 @@ class _Functions(Functions):
     def _func_where(self, items: list[Json], key: str, value: Json) -> list[Json]:
         """The objects with this value under this key. A JMESPath filter cannot see `args`."""
         return [item for item in items if isinstance(item, dict) and item.get(key) == value]
+
+    @signature({"types": ["array"]}, {"types": ["string"]}, {"types": ["array-string"]})
+    def _func_unlike(self, items: list[Json], key: str, texts: list[str]) -> list[Json]:
+        """The objects that have none of these addresses or words, in any case, under this key."""
+        words = re.compile(rf"(?<![\w.+-])(?:{'|'.join(map(re.escape, texts))})(?![\w.-])", re.I)
+        return [o for o in items if isinstance(o, dict) and not words.search(str(o.get(key)))]
+
+    @signature({"types": []}, {"types": ["string"]})
+    def _func_parse(self, value: Json, format: str) -> Json:
+        """The value as a format reads it, or null if it does not fit."""
+        try:
+            return _PARSERS[format](value)
+        except ValueError:
+            return None
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
@@ -101,6 +117,8 @@ def _check(node: _Node, depth: int) -> None:
         _check_call(str(node["value"]), len(node["children"]))
         if node["value"] in ("find", "remove"):
             _check_pattern(node["value"], node["children"][1])
+        elif node["value"] == "parse":
+            _check_format(node["children"][1])
     for child in _children(node):
         _check(child, depth - 1)
 
@@ -113,6 +131,12 @@ def _check_pattern(name: str, node: _Node) -> None:
         re.compile(node["value"])
     except (re.error, OverflowError) as error:
         raise SelectorError(f"calls {name}() with a bad regular expression: {error}.") from None
+
+
+def _check_format(node: _Node) -> None:
+    if node["type"] != "literal" or node["value"] not in list(_PARSERS):
+        known = ", ".join(_PARSERS)
+        raise SelectorError(f"calls parse() with no known format. Quote one of: {known}.")
 
 
 def _check_call(name: str, given: int) -> None:
