@@ -1,12 +1,17 @@
 """The parts of Slack's Web API that slack-mcp-server uses with a user token."""
 
+import time
+
 from cloud_profiles.vendor_api import VendorApi, route
 
 TOKEN = "xoxp-1111-2222-test-token"
 ME, MARK, EMILY = "U04QX7ZK2PD", "U05TR9WJ4HB", "U06LM3VN8CF"
 NAMES = {ME: "me", MARK: "mark", EMILY: "emily"}
 CARE, GENERAL, WITH_MARK, WITH_EMILY = "C07KP2XW9QT", "C08ZD5RH3MV", "D09BG6YS1NJ", "D03FW8TC7XL"
+NEWS, PLANS = "C02HJ4PL6WD", "C05VA8MD2RE"
 CHANNELS = {
+    NEWS: {"name": "news", "name_normalized": "news", "is_channel": True},
+    PLANS: {"name": "plans", "name_normalized": "plans", "is_channel": True, "is_private": True},
     CARE: {"name": "care", "name_normalized": "care", "is_channel": True, "is_private": True},
     GENERAL: {"name": "general", "name_normalized": "general", "is_channel": True},
     WITH_MARK: {"is_im": True, "user": MARK},
@@ -25,10 +30,13 @@ class Slack(VendorApi):
         super().__init__()
         self.messages = {channel: [] for channel in CHANNELS}
         self.writes = []
+        self.slow_pages = 0  # of members, each taking seven seconds
 
-    def say(self, channel, user, text):
+    def say(self, channel, user, text, **more):
         ts = f"{1767603611 + 7919 * len(self.received) + len(self.messages[channel])}.000100"
-        self.messages[channel].append({"type": "message", "user": user, "text": text, "ts": ts})
+        self.messages[channel].append(
+            {"type": "message", "user": user, "text": text, "ts": ts} | more
+        )
         return ts
 
     def refusal(self, request):
@@ -46,7 +54,10 @@ class Slack(VendorApi):
         return _ok(ims=[])
 
     @route(r"POST /api/users\.list")
-    def users(self, _):
+    def users(self, request):
+        if (page := int(request.form.get("cursor") or 0)) < self.slow_pages:
+            time.sleep(7)
+            return _ok(members=[], response_metadata={"next_cursor": str(page + 1)})
         members = [
             {"id": key, "name": name, "real_name": name.title(), "profile": {}}
             for key, name in NAMES.items()
@@ -89,6 +100,7 @@ class Slack(VendorApi):
     def post(self, request):
         self.writes.append(request)
         channel = request.form["channel"]
+        channel = next((k for k, c in CHANNELS.items() if c.get("user") == channel), channel)
         return _ok(channel=channel, ts=self.say(channel, ME, request.form.get("text", "")))
 
     @route(r"POST /api/(?:reactions\.add|reactions\.remove|conversations\.mark)")
