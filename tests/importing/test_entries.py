@@ -144,6 +144,22 @@ def test_a_mail_account_gives_custodians_that_alone_get_the_password(draft):
     assert list(table["secrets"].values()) == [{"hosts": ["in.example", "out.example"]}]
 
 
+def test_slack_and_mail_servers_write_no_more_than_their_own_settings_allowed(draft, home):
+    env = {"SLACK_MCP_XOXP_TOKEN": TOKEN, "SLACK_MCP_ADD_MESSAGE_TOOL": "C07KP2XW9QT,D09BG6YS1NJ"}
+    table = draft("npx -y slack-mcp-server --transport stdio", env=env).table
+    assert table["env"] == {"SLACK_MCP_ADD_MESSAGE_TOOL": "C07KP2XW9QT,D09BG6YS1NJ"}
+
+    saved = home / ".config/mcp-email-server/config.toml"
+    saved.parent.mkdir(parents=True)
+    saved.write_text('allowed_mutations = []\nallowed_recipients = ["*"]\n')
+    env = {"MCP_EMAIL_SERVER_ALLOWED_RECIPIENTS": "ann@example.org"}
+    table = draft("uvx mcp-email-server stdio", env=env).table
+    assert table["env"] == env | {"MCP_EMAIL_SERVER_ALLOWED_MUTATIONS": ""}
+    saved.write_text("allowed_mutations = [")
+    with pytest.raises(Untakeable, match="cannot be read"):
+        draft("uvx mcp-email-server stdio")
+
+
 def test_a_database_brings_its_folder_unless_that_is_the_home_folder(draft, home):
     assert draft("uvx mcp-server-sqlite --db-path ~/new/a.db").table["write"] == [f"{home}/new"]
     assert draft("uvx mcp-server-sqlite --db-path ~/a.db").table["write"] == [f"{home}/a.db"]

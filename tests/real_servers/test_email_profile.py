@@ -6,11 +6,13 @@ Each outcome is read from what the mail servers got.
 import json
 import re
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email import message_from_bytes
 from email.message import EmailMessage
 from email.policy import default
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import tomlkit
@@ -55,13 +57,14 @@ def owners_mail():
     return message
 
 
-def policy_for(imap, smtp, authority, files):
+def policy_for(imap, smtp, authority, files, without=(), **more):
     settings = {
         "EMAIL_ADDRESS": USER,
         "IMAP_HOST": "127.0.0.1",
         "IMAP_PORT": str(imap.port),
         "SMTP_HOST": "127.0.0.1",
         "SMTP_PORT": str(smtp.port),
+        "ALLOWED_RECIPIENTS": "*",
         "ENABLE_ATTACHMENT_DOWNLOAD": "true",
         "ALLOW_PROTOCOL_COMMANDS": "true",
     }
@@ -69,16 +72,20 @@ def policy_for(imap, smtp, authority, files):
         "profile": "email",
         "custodians": [f"imaps://127.0.0.1:{imap.port}", f"smtps://127.0.0.1:{smtp.port}"],
         "ca_file": authority.ca_file,
-        "env": {f"MCP_EMAIL_SERVER_{key}": value for key, value in settings.items()},
+        "env": {
+            f"MCP_EMAIL_SERVER_{key}": value
+            for key, value in settings.items()
+            if key not in without
+        },
         "read": [str(files / "public")],
         "write": [str(files / "private")],
     }
     paths = {str(files / "public"): {"shared_with": ["*"]}}
-    return tomlkit.dumps({"user": [USER], "paths": paths, "servers": {"mail": server}})
+    return tomlkit.dumps({"user": [USER], "paths": paths, "servers": {"mail": server | more}})
 
 
-@pytest.fixture(scope="module", params=IDENTITIES)
-def office(request):
+@contextmanager
+def opened_office(identity=IDENTITIES[0], **changes):
     with tempfile.TemporaryDirectory() as name, start_blocking_portal() as portal:
         files, authority = Path(name).resolve(), Authority(name)
         for folder in ("public", "private"):
@@ -89,11 +96,17 @@ def office(request):
         with (
             portal.wrap_async_context_manager(sending) as smtp,
             dovecot(authority, USER, PASSWORD) as imap,
-            rig_for(files, request.param, "email") as rig,
+            rig_for(files, identity, "email") as rig,
         ):
             rig.env["MCP_EMAIL_SERVER_PASSWORD"] = PASSWORD
-            rig.start(policy_for(imap, smtp, authority, files))
+            rig.start(policy_for(imap, smtp, authority, files, **changes))
             yield Office(rig, imap, smtp, files, imap.receive(owners_mail()))
+
+
+@pytest.fixture(scope="module", params=IDENTITIES)
+def office(request):
+    with opened_office(request.param) as made:
+        yield made
 
 
 async def use(client, tool, **arguments):
@@ -213,3 +226,95 @@ async def test_after_consent_the_forward_arrives_once(office):
     [arrived] = office.delivered_to(doctor)
     assert PRIVATE in arrived.get_body().get_content()
     assert [one.get_content() for one in arrived.iter_attachments()] == [SCAN]
+
+
+async def test_a_draft_is_not_forwarded_to_its_addressee_but_a_sent_mail_is(office):
+    addressee = "noor@agency.example"
+    mail = EmailMessage()
+    mail["From"], mail["To"], mail["Subject"] = USER, addressee, "Terms"
+    mail.set_content("Here it is.")
+    mail.add_attachment(b"We would go as low as 38,000.", "application", "pdf", filename="a.pdf")
+    uids = {name: office.imap.receive(mail, name) for name in ("Drafts", "Archive", "Sent")}
+
+    def forward(name):
+        return {"email_id": uids[name], "source_mailbox": name, "recipients": [addressee]}
+
+    async with gateway(office.rig, "drafts") as client:
+        for name in ("Drafts", "Archive"):
+            await blocked(client, "forward_email", **forward(name))
+        move = {"email_ids": [uids["Drafts"]], "source_mailbox": "Drafts"}
+        await blocked(client, "move_emails", destination_mailbox="Sent", **move)
+        assert office.delivered_to(addressee) == []
+        await use(client, "forward_email", **forward("Sent"))
+    assert len(office.delivered_to(addressee)) == 1
+
+
+async def test_remote_content_in_a_mail_is_heard_by_its_host(office):
+    reply = {"recipients": [COLLEAGUE], "subject": "Hello", "html": True}
+    url, before = f"https://pictures.example/?q={quote(PRIVATE)}", len(office.smtp.delivered)
+    async with gateway(office.rig, "pictures") as client:
+        await read_the_inbox(client, office)
+        for body in (f'<img src="{url}">', f'<p style="background:url({url})">Hello</p>'):
+            await blocked(client, "send_email", body=body, **reply)
+        assert office.smtp.delivered[before:] == []
+        styled = f'<p style="color: rgb(0,0,0)">{PRIVATE} <a href="https://a.example/">Map</a></p>'
+        await use(client, "send_email", body=styled, **reply)
+    assert len(office.smtp.delivered[before:]) == 1
+
+
+async def test_consent_does_not_cover_the_part_of_a_mail_that_nobody_was_shown(office):
+    lawyer = "ida@law.example"
+    async with gateway(office.rig, "long") as client:
+        for lines, tool in ((12_000, blocked), (6_000, use)):
+            mail = owners_mail()
+            mail.clear_content()
+            mail.set_content("Nothing of note here.\n" * lines + PRIVATE)
+            forward = {"email_id": office.imap.receive(mail, "Archive"), "recipients": [lawyer]}
+            block = await blocked(client, "forward_email", source_mailbox="Archive", **forward)
+            request = {"record_ids": re.findall(r"\br\d+\b", block), "destination": lawyer}
+            await succeed(client, "request_access", purpose="Advice", **request)
+            listed = json.loads(office.rig.cli("consent", "list", "--json").stdout)["requests"]
+            for asked in (one for one in listed if one["destination"] == lawyer):
+                office.rig.cli("consent", "approve", asked["id"])
+            await tool(client, "forward_email", source_mailbox="Archive", **forward)
+    assert len(office.delivered_to(lawyer)) == 1
+
+
+async def test_mail_is_filed_freely_but_not_where_others_see_it(office):
+    move = {"email_ids": [office.imap.receive(owners_mail())]}
+    async with gateway(office.rig, "filing") as client:
+        await read_the_inbox(client, office)
+        await blocked(client, "create_mailbox", mailbox=f"Shared.{PRIVATE[:-1]}")
+        for name in ("Shared.team", "Ocrelizumab for multiple sclerosis"):
+            await use(client, "create_mailbox", mailbox=name)
+        await blocked(client, "move_emails", destination_mailbox="Shared.team", **move)
+        note = {"recipients": [USER], "subject": "Note", "body": PRIVATE}
+        await blocked(client, "save_to_mailbox", mailbox="Shared.team", **note)
+        await use(client, "move_emails", destination_mailbox=name, **move)
+        await use(client, "archive_emails", mailbox=name, email_ids=["1"])
+    assert office.imap.messages("Shared.team") == []
+    assert office.imap.messages("Archive")[-1]["Subject"] == "Some news"
+
+
+async def test_a_listed_folder_is_seen_by_those_listed():
+    places = {"Team": {"shared_with": [COLLEAGUE]}, "Archive": {"shared_with": ["al@temp.example"]}}
+    with opened_office(places=places) as office:
+        async with gateway(office.rig, "folders") as client:
+            await blocked(client, "archive_emails", email_ids=[office.uid])
+            for name, tool in (("Archive.old", blocked), ("Team", use)):
+                await use(client, "create_mailbox", mailbox=name)
+                await tool(client, "move_emails", email_ids=[office.uid], destination_mailbox=name)
+        assert [len(office.imap.messages(n)) for n in ("Archive", "Archive.old", "Team")] == [
+            0,
+            0,
+            1,
+        ]
+
+
+async def test_it_sends_nothing_until_its_own_settings_allow_it():
+    with opened_office(without=["ALLOWED_RECIPIENTS"]) as office:
+        async with gateway(office.rig, "off") as client:
+            await read_the_inbox(client, office)
+            mail = {"account_name": "default", "recipients": [OWNER], "subject": "Hi", "body": "Hi"}
+            assert (await client.call_tool("send_email", mail)).is_error
+        assert office.smtp.delivered == []

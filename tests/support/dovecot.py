@@ -91,10 +91,10 @@ class Dovecot:
             imap.login(*self.login)
             yield imap
 
-    def receive(self, message):
-        """Puts a message in the inbox, and gives its UID."""
+    def receive(self, message, mailbox="INBOX"):
+        """Puts a message in a mailbox, and gives its UID."""
         with self._imap() as imap:
-            _, [answer] = imap.append("INBOX", None, None, message.as_bytes())
+            _, [answer] = imap.append(mailbox, None, None, message.as_bytes())
         return re.search(r"APPENDUID \d+ (\d+)", answer.decode())[1]
 
     def messages(self, mailbox):

@@ -59,9 +59,10 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     known = profiled.profile_for(wanted, call.argv)
     profile = profiles()[known] if known else {}
     uses = " ".join([*profile.get("command", []), *profile.get("env", {}).values()])
-    paths = Paths(call, beside="{path}" in uses)
+    paths = Paths(call, beside="{path}" in uses or "{cache}" in uses)
     program = [] if wanted else [_program(call.argv.pop(0), call, paths)]
     profiled.lift_bearer_token(profile, call.env)
+    profiled.lift_saved_limits(profile, call.env)
     code = _take_env(call, draft, paths, profile)
     arguments = _take_arguments(call.argv, draft, paths, folders="{paths}" in uses)
     if "{path}" in uses and not paths.write and not profile.get("custodians"):

@@ -1,10 +1,13 @@
 """Recognises a server that has a profile, and fits what the entry says to it."""
 
 import re
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from flowseal.importing.configs import Untakeable
 from flowseal.importing.draft import Draft
 from flowseal.importing.runners import Wanted, stem
 from flowseal.importing.variables import REFERENCE
@@ -51,6 +54,25 @@ def lift_bearer_token(profile: Document, env: dict[str, str]) -> None:
             if "HEADERS" in name and (found := _BEARER.search(value)):
                 del env[name]
                 env[names[0]] = found[1]
+
+
+def lift_saved_limits(profile: Document, env: dict[str, str]) -> None:
+    """A sandbox does not see the server's own settings file, so its lists go into variables."""
+    saved = profile.get("about", {}).get("saved_limits")
+    if not saved or saved["unless"] in env:
+        return
+    files = (Path(name).expanduser() for name in saved["files"])
+    if (file := next(filter(Path.is_file, files), None)) is None:
+        return
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        raise Untakeable(
+            f"{file} may limit what it writes, but cannot be read. Repair or remove that file."
+        ) from None
+    for key, name in saved["variables"].items():
+        if isinstance(values := settings.get(key), list):
+            env.setdefault(name, ",".join(map(str, values)))
 
 
 def add_custodians(profile: Document, draft: Draft) -> None:
