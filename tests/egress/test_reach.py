@@ -55,14 +55,65 @@ async def test_a_name_that_resolves_to_a_private_address_is_refused(launcher, nf
 async def test_a_wildcard_name_is_resolved_outside_only_for_a_connection(launcher, nftables):
     async with site() as web:
         below, bad = f"*.wild.test:{web.port}", f"bad.wild.test:{web.port}"
-        network = ObservedNetwork(routes(below, private=[below], refused=[bad]), nftables)
+        rules = routes(below, private=[below], refused=[bad])
+        network = ObservedNetwork(rules, nftables, zone={"bad.wild.test": ["127.0.0.2"]})
         script = f"""
             socket.getaddrinfo('secret.wild.test', 0, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
             say([hear(name, {web.port}) for name in ('a.wild.test', 'bad.wild.test', 'wild.test')])
         """
         assert await run(launcher, network, script) == ["hello", NO_NAME, NO_NAME]
-    assert network.lookups == ["a.wild.test"]
+    assert network.lookups == ["bad.wild.test", "a.wild.test"]
     assert network.targets == ["bad.wild.test", "wild.test"]
+
+
+async def test_no_other_name_reaches_an_untrusted_host(launcher):
+    zone = {
+        "bad.test": ["127.0.0.2"],
+        "www.worse.test": ["127.0.0.3"],
+        "twin.wild.test": ["127.0.0.2"],
+        "mapped.wild.test": ["::ffff:127.0.0.2"],
+        "below.wild.test": ["127.0.0.3"],
+        "cname.wild.test": ["deep.worse.test", "127.0.0.4"],
+        "fine.wild.test": ["elsewhere.test", "127.0.0.1"],
+    }
+    names = [name for name in zone if "wild" in name]
+    async with (
+        site() as web,
+        site(address="127.0.0.2", port=web.port) as bad,
+        site(address="127.0.0.3", port=web.port) as worse,
+        site(address="127.0.0.4", port=web.port) as deep,
+    ):
+        below, *refused = (f"{n}:{web.port}" for n in ("*.wild.test", "bad.test", "*.worse.test"))
+        network = ObservedNetwork(routes(below, private=[below], refused=refused), zone=zone)
+        heard = await run(launcher, network, f"say([hear(name, {web.port}) for name in {names}])")
+    assert heard == [RESET] * 4 + ["hello"]
+    assert not bad.visits + worse.visits + deep.visits
+    assert sorted(network.lookups) == sorted(zone)
+
+
+@pytest.mark.parametrize("tls", [True, False], ids=["tls", "http"])
+async def test_a_shared_address_is_not_asked_for_an_untrusted_site(launcher, tls):
+    received = []
+
+    async def note(reader, writer):
+        received.append(await reader.read(65536))
+
+    async with site(note) as cdn:
+        below = f"*.wild.test:{cdn.port}"
+        rules = routes(below, private=[below], refused=["*.bad.test:443"])
+        network = ObservedNetwork(rules, zone={"www.bad.test": ["127.0.0.2"]})
+        script = f"""
+            import contextlib, ssl
+            for name in ('A.bad.test', 'good.test'):
+                with contextlib.suppress(OSError), dial('cdn.wild.test', {cdn.port}) as sock:
+                    if {tls}:
+                        ssl.create_default_context().wrap_socket(sock, server_hostname=name)
+                    sock.sendall(f'GET / HTTP/1.1\\r\\nhost: {{name}}.:80\\r\\n\\r\\n'.encode())
+                    sock.recv(1)
+            say(None)
+        """
+        await run(launcher, network, script)
+    assert b"good.test" in b"".join(received) and b"bad.test" not in b"".join(received)
 
 
 async def test_every_public_host_means_no_private_one_and_no_other_port(launcher, nftables):

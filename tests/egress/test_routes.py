@@ -36,7 +36,7 @@ def among(parties, host):
 @given(PARTIES, PARTIES, HOSTS)
 def test_hosts_are_permitted_as_a_naive_model_says(allowed, refused, host):
     reachable = among(allowed, host) or (ANYONE in allowed and host.port != 25)
-    barred = among(refused, host) or ANYONE in refused
+    barred = ANYONE in refused or any(among(refused, Host(host.name, p)) for p in (25, 80, 443))
     expected = host in allowed or (reachable and not barred)
     assert (routes(*allowed, refused=refused).check_host(host) is None) == expected
 
@@ -111,6 +111,34 @@ def test_a_private_literal_must_be_listed_exactly():
 def test_a_wildcard_name_does_not_lead_to_an_untrusted_address():
     rules = routes(ANYONE, refused=[Host(str(PUBLIC), 443)])
     assert "untrusted" in rules.check_addresses(API, [PUBLIC], own=()).reason
+
+
+@pytest.mark.parametrize("spelling", ["{}", "::ffff:{}", "64:ff9b::{}"])
+@pytest.mark.parametrize("port", [80, 443])
+def test_an_untrusted_names_address_is_refused_in_any_form_unless_the_name_is_listed(
+    spelling, port
+):
+    host, at = Host(API.name, port), frozenset({Host(str(PUBLIC), 8443)})
+    theirs, next_door = (ip_address(spelling.format(one)) for one in (PUBLIC, PUBLIC + 1))
+    assert routes(ANYONE).check_addresses(host, [next_door, theirs], (), at)
+    assert routes(ANYONE).check_addresses(host, [next_door], (), at) is None
+    assert routes(ANYONE, host).check_addresses(host, [theirs], (), at) is None
+
+
+@pytest.mark.parametrize("address", ["127.0.0.2", "::1", "::ffff:127.0.0.1", "0.0.0.0", PRIVATE])
+def test_not_even_a_listed_name_reaches_the_consent_page(address):
+    page, other = Host(API.name, 8700), Host(API.name, 8701)
+    rules = Routes(frozenset({page, other}), frozenset({page, other}), page_port=8700)
+    assert "consent" in rules.check_addresses(page, [ip_address(address)], {PRIVATE}).reason
+    assert rules.check_addresses(other, [ip_address(address)], {PRIVATE}) is None
+    assert rules.check_addresses(page, [PUBLIC], {PRIVATE}) is None
+
+
+def test_a_local_service_may_be_called_localhost_although_the_consent_page_is():
+    service = Host("127.0.0.1", 3000)
+    assert (
+        routes(service, refused=[Host("localhost", 8700)]).check_alias(service, "localhost") is None
+    )
 
 
 def test_stubs_pass_a_tools_own_guard_against_private_addresses():

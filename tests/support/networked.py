@@ -38,12 +38,12 @@ def routes(*allowed, private=(), refused=()):
 
 
 class ObservedNetwork(SandboxNetwork):
-    """Keeps its denials and outside lookups. Every name resolves to loopback."""
+    """Keeps its denials and outside lookups. Names outside `zone` resolve to loopback."""
 
-    def __init__(self, routes, nftables=True, addresses=("127.0.0.1",)):
+    def __init__(self, routes, nftables=True, addresses=("127.0.0.1",), zone=None):
         super().__init__(routes, self._denied, resolver=self._resolve)
         self.denials, self.lookups = [], []
-        self._nftables, self._addresses = nftables, addresses
+        self._nftables, self._addresses, self._zone = nftables, addresses, zone or {}
 
     @property
     def targets(self):
@@ -61,6 +61,9 @@ class ObservedNetwork(SandboxNetwork):
 
     async def _resolve(self, name):
         self.lookups.append(name)
+        if name in self._zone:
+            *names, address = self._zone[name]
+            return [*names, ip_address(address)]
         if not self._addresses:
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         return [ip_address(address) for address in self._addresses]

@@ -8,7 +8,7 @@ from flowseal.errors import UsageError
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host, Party, Subdomains, covers
 from flowseal.policy import values
-from flowseal.policy.consent import page_hosts
+from flowseal.policy.consent import page_hosts, page_port
 from flowseal.policy.model import Policy
 
 _PROPOSED = re.compile(r'add "(.+)" to the server')
@@ -32,7 +32,8 @@ def routes_for(request: Request, policy: Policy | None) -> Routes:
             _refuse_if_among(tools, given, "--network", fix)
             allowed.add(given)
     refused = frozenset({*kept, *tools, *(policy.trust.untrusted if policy else ())})
-    return Routes(frozenset(allowed), private=frozenset(allowed), refused=refused)
+    page = page_port(policy.consent) if policy else None
+    return Routes(frozenset(allowed), frozenset(allowed), refused, page_port=page)
 
 
 def explained(denial: Denial, policy: Policy | None) -> str:

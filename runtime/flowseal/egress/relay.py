@@ -5,15 +5,20 @@ import fcntl
 import os
 import socket
 import termios
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from flowseal.egress.sockets import reset_on_close, tune
 from flowseal.egress.upstream import Dialler, failure
 from flowseal.flow.parties import Host
 
 _CHUNK = 128 * 1024
+_OPENING = 16 * 1024
 _FLUSH_SECONDS = 1.0
 _PROBE_SECONDS = 30
+
+_Check = Callable[[bytes], None]
 
 
 class _Broken(Exception):
@@ -29,7 +34,7 @@ async def relay(tool: socket.socket, host: Host, dialler: Dialler) -> None:
         tune(tool)
         tune(upstream)
         try:
-            await _exchange(tool, upstream)
+            await _exchange(tool, upstream, partial(dialler.check_opening, host))
         except _Broken as broken:
             if broken.sock is upstream:
                 raise failure(host, "the connection broke", broken.error) from None
@@ -38,10 +43,12 @@ async def relay(tool: socket.socket, host: Host, dialler: Dialler) -> None:
             reset_on_close(upstream, False)
 
 
-async def _exchange(tool: socket.socket, upstream: socket.socket) -> None:
-    ways = ((tool, upstream), (upstream, tool))
+async def _exchange(tool: socket.socket, upstream: socket.socket, check: _Check) -> None:
     broken: set[socket.socket] = set()
-    copies = {source: asyncio.create_task(_copy(source, sink, broken)) for source, sink in ways}
+    copies = {
+        tool: asyncio.create_task(_copy(tool, upstream, broken, check)),
+        upstream: asyncio.create_task(_copy(upstream, tool, broken, None)),
+    }
     try:
         running = set(copies.values())
         while running:
@@ -67,13 +74,17 @@ async def _exchange(tool: socket.socket, upstream: socket.socket) -> None:
         await asyncio.gather(*copies.values(), return_exceptions=True)
 
 
-async def _copy(source: socket.socket, sink: socket.socket, broken: set[socket.socket]) -> None:
-    loop = asyncio.get_running_loop()
+async def _copy(
+    source: socket.socket, sink: socket.socket, broken: set[socket.socket], check: _Check | None
+) -> None:
+    loop, opening = asyncio.get_running_loop(), b""
     while True:
         try:
             data = await loop.sock_recv(source, _CHUNK)
         except OSError as error:
             raise _Broken(source, error) from None
+        if check and len(opening) < _OPENING:
+            check(opening := opening + data[:_OPENING])
         try:
             if data:
                 await loop.sock_sendall(sink, data)

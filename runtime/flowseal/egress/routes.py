@@ -12,6 +12,7 @@ LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 _UNLISTED = "this server's policy does not list it"
 _UNTRUSTED = "it is `untrusted`, so no wildcard reaches it"
+_ALIAS = "it leads to the same machine as an `untrusted` host, so no wildcard reaches it"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +36,11 @@ class Routes:
     private: Parties = frozenset()
     """The named hosts that may resolve to private addresses."""
     refused: Parties = frozenset()
-    """Hosts that are reached only if `allowed` lists them exactly."""
+    """Hosts that are reached, by any name and on any port, only if `allowed` lists them exactly."""
     only: Host | None = None
     """If given, every other host is refused."""
+    page_port: int | None = None
+    """The port of this machine on which owners give consent. Nothing reaches it."""
 
     def wildcard_ports(self) -> frozenset[int]:
         """The ports on which hosts can be reached that are not listed one by one."""
@@ -52,7 +55,7 @@ class Routes:
         matched = [host for host in hosts if self._matches_wildcard(host)]
         if not matched:
             return Denial(name, _UNLISTED, f"{_listing(Host(name, 443))}, with the port it needs")
-        if all(includes(self.refused, host) for host in matched):
+        if self._refuses(name):
             return Denial(name, _UNTRUSTED, _listing(matched[-1]))
         return None
 
@@ -67,21 +70,38 @@ class Routes:
             ports = ", ".join(map(str, self._listed_ports(host.name)))
             reason = f"this server's policy lists it only on port {ports}" if ports else _UNLISTED
             return Denial(str(host), reason, _listing(host))
-        if includes(self.refused, host):
+        if self._refuses(host.name):
             return Denial(str(host), _UNTRUSTED, _listing(host))
         return None
 
-    def check_addresses(
-        self, host: Host, addresses: Iterable[Address], own: Collection[Address]
-    ) -> Denial | None:
-        """Why a host that passed `check_host` may not be reached at these addresses, or None."""
-        listed = host in self.allowed
-        if listed and is_local_or_literal(host):
+    def check_alias(self, host: Host, name: str) -> Denial | None:
+        """Why a connection to `host` may not go on, now that it turns out to be for `name`."""
+        named = Host(name, host.port)
+        if named in (host, *self.allowed) or is_local_or_literal(named) or not self._refuses(name):
             return None
-        for address in addresses:
-            if not listed and includes(self.refused, Host(str(unwrapped(address)), host.port)):
-                return Denial(str(host), _UNTRUSTED, _listing(host))
-            if is_public(address, own):
+        reason = f"it stands for {name}, which is `untrusted`"
+        return Denial(str(host), reason, _listing(named))
+
+    def check_addresses(
+        self,
+        host: Host,
+        addresses: Iterable[Address],
+        own: Collection[Address],
+        refused_at: Parties = frozenset(),
+    ) -> Denial | None:
+        """Why a host that passed `check_host` may not be reached at these addresses, or None.
+
+        `refused_at` holds the addresses of the refused names.
+        """
+        listed = host in self.allowed
+        for address in map(unwrapped, addresses):
+            here = address.is_loopback or address.is_unspecified or address in own
+            if here and host.port == self.page_port:
+                return Denial(str(host), "owners give consent there", "move `consent.listen`")
+            public = is_public(address, own)
+            if not listed and _serves(self.refused | refused_at, address, host.port, public):
+                return Denial(str(host), _ALIAS, _listing(host))
+            if public or (listed and is_local_or_literal(host)):
                 continue
             if is_local_or_literal(host):
                 return Denial(str(host), 'it is private, and "*" is public hosts', _listing(host))
@@ -102,6 +122,10 @@ class Routes:
         spellings = (Host(name, host.port) for name in LOOPBACK_NAMES)
         return next((other for other in spellings if other in self.allowed), host)
 
+    def _refuses(self, name: str) -> bool:
+        ports = {party.port for party in self.refused if isinstance(party, Host | Subdomains)}
+        return any(includes(self.refused, Host(name, port)) for port in ports or WEB_PORTS)
+
     def _listed_ports(self, name: str) -> list[int]:
         return sorted(p.port for p in self.allowed if isinstance(p, Host) and p.name == name)
 
@@ -116,6 +140,13 @@ class Routes:
 def is_local_or_literal(host: Host) -> bool:
     """Whether the host's addresses are known without asking a resolver."""
     return host.name == "localhost" or literal_address(host.name) is not None
+
+
+def _serves(hosts: Parties, address: Address, port: int, public: bool) -> bool:
+    """A public address is one party. A private one has unrelated services on its other ports."""
+    name = str(address)
+    ports = {host.port for host in hosts if isinstance(host, Host) and host.name == name}
+    return bool(ports if public else ports & set(WEB_PORTS if port in WEB_PORTS else [port]))
 
 
 def _listing(host: Host) -> str:

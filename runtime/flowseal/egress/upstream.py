@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from ipaddress import ip_address
@@ -11,12 +11,11 @@ from ipaddress import ip_address
 import psutil
 
 from flowseal.egress.addresses import Address
+from flowseal.egress.aliases import RefusedAddresses, Resolver, names_asked_for
 from flowseal.egress.doors import LOOPBACK
 from flowseal.egress.routes import Denial, Routes
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import Host
-
-Resolver = Callable[[str], Awaitable[Sequence[Address]]]
 
 CONNECT_SECONDS = 30
 MAX_LOOKUPS = 8
@@ -45,12 +44,13 @@ def failure(host: Host, what: str, error: OSError) -> Unreached:
     return Unreached(Denial(str(host), f"{what} ({cause})", fix))
 
 
-async def system_resolver(name: str) -> Sequence[Address]:
-    """The addresses that this machine's own programs would get, in their order."""
-    found = await asyncio.get_running_loop().run_in_executor(
-        _LOOKUP_THREADS, socket.getaddrinfo, name.encode(), None, 0, socket.SOCK_STREAM
-    )
-    return list(dict.fromkeys(ip_address(info[4][0]) for info in found))
+async def system_resolver(name: str) -> Sequence[Address | str]:
+    """What this machine's own programs would get, in their order."""
+    look_up = partial(socket.getaddrinfo, type=socket.SOCK_STREAM, flags=socket.AI_CANONNAME)
+    loop = asyncio.get_running_loop()
+    found = await loop.run_in_executor(_LOOKUP_THREADS, look_up, name.encode(), None)
+    names = [info[3].lower().removesuffix(".") for info in found if info[3]]
+    return [*names, *dict.fromkeys(ip_address(info[4][0]) for info in found)]
 
 
 def own_addresses() -> frozenset[Address]:
@@ -69,26 +69,42 @@ class Dialler:
     def __init__(self, routes: Routes, resolver: Resolver) -> None:
         self._routes = routes
         self._resolver = resolver
+        self._refused = RefusedAddresses(routes.refused, resolver)
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
     async def connect(self, host: Host) -> socket.socket:
         """A connection to the host if the routes permit it. Raises Unreached."""
         if denial := self._routes.check_host(host):
             raise Unreached(denial)
+        listed = host in self._routes.allowed
         step = "its name could not be resolved"
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
+                refused_at = frozenset() if listed else await self._refused.now()
                 async with self._lookups:
-                    addresses = await self._resolve(host.name)
+                    found = await self._resolve(host.name)
                     own = await asyncio.to_thread(own_addresses)
-                if denial := self._routes.check_addresses(host, addresses, own):
+                if not listed:
+                    self._check_aliases(host, [name for name in found if isinstance(name, str)])
+                addresses = [address for address in found if not isinstance(address, str)]
+                if denial := self._routes.check_addresses(host, addresses, own, refused_at):
                     raise Unreached(denial)
                 step = "the connection failed"
                 return await _first_to_answer(addresses[:_MAX_ATTEMPTS], host.port)
         except OSError as error:
             raise failure(host, step, error) from None
 
-    async def _resolve(self, name: str) -> Sequence[Address]:
+    def check_opening(self, host: Host, opening: bytes) -> None:
+        """Raises Unreached if the tool's first bytes ask a shared address for a refused host."""
+        if self._routes.refused:
+            self._check_aliases(host, names_asked_for(opening))
+
+    def _check_aliases(self, host: Host, names: Iterable[str]) -> None:
+        for name in names:
+            if denial := self._routes.check_alias(host, name):
+                raise Unreached(denial)
+
+    async def _resolve(self, name: str) -> Sequence[Address | str]:
         if name == "localhost":
             return list(LOOPBACK.values())
         if (address := literal_address(name)) is not None:

@@ -65,6 +65,10 @@ def page_hosts(settings: ConsentSettings) -> frozenset[Host]:
     return frozenset(hosts)
 
 
+def page_port(settings: ConsentSettings) -> int | None:
+    return settings.mail.listen.port if settings.mail else None
+
+
 def kept_from_page(server: Server, settings: ConsentSettings, findings: Findings) -> Server:
     """A tool that could reach the page could answer for an owner whose mail it has seen."""
     page = page_hosts(settings)
@@ -73,4 +77,7 @@ def kept_from_page(server: Server, settings: ConsentSettings, findings: Findings
             ("servers", server.name),
             f"can reach {host}, where owners give consent. Move the page to another host or port.",
         )
-    return replace(server, routes=replace(server.routes, refused=server.routes.refused | page))
+    routes = replace(
+        server.routes, refused=server.routes.refused | page, page_port=page_port(settings)
+    )
+    return replace(server, routes=routes)
