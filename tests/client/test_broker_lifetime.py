@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -86,3 +87,36 @@ def test_a_bad_or_missing_policy_is_explained(home, command):
     assert named.returncode == 2 and "policy.toml" in named.stderr
     unnamed = home.run(*command, input="", env={"FLOWSEAL_POLICY": ""})
     assert unnamed.returncode == 3 and "No broker" in unnamed.stderr
+
+
+HOLDER = """
+import flowseal, os, sys
+client = flowseal.Client()
+client.list_tools()
+if os.fork():
+    print(client._link._access._token, flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("broker_is_down", [False, True])
+def test_a_killed_clients_token_dies_with_it_and_no_other_does(home, broker_is_down):
+    def is_heard(token, text):
+        home.run("call", "mirror", f"text={text}", env={"FLOWSEAL_TOKEN": token})
+        return bool(home.heard(text))
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        home.client() as idle,
+        subprocess.Popen([sys.executable, "-c", HOLDER], env=home.env, **pipes) as holder,
+    ):
+        token, issued = holder.stdout.readline().strip(), home.admin.issue_token("lent").token
+        holder.send_signal(signal.SIGSTOP)
+        alive = is_heard(token, "while it sleeps")
+        if broker_is_down:
+            home.kill_broker()
+        holder.kill()
+        holder.wait()  # Its forked child lives on.
+        assert alive and not is_heard(token, "after its death")
+        assert is_heard(issued, "with an issued token")
+        assert not idle.call("mirror").is_error

@@ -54,6 +54,9 @@ class AdminService(AdminServicer):
     ) -> pb.IssueTokenResponse:
         async with self._serving(request.policy_path, context):
             await asyncio.shield(self._lifetime.reload_if_edited())
+            if request.lease < 0:
+                raise UsageError("A lease cannot be negative.")
+            self._sessions.delete_lapsed_tokens()
             name, most = request.session or "default", self._broker.policy.broker.max_sessions
             if self._sessions.find(name) is None and self._sessions.count() >= most:
                 self._sessions.delete_unused(time.time() + 1)
@@ -62,7 +65,7 @@ class AdminService(AdminServicer):
                         f"There are {most} sessions (broker.max_sessions), so no other is made. "
                         "Use one of them, or free some with `flowseal session reset`."
                     )
-            token = self._sessions.issue_token(name)
+            token = self._sessions.issue_token(name, request.lease)
             if request.handed_over:
                 self._broker.journal.record(Entry("token", name, note="issued"))
         return pb.IssueTokenResponse(token=token)

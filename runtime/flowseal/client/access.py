@@ -11,7 +11,8 @@ from flowseal.client.admin import Admin
 from flowseal.client.autostart import ensure_broker
 from flowseal.client.channel import open_channel, open_door
 from flowseal.client.confined import confined_token
-from flowseal.errors import FlowsealError, UsageError
+from flowseal.errors import BrokerUnavailable, FlowsealError, UsageError
+from flowseal.leases import Lease
 from flowseal.places import StateFolder, named_policy
 
 PathName = str | os.PathLike[str]
@@ -46,6 +47,7 @@ class Access:
         self._autostart = autostart and not named_socket
         self._lock = threading.Lock()
         self._released = False
+        self._lease: Lease | None = None
 
     @property
     def session_to_confirm(self) -> str | None:
@@ -66,10 +68,12 @@ class Access:
         return self._socket, self._token
 
     def release(self) -> None:
-        """Revokes the token, if it is our own and the broker still runs."""
+        """Ends the token, if it is our own."""
         with self._lock:
             self._released = True
             token = "" if self._given else self._token
+            if self._lease:
+                self._lease.end()
         if token:
             with suppress(FlowsealError):
                 Admin(self._state, None, _REVOKE_SECONDS).revoke_token(token)
@@ -80,8 +84,17 @@ class Access:
             # A restarted broker must run the policy that this client began under, named or not.
             self._policy = Path(admin.status().policy_path)
         if not self._token:
-            token = admin.issue_token(self._session).token
-            with self._lock:
-                self._token, too_late = token, self._released
-            if too_late:
-                self.release()
+            self._token = admin.issue_token(self._session, lease=self._leased()).token
+
+    def _leased(self) -> int:
+        with self._lock:
+            if self._released:
+                raise UsageError("This client is closed. Make a new one.")
+            try:
+                self._lease = self._lease or Lease(self._state.path)
+            except OSError as error:
+                raise BrokerUnavailable(
+                    f"No broker can be used in {self._state.path}: {error.strerror}. "
+                    "Check --state, or start one: flowseal serve"
+                ) from None
+            return self._lease.number

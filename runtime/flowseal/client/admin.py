@@ -23,10 +23,12 @@ class Admin:
         self._policy = str(policy) if policy else ""
         self._timeout = timeout
 
-    def issue_token(self, session: str, handed_over: bool = False) -> pb.IssueTokenResponse:
+    def issue_token(
+        self, session: str, handed_over: bool = False, lease: int = 0
+    ) -> pb.IssueTokenResponse:
         with self._stub() as stub:
             request = pb.IssueTokenRequest(
-                policy_path=self._policy, session=session, handed_over=handed_over
+                policy_path=self._policy, session=session, handed_over=handed_over, lease=lease
             )
             return stub.IssueToken(request, timeout=self._timeout)
 

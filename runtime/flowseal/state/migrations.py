@@ -195,6 +195,9 @@ MIGRATIONS: tuple[str, ...] = (
     ALTER TABLE consents ADD COLUMN link_is_live INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX live_links ON consents (id) WHERE link_is_live;
     UPDATE consents SET links = 1 WHERE owner_sees != '';
+
+    -- Unless 0, the token lasts only while its client holds this lease.
+    ALTER TABLE tokens ADD COLUMN lease INTEGER NOT NULL DEFAULT 0;
     """,
 )
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from flowseal.errors import UsageError
 from flowseal.flow import Label, RecordId
+from flowseal.leases import is_held
 from flowseal.state.database import Database
 from flowseal.state.records import Records
 
@@ -134,12 +135,19 @@ class Sessions:
             session = self._loaded[name] = Session(number, name)
         return session
 
-    def issue_token(self, name: str) -> str:
+    def issue_token(self, name: str, lease: int = 0) -> str:
         session, token = self.open(name), f"fls_{secrets.token_urlsafe(32)}"
         with self._database.transaction():
-            query = "INSERT INTO tokens VALUES (?, ?, ?)"
-            self._database.run(query, _digest(token), session.id, time.time())
+            query = "INSERT INTO tokens VALUES (?, ?, ?, ?)"
+            self._database.run(query, _digest(token), session.id, time.time(), lease)
         return token
+
+    def delete_lapsed_tokens(self) -> None:
+        """They open nothing, but would keep their sessions from counting as unused."""
+        leased = self._database.run("SELECT digest, lease FROM tokens WHERE lease")
+        if lapsed := [(digest,) for digest, lease in leased if self._has_lapsed(lease)]:
+            with self._database.transaction():
+                self._database.run_each("DELETE FROM tokens WHERE digest = ?", lapsed)
 
     def revoke_token(self, token: str) -> Session | None:
         """Gives the session that it opened, if any."""
@@ -149,9 +157,14 @@ class Sessions:
         return session
 
     def for_token(self, token: str) -> Session | None:
-        query = "SELECT name FROM tokens JOIN sessions ON id = session WHERE digest = ?"
-        name = self._database.value(query, _digest(token))
-        return None if name is None else self.find(name)
+        query = "SELECT name, lease FROM tokens JOIN sessions ON id = session WHERE digest = ?"
+        for name, lease in self._database.run(query, _digest(token)):
+            if name is not None and not self._has_lapsed(lease):
+                return self.find(name)
+        return None
+
+    def _has_lapsed(self, lease: int) -> bool:
+        return bool(lease) and not is_held(self._database.path.parent, lease)
 
 
 def _digest(token: str) -> bytes:

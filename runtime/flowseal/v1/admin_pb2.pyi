@@ -34,21 +34,27 @@ class IssueTokenRequest(_message.Message):
     POLICY_PATH_FIELD_NUMBER: _builtins.int
     SESSION_FIELD_NUMBER: _builtins.int
     HANDED_OVER_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     session: _builtins.str
     """Empty means "default"."""
     handed_over: _builtins.bool
     """The token is for somebody else, so its issue is logged. A client's own token is not."""
+    lease: _builtins.int
+    """Unless 0, the token lasts only while some process holds an fcntl lock on the byte of the state
+    folder at this offset. flowseal's clients use this, so that their tokens die with them.
+    """
     def __init__(
         self,
         *,
         policy_path: _builtins.str = ...,
         session: _builtins.str = ...,
         handed_over: _builtins.bool = ...,
+        lease: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["handed_over", b"handed_over", "policy_path", b"policy_path", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handed_over", b"handed_over", "lease", b"lease", "policy_path", b"policy_path", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
