@@ -13,6 +13,10 @@ class UsageError(FlowsealError):
     exit_code = 2
 
 
+class PolicyRefused(UsageError):
+    """The policy file was edited and cannot be applied, so the broker takes no new client."""
+
+
 class BrokerUnavailable(FlowsealError):
     """No broker answers for this state folder."""
 

@@ -135,6 +135,7 @@ def test_every_server_is_listed_with_fewer_sandboxes_than_servers(stage):
 def test_a_reload_that_fails_half_way_puts_the_old_policy_back(stage):
     stage.env["OTEL_BSP_MAX_QUEUE_SIZE"] = "100"  # less than a batch
     client = stage.start(header("none") + stage.server("a")).client()
+    client.list_tools()
     stage.write_policy(header("none") + "[broker]\ntelemetry = true\n" + stage.server("a"))
     refused = stage.cli("reload")
     assert (refused.returncode, "OTEL_" in refused.stderr) == (2, True)

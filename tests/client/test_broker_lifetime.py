@@ -4,10 +4,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import psutil
 import pytest
 
-from flowseal import BrokerUnavailable, Client
+from flowseal import BrokerUnavailable, Client, UsageError
+from flowseal.client.channel import open_channel
+from flowseal.v1 import agent_pb2 as pb
+from flowseal.v1.agent_pb2_grpc import AgentStub
 from support.peers.home import Home
 from support.rig import eventually
 
@@ -120,3 +124,42 @@ def test_a_killed_clients_token_dies_with_it_and_no_other_does(home, broker_is_d
         assert alive and not is_heard(token, "after its death")
         assert is_heard(issued, "with an issued token")
         assert not idle.call("mirror").is_error
+
+
+@pytest.mark.parametrize("fault", ["mistyped", "deleted", "unreadable", "folder not yet made"])
+def test_no_new_client_works_under_the_old_policy_after_a_bad_edit(home, fault):
+    good, later = home.policy.read_text(), home.folder / "later"
+    with home.client() as connected:
+        token = home.admin.issue_token("lent").token
+        home.policy.unlink()
+        if fault == "mistyped":
+            home.policy.write_text("untrustd = []\n" + good)
+        elif fault == "unreadable":
+            home.policy.mkdir()
+        elif fault != "deleted":
+            home.policy.write_text(good.replace("write = [", f'write = ["{later}", '))
+        own = home.run("call", "mirror", "text=refused")
+        assert own.returncode == 2 and "policy.toml" in own.stderr
+        lent = home.run("run", "--", "true", env={"FLOWSEAL_TOKEN": token})
+        assert lent.returncode == 2 and "refused" in lent.stderr
+        assert "policy.toml" not in lent.stderr
+        newcomer = home.client(token=token)
+        with pytest.raises(UsageError, match="refused"):
+            newcomer.call("mirror", {"text": "refused"})
+        with open_channel(home.state / "agent.sock") as channel, pytest.raises(grpc.RpcError):
+            call = pb.CallRequest(
+                method=pb.METHOD_CALL_TOOL, name="mirror", arguments_json=b'{"text": "refused"}'
+            )
+            AgentStub(channel).Call(call, metadata=[("authorization", f"Bearer {token}")])
+        assert not connected.call("mirror").is_error and connected.list_tools()
+        assert home.run("status").returncode == 0
+    if fault == "folder not yet made":
+        later.mkdir()
+    else:
+        if fault == "unreadable":
+            home.policy.rmdir()
+        home.policy.write_text(good)
+    with newcomer:
+        newcomer.call("mirror", {"text": "mended"})
+    assert home.heard("mended") and not home.heard("refused")
+    assert "was refused." not in "".join(home.admin.status().warnings)

@@ -231,3 +231,21 @@ def test_a_signal_ends_a_gateway_whose_client_has_stopped_reading(gateway):
     assert gateway.process.stdout.read(1) == b"{"
     gateway.process.terminate()
     assert gateway.process.wait(30) == 0
+
+
+def test_the_model_is_told_of_a_refused_policy_and_the_tools_return_once_it_is_fixed(tmp_path):
+    with Home(tmp_path) as home:
+        home.run("call", "--list")
+        good = home.policy.read_text()
+        home.policy.write_text("untrustd = []\n" + good)
+        assert home.run("mcp", input="").returncode == 2
+        with running(home) as gateway:
+            [notice] = gateway.ask(request(1, "tools/list"))["result"]["tools"]
+            refused = gateway.ask(call(2, "mirror", text="too early"))["result"]
+            assert refused["isError"] and "untrustd" in refused["content"][0]["text"]
+            assert "untrustd" in notice["description"]
+            assert gateway.ask(call(3, notice["name"]))["result"]["isError"]
+            home.policy.write_text(good)
+            assert "isError" not in gateway.ask(call(4, notice["name"]))["result"]
+            gateway.ask(call(5, "mirror", text="in time"))
+        assert home.heard("in time") and not home.heard("too early")

@@ -18,7 +18,7 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.parts import Broker
 from flowseal.broker.pins import Change
 from flowseal.broker.upkeep import erase
-from flowseal.errors import FlowsealError, UsageError
+from flowseal.errors import FlowsealError, PolicyRefused, UsageError
 from flowseal.policy import values
 from flowseal.sandbox.spec import MIB, Usage
 from flowseal.state.consents import Request
@@ -53,7 +53,7 @@ class AdminService(AdminServicer):
         self, request: pb.IssueTokenRequest, context: Context
     ) -> pb.IssueTokenResponse:
         async with self._serving(request.policy_path, context):
-            await asyncio.shield(self._lifetime.reload_if_edited())
+            await asyncio.shield(self._lifetime.admit_client())
             if request.lease < 0:
                 raise UsageError("A lease cannot be negative.")
             self._sessions.delete_lapsed_tokens()
@@ -257,6 +257,8 @@ class AdminService(AdminServicer):
             )
         try:
             yield
+        except PolicyRefused as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         except UsageError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except FlowsealError as error:

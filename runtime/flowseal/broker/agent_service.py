@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from flowseal.broker.outbox import Outbox
 from flowseal.broker.pipeline import Reply, failure
 from flowseal.broker.supervisor import SESSION_WAS_RESET
 from flowseal.cooperation import INSTRUCTIONS
-from flowseal.errors import FlowsealError
+from flowseal.errors import FlowsealError, PolicyRefused
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
 from flowseal.policy import values
@@ -39,6 +40,11 @@ _METHODS = {
     pb.METHOD_LIST_RESOURCES: Method.LIST_RESOURCES,
 }
 _OVERSIZED = f"over the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message"
+# The error itself quotes the policy, which the holder of a token may not read.
+_POLICY_REFUSED = (
+    "The edited policy was refused, so no client can connect until it is fixed. "
+    "`flowseal status` shows the operator what is wrong."
+)
 
 log = logging.getLogger("flowseal")
 
@@ -47,6 +53,7 @@ class AgentService(AgentServicer):
     def __init__(self, lifetime: Lifetime) -> None:
         self._lifetime, self._sessions = lifetime, lifetime.state.sessions
         self._own_tools = privacy_tools.definitions()
+        self._streams: Counter[str] = Counter()  # by token
 
     async def GetCatalog(self, request: pb.GetCatalogRequest, context: Context) -> pb.Catalog:
         session = await self._session(context)
@@ -87,7 +94,7 @@ class AgentService(AgentServicer):
     async def Exchange(  # type: ignore[override]  # the stubs know only the generator form
         self, request_iterator: AsyncIterator[pb.ClientMessage], context: Context
     ) -> None:
-        await self._session(context)
+        await self._session(context, connecting=True)
         # Left to the first write, this would be sent twice if the stream ended during that write.
         await context.send_initial_metadata(())
         outbox = Outbox()
@@ -108,6 +115,8 @@ class AgentService(AgentServicer):
 
         writer = asyncio.create_task(outbox.deliver(context))
         self._lifetime.watchers.add(catalog_changed)
+        stream = Counter([_token(context)])
+        self._streams += stream
         try:
             async for message in request_iterator:
                 if not message.HasField("call"):
@@ -121,13 +130,19 @@ class AgentService(AgentServicer):
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
                 calls[message.call.id] = asyncio.create_task(answer(session, message.call))
         finally:
+            self._streams -= stream
             self._lifetime.watchers.discard(catalog_changed)
             for task in (writer, *calls.values()):
                 task.cancel()
 
-    async def _session(self, context: Context) -> Session:
-        header = dict(context.invocation_metadata() or ()).get("authorization", "")
-        session = self._sessions.for_token(str(header).removeprefix("Bearer "))
+    async def _session(self, context: Context, *, connecting: bool = False) -> Session:
+        token = _token(context)
+        if (connecting or token not in self._streams) and self._sessions.for_token(token):
+            try:
+                await asyncio.shield(self._lifetime.admit_client())
+            except PolicyRefused:
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, _POLICY_REFUSED)
+        session = self._sessions.for_token(token)
         if session is None:
             message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
@@ -156,6 +171,11 @@ class AgentService(AgentServicer):
             log.exception("A call failed inside the broker")
             reply = failure(method, "flowseal failed on this call. The broker's log has the cause.")
         return _encoded(request.id, reply)
+
+
+def _token(context: Context) -> str:
+    header = dict(context.invocation_metadata() or ()).get("authorization", "")
+    return str(header).removeprefix("Bearer ")
 
 
 def _arguments(request: pb.CallRequest) -> JsonObject:

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from flowseal.broker.journal import Journal
 from flowseal.broker.parts import Broker, Variation, open_broker
-from flowseal.errors import FlowsealError
+from flowseal.errors import FlowsealError, PolicyRefused
 from flowseal.places import StateFolder
 from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy
@@ -21,6 +21,11 @@ from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 
 DRAIN_SECONDS = 10.0
+
+_REFUSED = (
+    "The edited policy was refused. Clients that are connected stay under the old one, "
+    "and no other can connect until this is fixed:"
+)
 
 
 class Lifetime:
@@ -36,7 +41,9 @@ class Lifetime:
         self._working = 0
         self._journal = Journal(state.log)
         self._parts = AsyncExitStack()
-        self._seen = ""
+        self._seen = self._in_force = ""  # fingerprints of the policy file
+        # An edit that loads but cannot start ends every sandbox, so only `reload` tries it again.
+        self._unstartable: str | None = None
         self._changing = asyncio.Lock()
         self._admitting, self._idle = asyncio.Event(), asyncio.Event()
         self._idle.set()
@@ -83,13 +90,20 @@ class Lifetime:
         async with self._changing:
             await self._reload()
 
-    async def reload_if_edited(self) -> None:
-        """So that restarting an MCP client applies an edit, as its user would expect."""
-        if _fingerprint(self.broker.policy) != self._seen:
+    async def admit_client(self) -> None:
+        """Applies an edit of the policy. Raises PolicyRefused if it cannot: it may be stricter."""
+        if self._is_edited():
             async with self._changing:
-                if _fingerprint(self.broker.policy) != self._seen:
+                if self._is_edited() and _fingerprint(self.broker.policy) != self._unstartable:
                     with suppress(FlowsealError):
                         await self._reload()
+                if self._is_edited() and self.refused:
+                    raise PolicyRefused(self.refused)
+        elif self._seen != self._in_force:  # The edit was undone.
+            self._seen, self.refused = self._in_force, ""
+
+    def _is_edited(self) -> bool:
+        return _fingerprint(self.broker.policy) != self._in_force
 
     async def restart(self, meanwhile: Callable[[], object]) -> None:
         """Runs `meanwhile` with no call in flight, and no sandbox or declassifier alive."""
@@ -102,15 +116,18 @@ class Lifetime:
             policy = load_policy(self.broker.policy.path, self.folder)
             # On a full disk this fails, and so could putting the old policy back.
             self._journal.record(Entry("reload", note=f"sha256 {self._seen} is being applied"))
+            self._unstartable = self._seen
             await self._replace(policy, lambda: None)
         except FlowsealError as error:
-            self.refused = f"The edited policy was refused, and the old one is in force.\n{error}"
-            self._journal.note(Entry("fault", note="the edited policy was refused"))
+            before, self.refused = self.refused, f"{_REFUSED}\n{error}"
+            if self.refused != before:
+                self._journal.note(Entry("fault", note="the edited policy was refused"))
             raise
-        self.refused = ""
+        self.refused, self._unstartable = "", None
 
     def _log_policy(self) -> None:
         self._journal.record(Entry("policy", note=f"sha256 {self._seen} is in force"))
+        self._in_force = self._seen
 
     async def _replace(self, policy: Policy, meanwhile: Callable[[], object]) -> None:
         if self.stopping.is_set():

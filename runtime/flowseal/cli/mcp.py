@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowseal.cli.options import PolicyOption, SessionOption, StateOption
-from flowseal.errors import UsageError
+from flowseal.errors import PolicyRefused, UsageError
 from flowseal.terminal import printable
 
 if TYPE_CHECKING:
@@ -45,9 +45,18 @@ def mcp(
     with closing(Link(Access(session, policy, state))) as link:
         if http:
             _serve_http(link, port or 0, token_file)
-        else:
+            return
+        stdio = Stdio(link, _warn, stdin=0, stdout=1)
+        try:
             link.connect()
-            Stdio(link, _warn, stdin=0, stdout=1).serve()
+        except PolicyRefused as refusal:
+            # Were the gateway to exit, the reason would reach only a log that nobody reads.
+            for line in str(refusal).splitlines():
+                _warn(line)
+            stdio.serve()
+            link.connect()  # for the exit status
+        else:
+            stdio.serve()
 
 
 def _serve_http(link: "Link", port: int, token_file: Path | None) -> None:

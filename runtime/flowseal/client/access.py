@@ -39,9 +39,9 @@ class Access:
         self._token = (self._confined or token or os.environ.get("FLOWSEAL_TOKEN", "")).strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise UsageError("The token has characters that no token has. Copy it again.")
-        self._given = bool(self._token)
+        self.given = bool(self._token)
         named_socket = os.environ.get("FLOWSEAL_SOCKET")
-        if named_socket and not self._given:
+        if named_socket and not self.given:
             raise UsageError("FLOWSEAL_SOCKET is set, so FLOWSEAL_TOKEN must be set too.")
         self._socket = Path(named_socket).absolute() if named_socket else self._state.agent_socket
         self._autostart = autostart and not named_socket
@@ -52,7 +52,7 @@ class Access:
     @property
     def session_to_confirm(self) -> str | None:
         """A session that the caller asked for, although a given token decides it."""
-        return self._session if self._given and self._session != "default" else None
+        return self._session if self.given and self._session != "default" else None
 
     def open(self) -> tuple[grpc.Channel, Metadata]:
         channel = open_door() if self._confined else open_channel(self.reach()[0])
@@ -61,9 +61,9 @@ class Access:
     def reach(self) -> tuple[Path, str]:
         """The agent socket and the token, once a broker runs."""
         if self._autostart:
-            sockets = [self._socket] if self._given else [self._socket, self._state.admin_socket]
+            sockets = [self._socket] if self.given else [self._socket, self._state.admin_socket]
             ensure_broker(self._state, self._policy, sockets)
-        if not self._given:
+        if not self.given:
             self._sign_in()
         return self._socket, self._token
 
@@ -71,7 +71,7 @@ class Access:
         """Ends the token, if it is our own."""
         with self._lock:
             self._released = True
-            token = "" if self._given else self._token
+            token = "" if self.given else self._token
             if self._lease:
                 self._lease.end()
         if token:

@@ -6,7 +6,13 @@ from pathlib import Path
 import grpc
 
 from flowseal.client.confined import DOOR
-from flowseal.errors import BrokerUnavailable, FlowsealError, SessionRevoked, UsageError
+from flowseal.errors import (
+    BrokerUnavailable,
+    FlowsealError,
+    PolicyRefused,
+    SessionRevoked,
+    UsageError,
+)
 from flowseal.places import socket_target
 
 _OPTIONS = (
@@ -59,6 +65,8 @@ def explain(error: grpc.RpcError) -> FlowsealError:
             "This session was reset, or its token is not valid. "
             "Start a new conversation, then reconnect to flowseal."
         )
+    if code == grpc.StatusCode.PERMISSION_DENIED:
+        return PolicyRefused(details)
     if code in _CALLERS_FAULT:
         return UsageError(details)
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):

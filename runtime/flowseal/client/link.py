@@ -17,7 +17,7 @@ import grpc
 
 from flowseal.client.access import Access, Metadata
 from flowseal.client.channel import explain
-from flowseal.errors import BrokerUnavailable, FlowsealError, UsageError
+from flowseal.errors import BrokerUnavailable, FlowsealError, PolicyRefused, UsageError
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentStub
 from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, JsonObject, dumps
@@ -190,6 +190,8 @@ class _Stream:
         if self.failure:
             return
         stub = AgentStub(self._channel)
+        if self._access.given:
+            _knock(stub, metadata)
         if wanted := self._access.session_to_confirm:
             bound = stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata).session
             if bound != wanted:
@@ -224,3 +226,12 @@ class _Stream:
             self._channel.close()
         for waiter in waiters.values():
             waiter.on_outcome(failure)
+
+
+def _knock(stub: AgentStub, metadata: Metadata) -> None:
+    """A client that asks for no token must learn otherwise that the broker takes nobody new."""
+    try:
+        list(stub.Exchange(iter(()), metadata=metadata))
+    except grpc.RpcError as error:
+        if isinstance(refusal := explain(error), PolicyRefused):
+            raise refusal from None

@@ -5,8 +5,12 @@ from collections.abc import Callable
 
 from flowseal.client.link import Link
 from flowseal.client.values import definitions
+from flowseal.errors import PolicyRefused
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.wire.json import JsonObject
+
+NOTICE = "flowseal_policy_error"
+"""The one tool that is listed while the policy is refused, so that the model can say why."""
 
 
 class Listings:
@@ -16,7 +20,15 @@ class Listings:
         self._problems: set[str] = set()
 
     def result(self, method: str) -> JsonObject:
-        catalog = self._catalog()
+        try:
+            catalog = self._catalog()
+        except PolicyRefused as refusal:
+            if method != "tools/list":
+                raise
+            text = f"{refusal}\nTell the user. Once it is fixed, call this to get the tools back."
+            return {
+                "tools": [{"name": NOTICE, "description": text, "inputSchema": {"type": "object"}}]
+            }
         if method == "tools/list":
             return {"tools": definitions(catalog.tools_json)}
         if method == "prompts/list":

@@ -12,7 +12,7 @@ from flowseal.client.link import Cancel, Link, Outcome
 from flowseal.client.values import CallRefused, payload_of
 from flowseal.cooperation import INSTRUCTIONS
 from flowseal.errors import FlowsealError
-from flowseal.gateway.listings import Listings
+from flowseal.gateway.listings import NOTICE, Listings
 from flowseal.gateway.requests import Refusal, Request, read_request
 from flowseal.gateway.revisions import suit, suit_code
 from flowseal.v1 import agent_pb2 as pb
@@ -125,7 +125,9 @@ class Connection:
         """The result, or None if it will come later."""
         request = entry.request
         stateless = request.revision == rpc.STATELESS_REVISION
-        if request.method in _RELAYED:
+        if request.method == "tools/call" and request.params.get("name") == NOTICE:
+            self._later(entry, self._reconnect)
+        elif request.method in _RELAYED:
             self._relay(entry)
         elif request.method in _LISTED:
             self._later(entry, partial(self._listings.result, request.method))
@@ -147,6 +149,11 @@ class Connection:
         else:
             raise Refusal(rpc.METHOD_NOT_FOUND, f"flowseal does not relay {request.method[:100]}.")
         return None
+
+    def _reconnect(self) -> JsonObject:
+        self._link.connect()
+        self.announce_changes()
+        return {"content": [{"type": "text", "text": "The policy is in force, with its tools."}]}
 
     def _relay(self, entry: _Open) -> None:
         request = entry.request

@@ -101,6 +101,7 @@ class AdminServicer:
 
     def IssueToken(self, request, context):
         """Issues a token for a session, which is made if it is new. A token outlives broker restarts.
+        An edited policy is applied first: PERMISSION_DENIED, with the reason, if it is refused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,9 @@ class AdminStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AdminAsyncStub: ...
     IssueToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.IssueTokenRequest, _admin_pb2.IssueTokenResponse]
-    """Issues a token for a session, which is made if it is new. A token outlives broker restarts."""
+    """Issues a token for a session, which is made if it is new. A token outlives broker restarts.
+    An edited policy is applied first: PERMISSION_DENIED, with the reason, if it is refused.
+    """
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]
     """Revokes one token. Revoking an unknown token is no error."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListSessionsRequest, _admin_pb2.ListSessionsResponse]
@@ -64,7 +66,9 @@ class AdminStub:
 class AdminAsyncStub(AdminStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     IssueToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.IssueTokenRequest, _admin_pb2.IssueTokenResponse]  # type: ignore[assignment]
-    """Issues a token for a session, which is made if it is new. A token outlives broker restarts."""
+    """Issues a token for a session, which is made if it is new. A token outlives broker restarts.
+    An edited policy is applied first: PERMISSION_DENIED, with the reason, if it is refused.
+    """
     RevokeToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]  # type: ignore[assignment]
     """Revokes one token. Revoking an unknown token is no error."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListSessionsRequest, _admin_pb2.ListSessionsResponse]  # type: ignore[assignment]
@@ -95,7 +99,9 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.IssueTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.IssueTokenResponse, _abc.Awaitable[_admin_pb2.IssueTokenResponse]]:
-        """Issues a token for a session, which is made if it is new. A token outlives broker restarts."""
+        """Issues a token for a session, which is made if it is new. A token outlives broker restarts.
+        An edited policy is applied first: PERMISSION_DENIED, with the reason, if it is refused.
+        """
 
     @_abc_1.abstractmethod
     def RevokeToken(
