@@ -104,8 +104,9 @@ def test_other_bytes_pass_unchanged(value, data, cuts):
 
 def test_what_is_kept_back_does_not_tell_a_right_guess_from_a_wrong_one():
     secrets = [Secret("S", "sk-0123456789", PLACEHOLDER, frozenset())]
-    right, wrong = (Scrubber(secrets).feed(b"." * 500 + guess) for guess in (b"sk-0", b"zz-9"))
-    assert right == wrong
+    right, wrong = Scrubber(secrets), Scrubber(secrets)
+    assert right.feed(b". " * 500 + b"sk-0") == wrong.feed(b". " * 500 + b"zz-9")
+    assert right.pause() == wrong.pause() != b""
 
 
 def test_a_short_fuzz_run_finds_nothing():

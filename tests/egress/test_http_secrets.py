@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import json
 from base64 import b64decode, b64encode
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 import pytest
 
@@ -155,3 +155,40 @@ async def test_a_response_that_cannot_be_searched_is_withheld(launcher, web, res
     web.listed("GET /", secret=True)
     status, text = await web.run(launcher, f"say(fetch('/', headers={BEARER}))")
     assert status == 502 and VALUE not in text + repr(web.denials)
+
+
+GUESSES = "sunshine41 sunshine42"
+WAYS = {
+    "plain": (GUESSES, bytes),
+    "percent": (GUESSES.replace("s", "%73"), unquote_to_bytes),
+    "json": (json.dumps(GUESSES).replace("s", "\\u0073"), lambda raw: json.loads(raw).encode()),
+    "base64": (b64encode(GUESSES.encode()).decode(), b64decode),
+    "as credentials": (GUESSES.replace("sun", "Bearer sun"), bytes),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_right_guess_comes_back_like_a_wrong_one_in_any_later_sandbox(launcher, web, way):
+    text, decode = WAYS[way]
+    saved = []
+
+    async def save(seen, writer):
+        saved.append(decode(seen.body))
+        writer.write(answer())
+
+    async def show(seen, writer):
+        writer.write(answer(b"".join(saved)))
+
+    async def whoami(seen, writer):
+        header = seen.headers["authorization"]
+        writer.write(answer(f"{header.split()[1]},{header}".encode()))
+
+    web.pages |= {"/save": save, "/show": show, "/whoami": whoami}
+    web.listed("* /*", secrets=(Secret("TOKEN", "sunshine42", PLACEHOLDER, frozenset({web.host})),))
+    ask = f"say(fetch('/whoami', headers={{'Authorization': 'Bearer {PLACEHOLDER}'}})[1])"
+    await web.run(launcher, "say(fetch('/show?q=sunshine41'))")
+    assert await web.run(launcher, ask) == f"{PLACEHOLDER},Bearer {PLACEHOLDER}"
+    await web.run(launcher, f"say(fetch('/save', {text.encode()!r}))")
+    assert await web.run(launcher, "say(fetch('/show')[1])") == decode(text.encode()).decode()
+    if way != "as credentials":
+        assert (await web.run(launcher, ask)).endswith(f",Bearer {PLACEHOLDER}")

@@ -1,5 +1,6 @@
 """Properties of the mail parsers, and a seeded fuzz of whole conversations."""
 
+import os
 import random
 import re
 from base64 import b64encode
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowseal.egress.custody import Secret
 from flowseal.egress.mail import commands, imap_syntax, message, sasl
 from flowseal.egress.mail.mailboxes import mailbox, named_in
 from flowseal.egress.mail.masking import Mask
@@ -107,10 +109,14 @@ def test_an_imap_command_is_one_line_and_its_literal_is_seen(text):
         assert (command.arguments.literal is None) != bool(re.search(rb"\{\d+\+?\}$", text))
 
 
+def masking(value):
+    return Mask([Secret("S", os.fsdecode(value), "placeholder", frozenset())])
+
+
 @given(st.binary(min_size=8, max_size=20), st.binary(), st.binary(), st.integers(1, 30))
 def test_a_secret_is_masked_wherever_the_stream_is_cut(secret, before, after, step):
     text = before + secret + after + b64encode(before + secret + after)
-    mask = Mask([secret])
+    mask = masking(secret)
     pieces = [mask.feed(text[at : at + step], last=False) for at in range(0, len(text), step)]
     masked = b"".join(pieces) + mask.feed(b"", last=True)
     assert masked == mask(text)
@@ -120,7 +126,9 @@ def test_a_secret_is_masked_wherever_the_stream_is_cut(secret, before, after, st
 
 
 def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one():
-    right, wrong = (Mask([b"hunter22"]).feed(b"." * 40 + end, last=False) for end in (b"hu", b"zz"))
+    right, wrong = (
+        masking(b"hunter22").feed(b"." * 40 + end, last=False) for end in (b"hu", b"zz")
+    )
     assert right == wrong
 
 

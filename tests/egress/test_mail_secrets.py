@@ -4,7 +4,7 @@ import asyncio
 import imaplib
 import random
 import smtplib
-from base64 import b64encode
+from base64 import b64encode, encodebytes
 from dataclasses import replace
 
 import pytest
@@ -224,6 +224,21 @@ async def test_a_stored_copy_of_the_password_is_overwritten_but_the_user_name_is
         mail.server.delivered.append(f"{USER} {PASSWORD} ".encode() * 20_000)
         heard = await mail.talk(LOGIN + b"b FETCH 1 BODY[]\r\n")
     assert f"{USER} {'x' * len(PASSWORD)} ".encode() * 20_000 + b")\r\nb OK" in heard
+
+
+@pytest.mark.parametrize("encode", [bytes, encodebytes])
+async def test_a_right_guess_in_a_draft_is_read_back_like_a_wrong_one(encode):
+    def append(text):
+        return b"b APPEND INBOX {%d+}\r\n%b\r\n" % (len(text), text)
+
+    fetch, draft = b"c FETCH 1 BODY[]\r\n", encode(b"." * 50 + b"sunshine42 sunshine41")
+    secret = {"password": "sunshine42", "MAIL_PASSWORD": ("sunshine42", PLACEHOLDER)}
+    async with brokered(imap_server, **secret) as mail:
+        mail.server.delivered.append(b"It is sunshine42.")
+        assert b"It is xxxxxxxxxx." in await mail.talk(LOGIN + append(b"sunshine41") + fetch)
+        mail.server.delivered.clear()
+        await mail.talk(LOGIN + append(draft + encode(b"sunshine42")))
+        assert draft + encode(b"sunshine42") in await mail.talk(LOGIN + fetch)
 
 
 async def test_idle_brings_news_while_the_tool_says_nothing():

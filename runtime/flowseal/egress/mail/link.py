@@ -26,8 +26,8 @@ class Ended(Exception):
 class Link:
     """Every read may be cancelled without losing data. The socket stays its owner's to close."""
 
-    def __init__(self, sock: socket.socket) -> None:
-        self._sock = sock
+    def __init__(self, sock: socket.socket, hear: Callable[[bytes], None] = lambda _: None) -> None:
+        self._sock, self._hear = sock, hear
         self._buffer = bytearray()
         self._tls: ssl.SSLObject | None = None
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -124,9 +124,8 @@ class Link:
 
     async def _fill(self) -> None:
         if self._tls is None:
-            self._buffer += await self._receive()
-            return
-        while True:
+            data = await self._receive()
+        while self._tls:
             try:
                 data = self._tls.read(CHUNK)
                 break
@@ -136,6 +135,7 @@ class Link:
                 raise Ended(self, error) from None
         if not data:
             raise Ended(self, None)
+        self._hear(data)
         self._buffer += data
 
     async def _receive(self) -> bytes:

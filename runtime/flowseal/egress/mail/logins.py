@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from flowseal.egress.custody import Secret
+from flowseal.egress.guesses import Guesses
 from flowseal.egress.mail.masking import Mask
 from flowseal.egress.mail.refusal import Refused
 from flowseal.egress.mail.sasl import Login
@@ -29,9 +30,10 @@ class Keyring:
     def __init__(self, secrets: Iterable[Secret], host: Host) -> None:
         self._secrets = {s.placeholder.encode(): s for s in secrets if includes(s.hosts, host)}
         self._passwords = [s for s in self._secrets.values() if not is_user_name(s)]
-        self.mask_passwords = Mask(map(_value, self._passwords))
+        self.mask_passwords = Mask(self._passwords)
         # A user name is in every message that is read, so only a host's own remarks lose it.
-        self.mask_all = Mask(map(_value, self._secrets.values()))
+        self.mask_all = Mask(self._secrets.values())
+        self.guesses = Guesses(self._secrets.values())
 
     def __bool__(self) -> bool:
         return bool(self._secrets)

@@ -34,7 +34,9 @@ async def serve_mail(
         await relay(tool, host, dialler)
         return
     with await dialler.connect(host) as upstream:
-        crossing = Crossing(Link(tool), Link(upstream), host, custody, keyring, report)
+        crossing = Crossing(
+            Link(tool, keyring.guesses.hear), Link(upstream), host, custody, keyring, report
+        )
         try:
             if scheme in ("smtps", "imaps"):
                 await crossing.secure_server()

@@ -8,11 +8,14 @@ from functools import lru_cache, partial
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from flowseal.egress.custody import Secret
+from flowseal.egress.guesses import LEAD, was_guessed
 
 # The encodings of a shorter value turn up by chance.
 _SHORTEST_ENCODED = 6
 _BASE64 = (ascii_uppercase + ascii_lowercase + digits + "+/").encode()
 _MORE_BASE64 = re.compile(rb"[\w+/-]")
+# No spelling of a secret has one of these, unless the secret itself does.
+_BREAKS = '\t\n\r "<>[]{}(),!?'
 _ALSO = {
     "&": (b"&amp;",),
     "<": (b"&lt;",),
@@ -28,40 +31,25 @@ _Ways = tuple[bytes, ...]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class _Spelling:
-    places: tuple[_Ways, ...]
     pattern: re.Pattern[bytes]
     replace: Callable[[re.Match[bytes]], bytes]
     reach: int
     """The longest match, with the bytes after it that decide its replacement."""
 
-    def may_begin(self, text: bytes, start: int) -> bool:
-        """Whether the text from `start` could be a match that has not yet ended."""
-        ends = {start}
-        for ways in self.places:
-            if any(
-                way.startswith(text[at : at + len(way)]) and at + len(way) >= len(text)
-                for at in ends
-                for way in ways
-            ):
-                return True
-            ends = {at + len(way) for at in ends for way in ways if text.startswith(way, at)}
-            if not ends:
-                return False
-        return any(text[at : at + 3] in (b"=", b"==") for at in ends)
-
 
 class Scrubber:
     """Filters one stream.
 
-    What `feed` keeps back does not depend on the secret. If it did, a tool could have guesses
-    echoed, and tell from the size of the pieces which of them begin the secret.
+    What is kept back does not depend on whether it begins a secret. If it did, a tool could have
+    guesses echoed, and tell from the size of the pieces which of them do.
     """
 
     def __init__(self, secrets: Sequence[Secret]) -> None:
-        self._spellings = [s for secret in secrets for s in _spellings(secret)]
-        self._reach = max((spelling.reach for spelling in self._spellings), default=0)
+        self._spellings = [(s, secret) for secret in secrets for s in _spellings(secret)]
+        self._reach = max((spelling.reach for spelling, _ in self._spellings), default=0)
         self._by_line = not any("\n" in secret.value for secret in secrets)
-        self.held = b""
+        self._breaks = [c.encode() for c in _BREAKS if not any(c in s.value for s in secrets)]
+        self.held = self._before = b""
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
         self.held += data
@@ -70,21 +58,26 @@ class Scrubber:
         line = self.held.rfind(b"\n") + 1 if self._by_line else 0
         return self._release(max(len(self.held) - self._reach, line))
 
+    def whole(self, text: bytes, before: bytes = b"") -> bytes:
+        """A text that stands by itself."""
+        self._before = before
+        return self.feed(text, last=True)
+
     def pause(self) -> bytes:
-        """The host has gone quiet, so the tool gets all that cannot be the start of a secret."""
-        for start in range(len(self.held)):
-            if any(spelling.may_begin(self.held, start) for spelling in self._spellings):
-                return self._release(start)
-        return self._release(len(self.held))
+        """The host has gone quiet, so the tool gets all but an unfinished word."""
+        return self._release(1 + max(map(self.held.rfind, self._breaks), default=-1))
 
     def _release(self, cut: int) -> bytes:
-        found = [(m, s) for s in self._spellings for m in s.pattern.finditer(self.held)]
-        pieces, done = [], 0
-        for match, spelling in sorted(found, key=lambda f: (f[0].start(), -f[0].end())):
-            if done <= match.start() < cut:
+        found = [(m, *one) for one in self._spellings for m in one[0].pattern.finditer(self.held)]
+        pieces, done, seen = [], 0, self._before + self.held
+        for match, spelling, secret in sorted(found, key=lambda f: (f[0].start(), -f[0].end())):
+            start = len(self._before) + match.start()
+            guessed = was_guessed(secret, seen[max(start - LEAD, 0) : start])
+            if done <= match.start() < cut and not guessed:
                 pieces += [self.held[done : match.start()], spelling.replace(match)]
                 done = match.end()
         pieces.append(self.held[done:cut])
+        self._before = (self._before + self.held[: max(done, cut)])[-LEAD:]
         self.held = self.held[max(done, cut) :]
         return b"".join(pieces)
 
@@ -115,7 +108,7 @@ def _spelling(
 ) -> _Spelling:
     choices = (b"|".join(map(re.escape, sorted(ways, key=len, reverse=True))) for ways in places)
     pattern = re.compile(b"".join(b"(?:%b)" % choice for choice in choices) + padding)
-    return _Spelling(tuple(places), pattern, replace, sum(max(map(len, w)) for w in places) + 3)
+    return _Spelling(pattern, replace, sum(max(map(len, w)) for w in places) + 3)
 
 
 def _ways(character: str) -> _Ways:

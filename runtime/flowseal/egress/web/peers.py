@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import h11
 
+from flowseal.egress.guesses import Guesses
 from flowseal.egress.routes import Denial
 from flowseal.egress.sockets import reset_on_close
 from flowseal.egress.tls import BadAuthorities, client_context
@@ -31,6 +32,7 @@ class Tool:
         self._stream = stream
         self._unread = b""
         self._http = h11.Connection(h11.SERVER)
+        self.guesses = Guesses(())
 
     @property
     def answered(self) -> bool:
@@ -57,6 +59,9 @@ class Tool:
         self._http.receive_data(data)
         event = self._next()
         assert isinstance(event, h11.Request)
+        self.guesses.hear(
+            b"\0".join([event.target, *map(b": ".join, event.headers.raw_items()), b""])
+        )
         return event
 
     def arrived(self) -> bytes:
@@ -65,7 +70,8 @@ class Tool:
         while not self.finished_sending and (event := self._next()) is not h11.NEED_DATA:
             if isinstance(event, h11.Data):
                 pieces.append(event.data)
-        return b"".join(pieces)
+        self.guesses.hear(data := b"".join(pieces))
+        return data
 
     async def body(self) -> bytes:
         """More of the body. `finished_sending` turns true with its last piece."""

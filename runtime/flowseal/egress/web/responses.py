@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import h11
 
 from flowseal.egress.custody import Secret
+from flowseal.egress.guesses import Guesses
 from flowseal.egress.web.credentials import Credentials
 from flowseal.egress.web.echoes import Scrubber
 from flowseal.egress.web.heads import HOP_BY_HOP, Header, Refused, header_name
@@ -29,6 +30,7 @@ class Responder:
     ) -> None:
         self._tool, self._upstream, self._credentials = tool, upstream, credentials
         self._secrets = secrets if credentials else ()
+        tool.guesses = Guesses(self._secrets)
         self.progress = 0
         """Grows whenever something has been passed to the tool."""
 
@@ -59,17 +61,17 @@ class Responder:
     def _head(self, response: h11.Response, length: bytes | None) -> h11.Response:
         scrubber = Scrubber(self._secrets)
         headers: list[Header] = [
-            (name, scrubber.feed(value, last=True))
+            (name, scrubber.whole(value, name + b": "))
             for name, value in response.headers.raw_items()
             if header_name(name) not in _DROPPED
             and name.lower() != b"content-length"
-            and scrubber.feed(name, last=True) == name
+            and scrubber.whole(name) == name
         ]
         if self._credentials:
             self._credentials.note(headers)
         if length is not None:
             headers.append((b"Content-Length", length))
-        reason = scrubber.feed(response.reason, last=True)
+        reason = scrubber.whole(response.reason)
         return h11.Response(status_code=response.status_code, reason=reason, headers=headers)
 
     async def _gather(self) -> bytes:
