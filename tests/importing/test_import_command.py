@@ -1,9 +1,11 @@
 """`flowseal import`, from a client's config to a call through the broker."""
 
 import json
+import os
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +99,58 @@ def test_servers_with_no_profile_work_at_once_and_get_their_tokens(tmp_path, ide
         assert look(rig, write=str(store))["env"]["GITHUB_TOKEN"] == len(TOKEN)
         assert store.read_text() == "saved"
         assert look(rig, "packaged_look")["lengths"] == [9, len(TOKEN), 4]
+
+
+NODE_SERVER = """
+require("readline").createInterface({input: process.stdin}).on("line", (line) => {
+  const {id, method} = JSON.parse(line), lengths = process.argv.slice(2).map((a) => a.length);
+  const seen = {lengths, env: {"odd.header": process.env["odd.header"].length}};
+  const result = {
+    "initialize": {protocolVersion: "2025-11-25", capabilities: {tools: {}}},
+    "tools/list": {tools: [{name: "look", inputSchema: {type: "object"}}]},
+    "tools/call": {content: [{type: "text", text: JSON.stringify(seen)}]},
+  }[method] ?? {};
+  if (id !== undefined) console.log(JSON.stringify({jsonrpc: "2.0", id, result}));
+});
+"""
+
+
+@pytest.mark.parametrize("kind", ["python", "node", "another program"])
+def test_a_token_reaches_its_argument_whole_with_no_shell(rig, kind):
+    token = TOKEN + "'\"$(id)\\1 $& {secret:KEY}"
+    command = [sys.executable, *["-u"] * (kind != "python"), script(rig)]
+    if kind == "node":
+        (rig.home / "tool/server.js").write_text(NODE_SERVER)
+        command = ["node", str(rig.home / "tool/server.js")]
+    rig.env["KEY"] = token
+    arguments = [*command[1:], "--api-key=${KEY}", "$HOME;"]
+    entry = {"command": command[0], "args": arguments, "env": {"odd.header": "Bearer ${KEY}"}}
+    rig.write_policy(POLICY)
+    run(rig, config(rig, tool=entry))
+    assert "/bin/sh" not in rig.policy.read_text() and TOKEN not in rig.policy.read_text()
+    seen = look(rig.start())
+    assert seen["lengths"] == [len(f"--api-key={token}"), len("$HOME;")]
+    assert seen["env"]["odd.header"] == len(f"Bearer {token}")
+    [sandbox] = (one for one in rig.admin.status().sandboxes if one.session == "default")
+    shown = Path(f"/proc/{sandbox.pid}/cmdline").read_text()
+    assert "--api-key=" in shown and (TOKEN in shown) == (kind == "another program")
+
+
+def test_a_policy_may_still_pass_a_token_by_a_shell_and_a_misnamed_one_is_refused(rig):
+    server = script(rig)
+    rig.env["KEY"] = TOKEN
+    line = f'exec {os.path.realpath(sys.executable)} {server} "${{KEY}}"'
+    text = (
+        POLICY
+        + f"""[servers.tool]
+        command = {json.dumps(["/bin/sh", "-c", line])}
+        program = {json.dumps([server, sys.base_prefix])}
+        secrets.KEY = {{ env = "KEY", expose = true }}
+    """
+    )
+    assert look(rig.start(text))["lengths"] == [len(TOKEN)]
+    rig.write_policy(text.replace("${KEY}", "{secret:KEYS}"))
+    assert "KEYS, which is not in `secrets`" in rig.cli("policy", "check").stderr
 
 
 def test_two_filesystem_servers_each_reach_their_own_folder(rig):

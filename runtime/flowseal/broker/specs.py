@@ -15,6 +15,7 @@ def specs_for(policy: Policy, state: StateFolder) -> dict[str, Spec]:
             name=server.name,
             command=server.command,
             env=server.env,
+            secrets=tuple(secret.name for secret in server.secrets),
             cwd=server.cwd,
             program=server.code,
             read=server.read,

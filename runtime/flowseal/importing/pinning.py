@@ -2,10 +2,9 @@
 
 import json
 import re
-import shlex
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 from flowseal.importing.configs import Untakeable
 from flowseal.importing.draft import Draft
@@ -15,7 +14,6 @@ from flowseal.install.installer import Progress, install, resolve
 from flowseal.install.settings import text_of
 from flowseal.packages import Package
 from flowseal.policy.profiles import profiles
-from flowseal.sandbox.runtime import find_runtime
 from flowseal.sandbox.spec import Layers
 
 
@@ -23,7 +21,6 @@ def pin(draft: Draft, layers: Layers, progress: Progress) -> None:
     """Raises InstallError, SandboxError or Untakeable."""
     table = draft.table
     profile = profiles().get(table.get("profile", ""), {})
-    command = table.get("command", [])
     if wanted := draft.wanted:
         package = _exact(wanted) or _chosen(wanted, profile.get("package"), layers, progress)
         usual = tuple(profile.get("companions", ()))
@@ -38,12 +35,9 @@ def pin(draft: Draft, layers: Layers, progress: Progress) -> None:
                 )
         if package.companions != usual:
             table["companions"] = list(package.companions)
-        first, *fixed = profile.get("command") or [_command_of(package, wanted)]
-        command = [str(package.folder / "bin" / first), *fixed, *table["args"]]
         if not profile:
-            table["command"] = [first, *table.pop("args")]
-    if any("\0" in text for text in [*command, *table.get("env", {}).values()]):
-        _through_a_shell(draft, command)
+            table["command"] = [_command_of(package, wanted), *table.pop("args")]
+    _name_secrets(draft)
 
 
 def _exact(wanted: Wanted) -> Package | None:
@@ -88,32 +82,15 @@ def _commands(package: Package, own_name: str) -> list[str]:
     return re.findall(r"(?m)^\.\./\.\./\.\./bin/([^,/]+),", text)
 
 
-def _through_a_shell(draft: Draft, command: list[str]) -> None:
-    """A secret reaches a tool only as a variable, so `sh` puts it where the entry had it."""
+def _name_secrets(draft: Draft) -> None:
     table = draft.table
-    env = table.setdefault("env", {})
-    command = [word for word in command if "{path}" not in word]
-    if "{paths}" in command:
-        place = command.index("{paths}")
-        command[place : place + 1] = table["write"] + table["read"]
-    runtime = find_runtime([w for w in command if "\0" not in w], {}, table.get("cwd"))
-    mixed = {name: env.pop(name) for name in list(env) if "\0" in env[name]}
-    if not all(name.isidentifier() and name.isascii() for name in mixed):
-        raise Untakeable("a variable with an unusual name holds a token. Rename the variable.")
-    exports = "".join(f"export {name}={_quoted(value)}; " for name, value in mixed.items())
-    table.pop("args", None)
-    table["command"] = ["/bin/sh", "-c", f"{exports}exec {' '.join(map(_quoted, command))}"]
-    table["program"] = list(dict.fromkeys([*table["program"], *runtime.paths]))
-    env.update(runtime.env)
-    if draft.wanted:
-        profile = profiles().get(table.get("profile", ""), {})
-        table.update({k: profile[k] for k in ("package", "companions") if k in profile} | table)
-        draft.notes.append(
-            f"Its command names {Path(command[0]).parents[1]}, so to change its version, remove "
-            "it from the policy and import again."
-        )
-
-
-def _quoted(text: str) -> str:
-    parts = enumerate(REFERENCE.split(text))
-    return "".join(f'"${{{p}}}"' if i % 2 else shlex.quote(p) for i, p in parts if p) or "''"
+    named = partial(REFERENCE.sub, r"{secret:\1}")
+    for key in table.keys() & {"command", "args"}:
+        if any(map(REFERENCE.search, table[key])):
+            draft.notes.append(
+                "It takes a token as an argument. Unless it is a Python or Node script, other "
+                "users of this machine can read that. If it can take a variable, use that instead."
+            )
+        table[key] = list(map(named, table[key]))
+    for name, value in table.get("env", {}).items():
+        table["env"][name] = named(value)

@@ -47,6 +47,7 @@ async def _try(launcher: Launcher, server: Server, hidden: Sequence[Path]) -> fr
     spec = Spec(
         name=server.name,
         command=server.command,
+        secrets=tuple(secret.name for secret in server.secrets),
         env={**server.env, **{secret.name: "flowseal-trial" for secret in server.secrets}},
         program=server.code,
         read=(*server.read, *server.write),

@@ -14,6 +14,7 @@ from flowseal.policy.problems import Findings, did_you_mean, quoted
 from flowseal.policy.programs import compile_program
 from flowseal.policy.remote import sent_headers
 from flowseal.policy.schema import ServerTable
+from flowseal.sandbox.arguments import SECRET
 from flowseal.sandbox.runtime import find_runtime
 from flowseal.sandbox.spec import SandboxError
 from flowseal.wire.json import JsonObject
@@ -44,6 +45,10 @@ def check_kind(place: Place, table: ServerTable, findings: Findings) -> None:
     for key, kind in own_keys.items():
         if getattr(table, key) and given and kind not in given:
             findings.error((*place, key), f"is only for a server with `{kind}`. Remove it.")
+    for key, texts in ("command", table.command), ("args", table.args), ("env", table.env.values()):
+        for name in sorted(set(SECRET.findall("\n".join(texts or ()))) - table.secrets.keys()):
+            guess = did_you_mean(name, table.secrets) or "Add it there."
+            findings.error((*place, key), f"uses {name}, which is not in `secrets`. {guess}")
 
 
 def compile_adapter(

@@ -2,6 +2,7 @@
 
 import os
 
+from flowseal.sandbox.arguments import command_line, filled
 from flowseal.sandbox.plan import HOME, HOSTNAME, LIMITS, TOOL_ID, Plan
 from flowseal.sandbox.runtime import find_runtime
 from flowseal.sandbox.spec import Network, SandboxError, Spec
@@ -39,13 +40,16 @@ def draw_up(
     runtime = find_runtime(spec.command, spec.env, spec.cwd)
     view = plan_view(spec, runtime.paths)
     files = {path: text.encode() for path, text in _FILES.items()}
+    secrets = {name: value for name, value in spec.env.items() if name in spec.secrets}
+    env = {name: filled(value, secrets) for name, value in spec.env.items()} | secrets
+    argv, needed = command_line(runtime.argv, secrets)
     return Plan(
         executable=runtime.argv[0],
-        argv=runtime.argv,
-        env={**_ENV, **runtime.env, **(network.env if network else {}), **spec.env},
+        argv=argv,
+        env={**_ENV, **runtime.env, **(network.env if network else {}), **env},
         cwd=os.path.realpath(spec.cwd) if spec.cwd else HOME,
         view=view,
-        files={**files, **(network.files if network else {})},
+        files={**files, **needed, **(network.files if network else {})},
         sockets=tuple((int(f), int(t), int(p)) for f, t, p in network.sockets) if network else None,
         memory=min(spec.limits.memory, _LARGEST_LIMIT),
         processes=min(spec.limits.processes, _LARGEST_LIMIT),

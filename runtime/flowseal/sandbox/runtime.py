@@ -19,7 +19,7 @@ from flowseal.sandbox.view import SYSTEM, trace
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _JAVASCRIPT = re.compile(r"node(js)?|bun|deno")
 _OTHER_INTERPRETER = re.compile(r"(ba|da|z)?sh|perl|ruby|php|java")
 _INLINE_CODE = re.compile(r"-[A-Za-z]*[cme]|-p|--eval|--print")
@@ -120,7 +120,7 @@ class _Search:
                 [self.locate(interpreter[0]), *interpreter[1:], *argv], depth + 1
             )
         self._add_installation(real)
-        if any(p.fullmatch(real.name) for p in (_PYTHON, _JAVASCRIPT, _OTHER_INTERPRETER)):
+        if any(p.fullmatch(real.name) for p in (PYTHON, _JAVASCRIPT, _OTHER_INTERPRETER)):
             self._add_script(argv[1:], javascript=bool(_JAVASCRIPT.fullmatch(real.name)))
         elif real.name == "env" and (rest := _after_env(argv[1:])):
             with suppress(SandboxError):
@@ -133,7 +133,7 @@ class _Search:
             return
         if _is_installation(prefix):
             self._add(prefix)
-        if _PYTHON.fullmatch(program.name):
+        if PYTHON.fullmatch(program.name):
             for part in (*prefix.glob("lib*/python3*"), *prefix.glob("lib*/libpython3*")):
                 self._add(part)
             if str(prefix) in self._found and not self._has_venv():

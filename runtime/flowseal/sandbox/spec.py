@@ -56,6 +56,8 @@ class Spec:
     """Each path's real path when the policy was loaded. One that now leads elsewhere is refused."""
     terminals: bool = False
     """For an agent: /dev/tty and ptys of its own. A pty given as stdio becomes its terminal."""
+    secrets: tuple[str, ...] = ()
+    """The variables of `env` for which `{secret:NAME}` stands, in the command and in the others."""
 
 
 class Network(Protocol):
