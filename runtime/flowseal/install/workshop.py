@@ -15,8 +15,8 @@ from flowseal.egress.network import SandboxNetwork
 from flowseal.egress.routes import Denial, Routes, is_local_or_literal
 from flowseal.egress.tls import authority_pem
 from flowseal.egress.upstream import system_resolver
-from flowseal.flow import ANYONE, Host
 from flowseal.flow.hosts import literal_address
+from flowseal.flow import ANYONE, Host, Parties
 from flowseal.install.settings import BUNDLE, InstallError, Settings
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import MIB, Limits, Spec
@@ -40,11 +40,15 @@ class _Registries(Routes):
     mirrors: frozenset[Address] = frozenset()
 
     def check_addresses(
-        self, host: Host, addresses: Iterable[Address], own: Collection[Address]
+        self,
+        host: Host,
+        addresses: Iterable[Address],
+        own: Collection[Address],
+        refused_at: Parties = frozenset(),
     ) -> Denial | None:
         if host.port == 443 and not is_local_or_literal(host):
             addresses = [address for address in addresses if address not in self.mirrors]
-        return Routes.check_addresses(self, host, addresses, own)
+        return Routes.check_addresses(self, host, addresses, own, refused_at)
 
 
 class _Network(SandboxNetwork):
@@ -116,7 +120,9 @@ async def _routes(hosts: frozenset[Host]) -> Routes:
     for host in hosts:
         if host.port == 443 and not literal_address(host.name):
             with suppress(OSError):  # behind a proxy, outside names may not resolve
-                mirrors.update(await system_resolver(host.name))
+                mirrors.update(
+                    a for a in await system_resolver(host.name) if not isinstance(a, str)
+                )
     return _Registries(hosts | {ANYONE}, hosts, mirrors=frozenset(mirrors))
 
 
