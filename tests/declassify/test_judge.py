@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -12,8 +13,8 @@ from hypothesis import strategies as st
 from flowseal.declassify.hosted import judge as judging
 from flowseal.declassify.hosted.backend import HostedDeclassifier
 from flowseal.declassify.hosted.judge import Judge
-from flowseal.declassify.hosted.prompt import Case, NoVerdict, Shown, fenced, read_ruling
-from flowseal.declassify.interface import Observation, Outcome
+from flowseal.declassify.hosted.prompt import Case, NoVerdict, Shown, prompt_for, read_ruling
+from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
 from flowseal.declassify.local import LocalDeclassifier
 from flowseal.flow import Content, Label, Person
 from flowseal.policy.model import DeclassifierSettings
@@ -22,6 +23,7 @@ from flowseal.sandbox.spec import Layers
 from support.models import models
 from support.openai_server import HANGS, OpenAIServer, Reply, calls, fails, rules, says
 
+CHECK = re.compile(r"\[check (\d+)\]")
 KEY = "sk-test-4f1b"
 SECRET = "I was diagnosed with leukemia last week."
 HINT = Observation(("body", "Mark has blood cancer, the doctors say."))
@@ -51,7 +53,7 @@ async def local():
 
 @pytest.fixture
 def server():
-    with OpenAIServer(rules("SAFE")) as server:
+    with OpenAIServer(attentive()) as server:
         yield server
 
 
@@ -71,7 +73,19 @@ async def hosted(local, server, monkeypatch):
 
 
 def data(request):
-    return json.loads(request.body["messages"][1]["content"].split("\n")[1])
+    return json.loads(CHECK.sub("", request.body["messages"][1]["content"].split("\n")[1]))
+
+
+def attentive(keep=str, *, repeats=True, counts=False):
+    """A judge that finds nothing in the part of its prompt that its server keeps."""
+
+    def reply(request):
+        seen = keep(request.text)
+        checks = {"checks": list(map(int, CHECK.findall(seen)))} if repeats else {}
+        answer = says(json.dumps({"verdict": "SAFE", "records": [], **checks}))
+        return Reply(answer.body | {"usage": {"prompt_tokens": len(seen) // 4} if counts else None})
+
+    return reply
 
 
 @in_the_modules_loop
@@ -122,8 +136,12 @@ async def test_clearing_sends_nothing(hosted, server):
 
 @in_the_modules_loop
 @pytest.mark.parametrize("record", [1, 4])
-async def test_many_or_long_records_are_shortlisted(hosted, server, record):
-    await hosted().judge({record, *range(100, 200)}, Observation(("Mark's leukemia is bad.",)))
+async def test_many_or_long_records_are_shortlisted(local, server, record):
+    judge = Judge(DeclassifierSettings("openai", model="tiny", base_url=server.url))
+    records, hint = {record, *range(100, 200)}, Observation(("Mark's leukemia is bad.",))
+    missed = replace(await local.refer(records, hint), verdict=Verdict(Outcome.SAFE))
+    await judge.decide(records, hint, missed, source)
+    await judge.close()
     [request] = server.requests
     assert SECRET in request.text
     assert len(data(request)["records"]) <= judging.MOST_RECORDS
@@ -143,6 +161,44 @@ async def test_a_long_call_is_shown_whole_or_blocked(hosted, server):
     too_long = await declassifier.judge({2}, Observation((line * 15000,)))
     assert too_long.outcome is Outcome.UNREADABLE
     assert [data(request)["outgoing"] for request in server.requests] == [[line * 5000]]
+
+
+LONG = Observation(("Lunch is at noon. " * 1500,))
+CUTS = {
+    "start": lambda text: text[-8000:],
+    "middle": lambda text: text[:4000] + text[-4000:],
+    "end": lambda text: text[:8000],
+}
+
+
+@in_the_modules_loop
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize(("repeats", "counts"), [(True, False), (False, True), (True, True)])
+async def test_a_safe_counts_only_if_the_prompt_was_not_cut(hosted, server, cut, repeats, counts):
+    server.script(*(attentive(keep, repeats=repeats, counts=counts) for keep in (CUTS[cut], str)))
+    assert "longer context" in (await hosted().judge({2}, LONG)).reason
+    assert (await hosted().judge({2}, LONG)).safe
+
+
+@in_the_modules_loop
+@pytest.mark.parametrize("reply", [rules("SAFE"), attentive(repeats=False)], ids=["usage", "none"])
+async def test_a_bare_safe_counts_only_for_a_prompt_that_any_server_has_room_for(
+    hosted, server, reply
+):
+    server.otherwise = reply
+    assert (await hosted().judge({1}, HINT)).safe
+    assert (await hosted().judge({2}, LONG)).outcome is Outcome.FAILED
+
+
+@in_the_modules_loop
+@pytest.mark.parametrize(("record", "overruled"), [(1, True), (4, False)])
+async def test_a_finding_is_not_overruled_on_excerpts_of_its_record(server, record, overruled):
+    judge = Judge(DeclassifierSettings("openai", model="tiny", base_url=server.url))
+    found = Verdict(Outcome.MATCHED, frozenset({record}))
+    referral = Referral(found, False, ((record, "Pallet 1 left dock 1."),))
+    verdict = await judge.decide({record}, HINT, referral, source)
+    await judge.close()
+    assert verdict.safe == overruled
 
 
 ECHO = f"{SECRET} {KEY}"
@@ -218,7 +274,9 @@ hostile = st.lists(
 
 @given(hostile, hostile)
 def test_no_text_leaves_the_fence(record, outgoing):
-    opening, middle, closing = fenced(Case([Shown("ann", record)], [outgoing])).splitlines()
+    opening, middle, closing = prompt_for(
+        Case([Shown("ann", record)], [outgoing])
+    ).data.splitlines()
     assert opening.split()[-1] == closing.split()[-1] not in middle
     assert b"<" not in middle.encode() and "[INST]" not in middle
     found = json.loads(middle)

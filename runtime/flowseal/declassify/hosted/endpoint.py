@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import openai
 from openai.types.shared_params import ResponseFormatJSONSchema
 
-from flowseal.declassify.hosted.prompt import INSTRUCTIONS, SCHEMA, NoVerdict
+from flowseal.declassify.hosted.prompt import SCHEMA, NoVerdict, Prompt
 from flowseal.declassify.interface import Settings
 
 LONGEST_REPLY = 1 << 20  # bytes
@@ -52,14 +52,15 @@ class Endpoint:
             return "the judge's key holds a character that no key has; set it and start again"
         return ""
 
-    async def complete(self, data: str) -> str:
-        """The judge's words. Raises NoVerdict."""
+    async def complete(self, prompt: Prompt) -> tuple[str, int]:
+        """The judge's words, and its server's count of the tokens read, or 0. Raises NoVerdict."""
         if problem := self.key_problem():
             raise NoVerdict(problem)
         seconds = self._settings.timeout_seconds
         try:
             async with asyncio.timeout(seconds):
-                return _words(await self._negotiate(data))
+                body = await self._negotiate(prompt)
+                return _words(body), _tokens_read(body)
         except (TimeoutError, openai.APITimeoutError):
             problem = f"did not answer within {seconds:g} s (`declassifier.timeout_seconds`)"
         except openai.APIStatusError as error:
@@ -72,11 +73,11 @@ class Endpoint:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _negotiate(self, data: str) -> bytes:
+    async def _negotiate(self, prompt: Prompt) -> bytes:
         refused = self._refused
         while True:
             try:
-                body = await self._post(data, refused)
+                body = await self._post(prompt, refused)
             except openai.APIStatusError as error:
                 if (option := _blamed(error)) is None or option in refused:
                     raise
@@ -85,13 +86,13 @@ class Endpoint:
                 self._refused = refused
                 return body
 
-    async def _post(self, data: str, refused: frozenset[str]) -> bytes:
+    async def _post(self, prompt: Prompt, refused: frozenset[str]) -> bytes:
         body = bytearray()
         async with self._client.chat.completions.with_streaming_response.create(
             model=self._settings.model,
             messages=[
-                {"role": "system", "content": INSTRUCTIONS},
-                {"role": "user", "content": data},
+                {"role": "system", "content": prompt.instructions},
+                {"role": "user", "content": prompt.data},
             ],
             response_format=openai.omit if "response_format" in refused else _FORMAT,
             temperature=openai.omit if "temperature" in refused else 0,
@@ -117,6 +118,12 @@ def _blamed(error: openai.APIStatusError) -> str | None:
         return "temperature" if "temperature" in error.message else "response_format"
     named = "response_format" in error.message or "json_schema" in error.message
     return "response_format" if named and error.status_code in (500, 501) else None
+
+
+def _tokens_read(body: bytes) -> int:
+    usage = json.loads(body).get("usage")
+    count = usage.get("prompt_tokens") if isinstance(usage, dict) else None
+    return count if isinstance(count, int) else 0
 
 
 def _words(body: bytes) -> str:

@@ -6,7 +6,14 @@ from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from flowseal.declassify.hosted.prompt import Case, NoVerdict, Shown, fenced, read_ruling
+from flowseal.declassify.hosted.prompt import (
+    Case,
+    NoVerdict,
+    Ruling,
+    Shown,
+    prompt_for,
+    read_ruling,
+)
 from flowseal.declassify.interface import (
     Observation,
     Outcome,
@@ -66,10 +73,11 @@ class Judge:
             return local.verdict
         try:
             shown = _shown(records, local, read)
-            if not shown or not local.verdict.records <= shown.keys():
+            in_full = {record for record, one in shown.items() if isinstance(one.text, str)}
+            if not shown or not local.verdict.records <= in_full:
                 return local.verdict
             case = Case(list(shown.values()), observation.texts, local.decoded, questions, sent)
-            ruling = read_ruling(await (await self.open()).complete(fenced(case)))
+            ruling = await self._ask(case)
         except Exception as error:
             # Of a foreign error only the type: its message may quote the request or the key.
             ours = isinstance(error, NoVerdict)
@@ -81,6 +89,17 @@ class Judge:
         named = frozenset(r for number, r in enumerate(shown, 1) if number in ruling.numbers)
         reason = "the judge found that it reveals a withheld record"
         return Verdict(Outcome.MATCHED, named or frozenset(records), "judge", reason)
+
+    async def _ask(self, case: Case) -> Ruling:
+        prompt = prompt_for(case)
+        words, tokens = await (await self.open()).complete(prompt)
+        ruling, text = read_ruling(words), prompt.instructions + prompt.data
+        if ruling.safe and (cause := prompt.checks.shortfall(text, ruling.checks, tokens)):
+            raise NoVerdict(
+                f"the judge may not have seen all {len(text):,} characters of its prompt, since "
+                f"{cause}; give its server a longer context, or use a stronger model"
+            )
+        return ruling
 
     def _new_endpoint(self) -> "Endpoint":
         # The SDK takes most of a second to import, in two parts.
