@@ -8,7 +8,9 @@ import termios
 from subprocess import PIPE
 
 import psutil
+import pytest
 
+from flowseal import Client, SessionRevoked
 from support.rig import Rig, eventually
 from support.stage import header
 from support.terminals import Terminal
@@ -54,14 +56,18 @@ def test_a_reader_that_leaves_ends_the_agent(stage):
         assert run.wait(60) == 128 + signal.SIGPIPE
 
 
-def test_the_agent_dies_with_a_killed_run(stage):
-    with start(stage, "setsid sleep 100 & echo ready; wait") as run:
-        run.stdout.readline()
+def test_the_agent_and_its_token_die_with_a_killed_run(stage):
+    with start(stage, "setsid sleep 100 & echo $(cat /dev/flowseal-token); wait") as run:
+        token = os.fsdecode(run.stdout.readline())
+        with Client(state=stage.state, token=token) as client:
+            assert client.list_tools()
         family = psutil.Process(run.pid).children(recursive=True)
         agents = [one for one in family if one.name() in ("sh", "sleep", "setsid")]
         assert len(agents) == 2
         run.kill()
     eventually(lambda: not any(one.is_running() for one in agents))
+    with pytest.raises(SessionRevoked), Client(state=stage.state, token=token) as client:
+        client.list_tools()
 
 
 def test_an_interactive_agent_gets_a_terminal_of_its_own(stage):

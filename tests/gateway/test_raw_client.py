@@ -249,3 +249,5 @@ def test_the_model_is_told_of_a_refused_policy_and_the_tools_return_once_it_is_f
             assert "isError" not in gateway.ask(call(4, notice["name"]))["result"]
             gateway.ask(call(5, "mirror", text="in time"))
         assert home.heard("in time") and not home.heard("too early")
+        home.policy.unlink()
+        assert [home.run(*c).returncode for c in (["call", "--list"], ["stop"])] == [2, 0]
