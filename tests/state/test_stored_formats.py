@@ -20,7 +20,7 @@ def test_a_stored_folder_opens_whole(tmp_path, version):
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript((Path(__file__).parent / f"formats/{version}.sql").read_text())
     with closing(State(tmp_path / "state.db")) as state:
-        state.stores.hold_deposits()
+        state.stores.load()
         session = state.sessions.for_token(TOKEN)
         assert list(state.records.contents(session.order)) == [
             (1, Content(LABEL, "A private thing.")),
@@ -28,7 +28,7 @@ def test_a_stored_folder_opens_whole(tmp_path, version):
         ]
         assert state.stores.held_in(state.stores.with_feeders(["/notes"])) == {1, 2}
         assert state.consents.grants(frozenset({EMILY})) == {EMILY: {1}}
-        assert state.sent.to(frozenset({EMILY})) == (("body", "Hello"),)
+        assert state.sent.texts(list(state.sent.latest(frozenset({EMILY})))) == (("body", "Hello"),)
         assert state.definitions.pinned("mail") == {("tools", "send"): {"name": "send"}}
         assert state.definitions.claims() == {("tools", "send"): "mail"}
         assert (state.log.verify().entries, state.log.verify().fault) == (2, None)

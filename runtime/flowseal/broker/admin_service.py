@@ -12,13 +12,14 @@ from typing import Any
 import grpc
 import psutil
 
-from flowseal.broker.blocks import user_name
+from flowseal.broker.blocks import names, user_name
 from flowseal.broker.consent import Answer
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.parts import Broker
 from flowseal.broker.pins import Change
 from flowseal.broker.upkeep import erase
 from flowseal.errors import FlowsealError, PolicyRefused, UsageError
+from flowseal.flow import Content, Party, Person
 from flowseal.policy import values
 from flowseal.sandbox.spec import MIB, Usage
 from flowseal.state.consents import Request
@@ -215,6 +216,7 @@ class AdminService(AdminServicer):
             id=request.name,
             owner=str(request.owner or user_name(self._broker.policy.trust)),
             destination=str(request.destination),
+            destination_realm=_realm_of(request.destination),
             record_ids=map(show_id, request.records),
             status=request.status,
             purpose=request.purpose,
@@ -227,7 +229,7 @@ class AdminService(AdminServicer):
                 pb.RecordText(
                     id=show_id(record),
                     source=records.origin(record),
-                    text=one.text[:room] if one.readable else _UNSHOWN[records.is_erased(record)],
+                    text=_shown(one, records.is_erased(record))[:room],
                     characters_left_out=max(len(one.text) - room, 0),
                 )
                 for record, one in records.contents(request.records if with_records else ())
@@ -263,6 +265,18 @@ class AdminService(AdminServicer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except FlowsealError as error:
             await context.abort(grpc.StatusCode.ABORTED, str(error))
+
+
+def _shown(record: Content, is_erased: bool) -> str:
+    if not record.readable:
+        return _UNSHOWN[is_erased]
+    return record.text or f"(only these names: {', '.join(names(record.label.circle))})"
+
+
+def _realm_of(destination: Party) -> str:
+    if isinstance(destination, Person) and not destination.domain:
+        return destination.realm or "every service"
+    return ""
 
 
 def _usage(usage: Usage) -> pb.Usage:

@@ -24,6 +24,7 @@ from flowseal.broker.tracing import Tracing
 from flowseal.broker.turns import Claim, Turns
 from flowseal.egress.custody import Permit
 from flowseal.flow import Content, RecordId, Trust
+from flowseal.flow.audience import place_ids
 from flowseal.flow.observation import Message, names_of
 from flowseal.flow.people import suspects
 from flowseal.flow.provenance import records_of, records_of_parts, uncovered_label
@@ -135,7 +136,9 @@ class Pipeline:
                 afterwards.callback(self.tracing.after_call, holder)
             self._record_dispatch(call, holder, decision, message)
             changes = holder.changes
-            answer = await self._dispatch(call, running, self._permit(call, decision), on_progress)
+            answer = await self._dispatch(
+                call, running, self._permit(call, invocation, decision), on_progress
+            )
         return _Made(call, invocation, holder, changes, answer)
 
     async def _look_up(
@@ -189,9 +192,9 @@ class Pipeline:
             return []
         return [record for record, one in self.state.records.contents(carried) if one.readable]
 
-    def _permit(self, call: Call, passed: Pass) -> Permit:
+    def _permit(self, call: Call, invocation: Invocation, passed: Pass) -> Permit:
         """What the tool may ask of its custodians while this call runs."""
-        rule, audience = call.rule, passed.audience
+        rule, audience = call.rule, passed.audience | place_ids(invocation)
         if rule is None:
             # Such a tool may well be a read, so it may write only to those whom the agent named.
             audience = suspects(call.told) if call.writes_to_custodian else frozenset()

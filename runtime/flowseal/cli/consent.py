@@ -86,10 +86,11 @@ def _report(request: ConsentRequest, json: bool) -> None:
 def _show(request: ConsentRequest) -> None:
     """Each line of a record is marked, and the purpose is one line, so neither can pose as ours."""
     until = time.strftime(" until %b %d %H:%M", time.localtime(request.expires))
+    realm = request.destination_realm and f", on {request.destination_realm}"
     lines = [
         f"{request.id} is {request.status}{until * (request.status in ('pending', 'approved'))}",
         f"  Owner: {request.owner}{'' if request.owner_has_link else ' (not asked by mail)'}",
-        f"  Destination: {request.destination}",
+        f"  Destination: {request.destination}{realm}",
         f"  Session: {request.session}",
         f"  Purpose, as the agent states it (unverified): {request.purpose}",
         f"  Records: {', '.join(request.record_ids)}",

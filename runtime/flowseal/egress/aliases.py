@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
 from flowseal.egress.addresses import Address, unwrapped
-from flowseal.egress.names import canonical_host, literal_address
+from flowseal.flow.hosts import canonical_host, literal_address
 from flowseal.flow.parties import Host, Parties, Subdomains
 
 # Gives a name's addresses, and the name that its CNAME records lead to.

@@ -49,6 +49,12 @@ def _recipients(call: Invocation) -> Parties | None:
     return people.union(*seen_by) if places else people or None
 
 
+def place_ids(call: Invocation) -> Parties:
+    """A request to a custodian may name a write's place where it would name a recipient."""
+    ids = map(Person, _places(call.rule.place if call.rule else None, call.scope))
+    return frozenset(one.on(call.service.realm) for one in ids if not one.domain)
+
+
 def _places(selector: Selects | None, scope: Json) -> set[str]:
     try:
         return set(map(place_key, strings(selector.select(scope)))) if selector else set()

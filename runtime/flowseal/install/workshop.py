@@ -15,8 +15,8 @@ from flowseal.egress.network import SandboxNetwork
 from flowseal.egress.routes import Denial, Routes, is_local_or_literal
 from flowseal.egress.tls import authority_pem
 from flowseal.egress.upstream import system_resolver
-from flowseal.flow.hosts import literal_address
 from flowseal.flow import ANYONE, Host, Parties
+from flowseal.flow.hosts import literal_address
 from flowseal.install.settings import BUNDLE, InstallError, Settings
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import MIB, Limits, Spec

@@ -666,6 +666,7 @@ class ConsentRequest(_message.Message):
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     OWNER_HAS_LINK_FIELD_NUMBER: _builtins.int
+    DESTINATION_REALM_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     owner: _builtins.str
     destination: _builtins.str
@@ -681,6 +682,8 @@ class ConsentRequest(_message.Message):
     """"operator" or "owner", once answered."""
     owner_has_link: _builtins.bool
     """Whether a link was made for the owner. The log says whether it could be mailed."""
+    destination_realm: _builtins.str
+    """For a destination that is an account id: its service, or "every service"."""
     @_builtins.property
     def record_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -702,10 +705,11 @@ class ConsentRequest(_message.Message):
         answered_by: _builtins.str = ...,
         records: _abc.Iterable[Global___RecordText] | None = ...,
         owner_has_link: _builtins.bool = ...,
+        destination_realm: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_by", b"answered_by", "asked", b"asked", "destination", b"destination", "expires", b"expires", "id", b"id", "owner", b"owner", "owner_has_link", b"owner_has_link", "purpose", b"purpose", "record_ids", b"record_ids", "records", b"records", "session", b"session", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_by", b"answered_by", "asked", b"asked", "destination", b"destination", "destination_realm", b"destination_realm", "expires", b"expires", "id", b"id", "owner", b"owner", "owner_has_link", b"owner_has_link", "purpose", b"purpose", "record_ids", b"record_ids", "records", b"records", "session", b"session", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
