@@ -49,6 +49,28 @@ async def test_a_calls_rule_opens_once_and_a_standing_rule_is_used_first(launche
     assert web.lines == ["GET /a", "POST /send"] and allowed.requests == [rule("GET /a")]
 
 
+@pytest.mark.parametrize(
+    ("answers", "bodies", "expected"),
+    [
+        ([401, 200], "aaa", [401, 200, 403]),
+        ([401, 200], "abaa", [401, 403, 200, 403]),
+        ([401, 401], "aaa", [401, 401, 403]),
+        *(([status], "aa", [status, 403]) for status in (200, 400, 429, 500)),
+    ],
+)
+async def test_only_a_401_reopens_a_rule_and_only_once_for_the_same_request(
+    launcher, web, answers, bodies, expected
+):
+    async def page(seen, writer):
+        writer.write(answer().replace(b"200", b"%d" % answers[len(web.seen) - 1], 1))
+
+    web.pages["/send"] = page
+    with web.listed().opened(permit(rule("POST /send"))):
+        script = f"say([fetch('/send', body.encode())[0] for body in {bodies!r}])"
+        assert await web.run(launcher, script) == expected
+    assert [seen.body for seen in web.seen] == [b"a"] * len(answers)
+
+
 async def test_racing_requests_cannot_share_one_rule(launcher, web):
     script = """
         from concurrent.futures import ThreadPoolExecutor

@@ -22,6 +22,8 @@ class RequestRule:
     path: str
     host: str | Host | None = None
     recipients: Recipients | None = None
+    # With this, the rule opens only for the request of this digest, which the host turned away.
+    repeats: bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 
 import h11
 
@@ -14,7 +15,7 @@ from flowseal.egress.web.credentials import Credentials
 from flowseal.egress.web.heads import Header, Refused, Request, authority
 from flowseal.egress.web.peers import Tool, ToolGone, Upstream
 from flowseal.egress.web.responses import Responder
-from flowseal.egress.web.rules import Opening, Rules, check_field
+from flowseal.egress.web.rules import Opening, Rules, check_field, digest_of
 from flowseal.egress.web.watch import Check, Watch
 from flowseal.flow.parties import Host
 from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject
@@ -84,16 +85,18 @@ class Exchanger:
             body = bytes(held)
             readings = await _read(request, body) if guarded else []
             head = self._head(request, headers, body)
+            whole = once and self.tool.finished_sending
+            digest = digest_of(request, self.host, body) if whole else None
             repeatable = request.method in _SAFE and request.length == 0 and not (once or guarded)
             while True:
                 # The first answer saves a connection. The one after the wait is what counts.
-                self._choose(request, readings)
+                self._choose(request, readings, digest)
                 await self.upstream.prepare(repeatable=repeatable)
-                opening = self._choose(request, readings)
+                opening = self._choose(request, readings, digest)
                 if self.rules and opening:
                     self.rules.spend(opening)
                 try:
-                    return await self._converse(request, head, body, watch, opening)
+                    return await self._converse(request, head, body, watch, opening, digest)
                 except Unreached:
                     # A kept connection can close just as a request sets out on it.
                     if not (repeatable and self.upstream.served) or self.tool.answered:
@@ -106,8 +109,10 @@ class Exchanger:
             watch.feed(data, last=self.tool.finished_sending)
             self.allowance.add(held, data)
 
-    def _choose(self, request: Request, readings: Sequence[JsonObject]) -> Opening | None:
-        return self.rules.choose(request, self.host, readings) if self.rules else None
+    def _choose(
+        self, request: Request, readings: Sequence[JsonObject], digest: bytes | None
+    ) -> Opening | None:
+        return self.rules.choose(request, self.host, readings, digest) if self.rules else None
 
     def _head(self, request: Request, headers: Sequence[Header], body: bytes) -> h11.Request:
         whole = self.tool.finished_sending
@@ -129,10 +134,11 @@ class Exchanger:
         body: bytes,
         watch: Watch,
         opening: Opening | None,
+        digest: bytes | None,
     ) -> None:
         """Sends and receives side by side, since a host may answer before it has heard all."""
         sending = asyncio.create_task(self._send(head, body, watch, opening))
-        answering = asyncio.create_task(self._answer(request.method))
+        answering = asyncio.create_task(self._answer(request.method, opening, digest))
         try:
             await asyncio.wait((sending, answering), return_when=asyncio.FIRST_COMPLETED)
             await (answering if answering.done() else sending)
@@ -142,8 +148,11 @@ class Exchanger:
             await asyncio.gather(sending, answering, return_exceptions=True)
         self.upstream.rest()
 
-    async def _answer(self, method: str) -> None:
-        await self.responder.carry(await self.upstream.response(), method)
+    async def _answer(self, method: str, opening: Opening | None, digest: bytes | None) -> None:
+        response = await self.upstream.response()
+        if response.status_code == HTTPStatus.UNAUTHORIZED and self.rules and opening and digest:
+            self.rules.reopen(opening, digest)
+        await self.responder.carry(response, method)
 
     async def _send(
         self, head: h11.Request, body: bytes, watch: Watch, opening: Opening | None

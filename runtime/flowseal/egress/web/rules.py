@@ -1,7 +1,8 @@
 """Which rule, if any, lets a request through to a custodian. No I/O."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flowseal.egress.custody import Custody, Permit, RequestRule
 from flowseal.egress.web import paths
@@ -37,6 +38,13 @@ def check_field(name: str, value: bytes) -> None:
         raise Refused(f"its {name} field would override the method", "send the real method", 403)
 
 
+def digest_of(request: Request, host: Host, body: bytes) -> bytes:
+    """What stays the same when a request is repeated with a fresh token."""
+    digest = hashlib.sha256(f"{request.method} {host} {request.target}\n".encode())
+    digest.update(body)
+    return digest.digest()
+
+
 class Rules:
     """One sandbox's request rules."""
 
@@ -62,7 +70,9 @@ class Rules:
         if not found:
             raise _no_rule(request)
         # A wildcard is kept for a later request that only it would match.
-        return sorted(found, key=lambda o: (o.permit is not None, "*" in o.rule.path))
+        return sorted(
+            found, key=lambda o: (o.permit is not None, not o.rule.repeats, "*" in o.rule.path)
+        )
 
     def guards(self, request: Request, host: Host) -> list[Opening]:
         """The rules that name this request's recipients, even if spent or only nearly matched."""
@@ -76,9 +86,16 @@ class Rules:
             and paths.resembles(opening.rule.path, path)
         ]
 
-    def choose(self, request: Request, host: Host, readings: Sequence[JsonObject]) -> Opening:
+    def choose(
+        self,
+        request: Request,
+        host: Host,
+        readings: Sequence[JsonObject],
+        digest: bytes | None = None,
+    ) -> Opening:
         """The rule that lets the request through at this moment. Raises Refused."""
         candidates, guards = self.candidates(request, host), self.guards(request, host)
+        candidates = [c for c in candidates if c.rule.repeats in (None, digest)]
         if any(guard.permit for guard in guards):
             candidates = [c for c in candidates if c.permit and c.rule.recipients]
         refusal = _no_rule(request)
@@ -98,6 +115,11 @@ class Rules:
         if opening.permit:
             opening.permit.requests.remove(opening.rule)
             self._spent.append(opening)
+
+    def reopen(self, opening: Opening, digest: bytes) -> None:
+        """After a 401, by which the host says that it did nothing: once, for the same request."""
+        if opening.permit and not opening.rule.repeats:
+            opening.permit.requests.append(replace(opening.rule, repeats=digest))
 
     def is_open(self, opening: Opening) -> bool:
         return opening.permit is None or opening.permit in self._custody.permits
