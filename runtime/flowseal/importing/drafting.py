@@ -70,6 +70,9 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
         paths.write.append(folder)
         paths.new_folders.append(folder)
         draft.notes.append(f"It named no file, so it starts empty in {folder}.")
+    sign_in = profile.get("about", {}).get("saved_sign_in")
+    if sign_in and not paths.write and (saved := Path(sign_in).expanduser()).is_dir():
+        paths.write.append(saved)
     _settle_paths(call, draft, paths, code, private, module="-m" in arguments[:2])
     if known == "git":
         git.complete(draft, call)
@@ -83,6 +86,10 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     else:
         table["args" if wanted else "command"] = program + arguments
     profiled.bind_secrets(profile, draft)
+    # A secret's host refuses every other credential, and so would refuse the saved tokens.
+    for secret in draft.secrets.values() if sign_in else ():
+        secret.pop("hosts", None)
+        secret["expose"] = True
 
 
 def _program(command: str, call: Invocation, paths: Paths) -> str:
