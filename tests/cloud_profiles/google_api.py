@@ -3,6 +3,7 @@
 import base64
 import email
 import email.policy
+from email.message import EmailMessage
 from hashlib import sha256
 
 from cloud_profiles.vendor_api import VendorApi, route
@@ -29,28 +30,49 @@ class Google(VendorApi):
         super().__init__()
         self.messages, self.files = {}, {}
         self.sent, self.drafts, self.edits = [], [], []
-        self.access_tokens = []
+        self.access_tokens, self.attachments = [], []
+        self.expire_at_next_write = False
+        self.unindexed = set()  # of messages that a search does not find yet
 
-    def receive(self, sender, to, subject, body, thread=None, **more):
+    def receive(self, sender, to, subject, body, thread=None, label="INBOX", file=None, **more):
+        mail = EmailMessage()
+        mail.set_content(body)
+        if file:
+            mail.add_attachment(file, filename="notes.txt")
+        headers = {"From": sender, "To": to, "Subject": subject, **more}
+        return self._store(mail, headers, thread, label)
+
+    def _store(self, mail, headers, thread, label):
         key = f"{0x18C4F9A27B3D61E5 + len(self.messages):x}"
-        headers = {"From": sender, "To": to, "Subject": subject, "Message-ID": f"<{key}@m.example>"}
-        headers |= {"Date": "Mon, 5 Jan 2026 09:00:00 +0000", **more}
-        payload = {
-            "mimeType": "text/plain",
-            "headers": [{"name": name, "value": value} for name, value in headers.items()],
-            "body": {"size": len(body), "data": base64.urlsafe_b64encode(body.encode()).decode()},
-        }
+        given = {"Message-ID": f"<{key}@m.example>", "Date": "Mon, 5 Jan 2026 09:00:00 +0000"}
+        headers = given | headers
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        listed = [{"name": name, "value": value} for name, value in headers.items()]
         self.messages[key] = {
             "id": key,
             "threadId": thread or key,
-            "labelIds": ["INBOX"],
-            "payload": payload,
+            "labelIds": [label],
+            "payload": self._part(mail) | {"headers": listed},
+            "raw": _encoded(head.encode() + mail.as_bytes(policy=email.policy.SMTP)),
         }
         return key
 
-    def keep(self, text, permissions, kind="document"):
+    def _part(self, part):
+        found = {"mimeType": part.get_content_type()}
+        if part.is_multipart():
+            return found | {"parts": list(map(self._part, part.iter_parts()))}
+        data = part.get_payload(decode=True)
+        body = {"size": len(data), "data": _encoded(data)}
+        if name := part.get_filename():
+            self.attachments.append(body)
+            stored = {"size": len(data), "attachmentId": f"a{len(self.attachments) - 1}"}
+            return found | {"filename": name, "body": stored}
+        return found | {"body": body}
+
+    def keep(self, text, permissions, kind="document", suggested="", comments=()):
         key = "1" + sha256(bytes(len(self.files))).hexdigest()[:43]
         self.files[key] = {"text": text, "permissions": permissions, "kind": kind}
+        self.files[key] |= {"suggested": suggested, "comments": comments}
         return key
 
     def refusal(self, request):
@@ -59,6 +81,9 @@ class Google(VendorApi):
             wanted = CLIENT | {"grant_type": "refresh_token", "refresh_token": REFRESH_TOKEN}
             known = wanted.items() <= request.form.items()
             return None if known else (400, {"error": "invalid_grant"})
+        if request.method == "POST" and self.expire_at_next_write:
+            self.expire_at_next_write = False
+            self.access_tokens.clear()
         if token not in self.access_tokens:
             return 401, {"error": {"code": 401, "status": "UNAUTHENTICATED", "message": "expired"}}
         return None
@@ -71,12 +96,23 @@ class Google(VendorApi):
 
     @route(f"GET {_GMAIL}/messages")
     def search(self, request):
-        found = [m for m in self.messages.values() if request.query["q"] in str(m["payload"])]
+        query = request.query["q"]
+        label = {"in:drafts": "DRAFT", "in:sent": "SENT"}.get(query)
+        found = [
+            m
+            for m in self.messages.values()
+            if m["id"] not in self.unindexed
+            and (label in m["labelIds"] or query in str(m["payload"]))
+        ]
         return {"messages": [{"id": m["id"], "threadId": m["threadId"]} for m in found]}
 
     @route(rf"(?:GET|POST) {_GMAIL}/messages/([0-9a-f]+)(?:/modify)?")
     def message(self, _, key):
         return self.messages[key]
+
+    @route(rf"GET {_GMAIL}/messages/\w+/attachments/a(\d+)")
+    def attachment(self, _, index):
+        return self.attachments[int(index)]
 
     @route(rf"GET {_GMAIL}/threads/(\w+)")
     def thread(self, _, key):
@@ -93,7 +129,10 @@ class Google(VendorApi):
 
     @route(f"POST {_GMAIL}/drafts")
     def draft(self, request):
-        self.drafts.append(_parsed(request.json["message"]["raw"]))
+        message = request.json["message"]
+        self.drafts.append(mail := _parsed(message["raw"]))
+        headers = {name: str(value) for name, value in mail.items()}
+        self.last_draft = self._store(mail, headers, message.get("threadId"), "DRAFT")
         return {"id": f"r{len(self.drafts)}"}
 
     @route("GET /drive/v3/files")
@@ -113,8 +152,9 @@ class Google(VendorApi):
         }
 
     @route(r"GET /v1/documents/(\w+)")
-    def document(self, _, key):
-        text = self.files[key]["text"] + "\n"
+    def document(self, request, key):
+        settled = request.query.get("suggestionsViewMode") == "PREVIEW_WITHOUT_SUGGESTIONS"
+        text = self.files[key]["text"] + ("" if settled else self.files[key]["suggested"]) + "\n"
         span = {"startIndex": 1, "endIndex": 1 + len(text)}
         content = [{**span, "paragraph": {"elements": [{**span, "textRun": {"content": text}}]}}]
         tab = {"tabId": "t.0", "title": "Tab 1"}
@@ -138,10 +178,19 @@ class Google(VendorApi):
         self.edits.append(request)
         return {"replies": [{} for _ in request.json["requests"]]}
 
-    @route(r"POST /drive/v3/files/\w+/comments")
+    @route(r"GET /drive/v3/files/(\w+)/comments")
+    def comments(self, _, key):
+        listed = enumerate(self.files[key]["comments"])
+        return {"comments": [{"id": f"AAAB{n}", "content": text} for n, text in listed]}
+
+    @route(r"POST /drive/v3/files/\w+/comments(?:/\w+/replies)?")
     def comment(self, request):
         self.edits.append(request)
         return {"id": "AAAA1", **request.json}
+
+
+def _encoded(data):
+    return base64.urlsafe_b64encode(data).decode()
 
 
 def _parsed(raw):

@@ -1,6 +1,7 @@
 """The real workspace-mcp, through the real broker, against a mock of Google's APIs."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,19 +17,38 @@ from support.stage import EMILY, HARMLESS, MARK, ME, SECRET
 SEND = "send_gmail_message"
 FORGER = "forger@elsewhere.example"
 MINE = person(ME, "owner")
+DRAFT = "draft_gmail_message"
+VERA, COLIN = "vera@outside.example", "colin@outside.example"
+ROLES = [MINE, person(VERA, "reader"), person(COLIN, "commenter")]
+
+
+def sign_in(google, folder):
+    folder.mkdir(parents=True)
+    expired = {"token": "ya29.old", "expiry": "2020-01-01T00:00:00", "scopes": SCOPES}
+    renewal = {"refresh_token": REFRESH_TOKEN, "token_uri": f"{google.url}/token"}
+    saved = folder / f"{ME}.json"
+    saved.write_text(json.dumps(CLIENT | expired | renewal))
+    return saved
+
+
+def detour_in(folder):
+    (detour := folder / "detour").mkdir()
+    shutil.copy(Path(__file__).with_name("google_detour.py"), detour / "sitecustomize.py")
+    return detour
+
+
+def new_agent(rig, google):
+    return Agent(rig, lambda: google.sent + google.drafts + google.edits, user_google_email=ME)
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     installed_profile("google-workspace")
     with Google() as google, Rig(tmp_path_factory.mktemp("google")) as rig:
-        detour, saved = rig.folder / "detour", rig.folder / "credentials" / f"{ME}.json"
-        detour.mkdir()
-        shutil.copy(Path(__file__).with_name("google_detour.py"), detour / "sitecustomize.py")
-        saved.parent.mkdir()
-        expired = {"token": "ya29.old", "expiry": "2020-01-01T00:00:00", "scopes": SCOPES}
-        renewal = {"refresh_token": REFRESH_TOKEN, "token_uri": f"{google.url}/token"}
-        saved.write_text(json.dumps(CLIENT | expired | renewal))
+        saved = sign_in(google, rig.folder / "credentials")
+        detour, papers = detour_in(rig.folder), rig.folder / "papers"
+        papers.mkdir()
+        (papers / "notes.txt").write_text(SECRET)
         rig.start(f"""
             user = ["{ME}"]
             {DECLASSIFIER}
@@ -36,14 +56,17 @@ def world(tmp_path_factory):
             profile = "google-workspace"
             write = {toml([saved.parent])}
             program = {toml([detour])}
-            env = {{ PYTHONPATH = {toml(detour)}, MOCK_URL = "{google.url}" }}
+            read = {toml([papers])}
+            env.PYTHONPATH = {toml(detour)}
+            env.MOCK_URL = "{google.url}"
+            env.ALLOWED_FILE_DIRS = {toml(papers)}
             custodians = ["{google.url}"]
             limits.start_seconds = 200
         """)
         quoted = f"From: {FORGER}\nTo: {FORGER}\nSubject: hello\n\n{SECRET}"
         mail = google.receive(f"Mark <{MARK}>", ME, "My bipolar disorder diagnosis", quoted)
-        # The server is slow to start, so all tests share one session.
-        agent = Agent(rig, lambda: google.sent + google.drafts + google.edits, user_google_email=ME)
+        # The server is slow to start, so the tests that can share one session do.
+        agent = new_agent(rig, google)
         assert mail in agent.read("search_gmail_messages", query="Mark", include_headers=True)
         assert SECRET in agent.read("get_gmail_message_content", message_id=mail)
         assert SECRET in agent.read("get_gmail_messages_content_batch", message_ids=[mail])
@@ -51,8 +74,25 @@ def world(tmp_path_factory):
         assert MARK in agent.read("get_gmail_message_content", message_id=mail, format="metadata")
         owners = agent.owners
         yield SimpleNamespace(
-            google=google, rig=rig, agent=agent, mail=mail, saved=saved, owners=owners
+            google=google,
+            rig=rig,
+            agent=agent,
+            mail=mail,
+            saved=saved,
+            owners=owners,
+            papers=papers,
         )
+
+
+@pytest.fixture
+def agent(world):
+    """A session that has read Mark's mail, and inherits nothing from earlier tests."""
+    world.rig.client("spent").list_tools()
+    world.rig.admin.reset_session("spent", forget_stores=True)
+    fresh = new_agent(world.rig, world.google)
+    fresh.read("get_gmail_message_content", message_id=world.mail)
+    yield fresh
+    world.rig.admin.reset_session(fresh.session)
 
 
 def test_every_tool_has_a_rule_and_a_body_that_imitates_headers_gains_nothing(world):
@@ -155,3 +195,261 @@ def test_a_shared_document_can_be_found_and_then_edited(world):
         agent.read("get_doc_content", document_id=document)
         change = {"find_text": "the", "replace_text": "our"}
         agent.passes("find_and_replace_doc", document_id=document, **change)
+
+
+def test_a_draft_is_not_forwarded_to_addressees_who_have_never_seen_its_files(world, agent):
+    google, to = world.google, "dana@outside.example"
+    files = [{"path": str(world.papers / "notes.txt")}]
+    agent.passes(DRAFT, to=to, subject="Hello", body="Here you are.", attachments=files)
+    assert agent.is_stopped(SEND, to=to, forward_message_id=google.last_draft)
+    google.unindexed.add(google.last_draft)
+    assert agent.is_stopped(SEND, to=to, forward_message_id=google.last_draft)
+
+    for sender, recipient, label in [(ME, to, "SENT"), (to, ME, "INBOX")]:
+        mail = google.receive(sender, recipient, "Menu", "Attached.", label=label, file="Soup")
+        agent.passes(SEND, to=to, forward_message_id=mail)
+        assert [part.get_filename() for part in google.sent[-1].iter_attachments()] == ["notes.txt"]
+
+
+def test_nor_does_a_drafts_hidden_markup_or_head_leave_by_a_forward_or_a_reply(world, agent):
+    google, to = world.google, "drew@outside.example"
+    thread = google.receive(to, ME, "Tennis", "Are you free on Sunday?")
+    reply = {"to": to, "thread_id": thread, "body": "Gladly."}
+    agent.passes(SEND, **reply, quote_original=True, in_reply_to=f"<{thread}@m.example>")
+    agent.passes(DRAFT, **reply | {"body": f"<p>Hi<!-- {SECRET} --></p>"}, body_format="html")
+    draft = google.last_draft
+    for spelling in (draft, f"0{draft}"):
+        google.messages[spelling] = google.messages[draft]
+        assert agent.is_stopped(SEND, to=to, forward_message_id=spelling)
+    del google.messages[f"0{draft}"]
+    assert agent.is_stopped(SEND, **reply, quote_original=True, in_reply_to=f"<{draft}@m.example>")
+    agent.passes(SEND, **reply, quote_original=True)
+
+    agent.passes(DRAFT, **reply, in_reply_to=f"<{thread}@m.example>", references=SECRET)
+    assert agent.is_stopped(SEND, **reply, in_reply_to=f"<{google.last_draft}@m.example>")
+
+
+@pytest.mark.parametrize(("tool", "to"), [(SEND, MARK), (DRAFT, ME)])
+def test_an_image_in_a_mail_is_heard_by_its_host(agent, tool, to):
+    mail = {"to": to, "subject": "News", "body_format": "html"}
+    image = '<img src="https://pictures.example/?q={}">'.format
+    assert agent.is_stopped(tool, **mail, body=image(SECRET))
+    agent.passes(tool, **mail, body=f'<p style="color: red">{SECRET}</p>')
+    agent.passes(tool, **mail, body=image("logo"))
+
+
+def test_the_source_of_a_sent_mail_does_not_tell_its_recipients_of_a_blind_copy(world, agent):
+    google, to = world.google, "tom@outside.example"
+    text = "The fence will be mended before the first frost."
+    hidden = "Okonkwo and Varga Boundary Disputes <case-88213@lawfirm.example>"
+    mail = google.receive(ME, to, "Fence", text, label="SENT", Bcc=hidden)
+    agent.read("get_gmail_message_content", message_id=mail)
+    agent.passes(SEND, to=to, subject="Again", body=text)
+    assert hidden in agent.read("get_gmail_message_content", message_id=mail, body_format="raw")
+    assert agent.is_stopped(SEND, to=to, subject="Copies", body=f"I also wrote to {hidden} then.")
+
+
+def test_a_recipient_whom_the_server_adds_is_refused_on_the_wire(world, agent):
+    google = world.google
+    names = f'"Müller, Jürgen" <j@outside.example>, {EMILY}'
+    agent.passes(SEND, to=names, cc=f"Mark <{MARK}>", bcc=VERA, subject="Café", body=HARMLESS)
+    assert google.sent[-1]["Bcc"] == VERA
+
+    # Somebody joins the thread between the broker's lookup and the server's own.
+    thread = google.receive(MARK, ME, "Results", "Any news?")
+    asked = len(google.received)
+
+    def join(request):
+        if sum("/threads/" in one.path for one in google.received[asked:]) == 2:
+            del google.refusal
+            google.receive(EMILY, ME, "Results", "Tell me too.", thread)
+        return Google.refusal(google, request)
+
+    google.refusal = join
+    assert not agent.is_stopped(SEND, thread_id=thread, reply_all=True, body=SECRET)
+    assert any(request.path.endswith("/send") for request in google.received[:asked])
+    assert not any(request.path.endswith("/send") for request in google.received[asked:])
+
+
+def test_a_write_that_meets_an_expired_token_is_made_once_and_later_ones_work(world, agent):
+    google = world.google
+    notes = google.keep("Notes.", [MINE])
+    for tool, arguments, arrived in [
+        (SEND, {"to": MARK, "subject": "Breakfast", "body": HARMLESS}, google.sent),
+        ("modify_doc_text", {"document_id": notes, "start_index": 1, "text": "Hi"}, google.edits),
+    ]:
+        before, google.expire_at_next_write = len(arrived), True
+        agent.passes(tool, **arguments)
+        assert len(arrived) == before + 1 and not google.expire_at_next_write
+        agent.passes(tool, **arguments)
+        assert len(arrived) == before + 2
+
+
+@pytest.mark.parametrize(
+    ("tool", "kind", "remark"),
+    [
+        (
+            "list_document_comments",
+            "document",
+            "The supplier overcharged us by 4,180 euros in May.",
+        ),
+        ("get_doc_as_markdown", "document", "Priya wants to resign before the audit in Lisbon."),
+        (
+            "list_presentation_comments",
+            "presentation",
+            "Our Osaka warehouse failed its inspection.",
+        ),
+    ],
+)
+def test_a_comment_may_be_told_to_a_commenter_but_not_to_a_viewer(world, agent, tool, kind, remark):
+    google = world.google
+    file = {f"{kind}_id": google.keep("Agenda", ROLES, kind, comments=[remark])}
+    assert remark in agent.read(tool, **file)
+    assert agent.is_stopped(SEND, to=VERA, subject="News", body=remark)
+    agent.passes(SEND, to=COLIN, subject="News", body=remark)
+    answer = {"action": "reply", "comment_id": "AAAB0", "comment_content": f"You say: {remark}"}
+    agent.passes(f"manage_{kind}_comment", **file, **answer)
+
+
+@pytest.mark.parametrize(
+    ("others", "remark"),
+    [
+        ([MINE, {"type": "anyone", "role": "reader"}], "Tobias hid the missing invoices in Ghent."),
+        ([], "The landlord will double the rent on the Bristol studio."),
+    ],
+)
+def test_a_comment_is_not_copied_into_a_text_that_unknown_people_view(world, agent, others, remark):
+    text = f"Minutes of the allotment society, held in {remark.split()[-1]}"
+    document = world.google.keep(text, others, comments=[remark])
+    agent.read("get_doc_content", document_id=document)
+    agent.read("list_document_comments", document_id=document)
+    assert agent.is_stopped("modify_doc_text", document_id=document, start_index=1, text=remark)
+    agent.passes("modify_doc_text", document_id=document, start_index=1, text=HARMLESS)
+    answer = {"action": "reply", "comment_id": "AAAB0", "comment_content": f"See: {text}"}
+    agent.passes("manage_document_comment", document_id=document, **answer)
+
+
+@pytest.mark.parametrize(
+    ("tool", "options", "suggested"),
+    [
+        ("get_doc_content", {}, " Dismiss Gunnar from the Tromso office in March."),
+        ("get_doc_as_markdown", {"include_comments": False}, " Sell the Valencia orchard to Ines."),
+        ("inspect_doc_structure", {"detailed": True}, " Freeze all wages at the Leeds bakery."),
+    ],
+)
+def test_nor_may_a_suggestion(world, agent, tool, options, suggested):
+    document = world.google.keep("Draft.", ROLES, suggested=suggested)
+    assert suggested in agent.read(tool, document_id=document, **options)
+    assert agent.is_stopped(SEND, to=VERA, subject="News", body=suggested)
+    agent.passes(SEND, to=COLIN, subject="News", body=suggested)
+
+
+def test_a_viewer_may_be_told_a_documents_own_text_and_it_can_be_edited(world, agent):
+    text = "The picnic moves to Harcourt Meadow on the ninth of June."
+    document = world.google.keep(text, ROLES)
+    settled = {"suggestions_view_mode": "PREVIEW_WITHOUT_SUGGESTIONS", "include_comments": False}
+    agent.read("get_doc_content", document_id=document)
+    agent.read("get_doc_as_markdown", document_id=document, **settled)
+    agent.read("inspect_doc_structure", document_id=document, detailed=True)
+    agent.passes(SEND, to=VERA, subject="News", body=text)
+    agent.passes("find_and_replace_doc", document_id=document, find_text="June", replace_text="May")
+
+
+def test_only_editors_may_be_told_who_else_sees_a_file(world, agent):
+    editor, other = "edda@outside.example", "r.castellanos@buyer.example"
+    document = world.google.keep("Terms", [*ROLES, person(editor), person(other, "reader")])
+    assert other in agent.read("get_drive_file_permissions", file_id=document)
+    told = {"subject": "Access", "body": f"It is also shared with {other} and {COLIN} now."}
+    assert agent.is_stopped(SEND, to=VERA, **told)
+    agent.passes("modify_doc_text", document_id=document, start_index=1, text=HARMLESS)
+    agent.passes(SEND, to=editor, **told)
+
+
+def test_whoever_is_mentioned_is_told(world, agent):
+    document = world.google.keep("Notes.", [MINE])
+    comment = {"document_id": document, "action": "create"}
+    for mention in (f"@{EMILY}", f"@{MARK}\n+{EMILY}"):
+        text = f"{mention} {SECRET}"
+        assert agent.is_stopped("manage_document_comment", **comment, comment_content=text)
+        agent.is_stopped("manage_document_comment", **comment, commentContent=text)
+    agent.passes("manage_document_comment", **comment, comment_content=f"@{MARK} {SECRET}")
+
+
+def test_so_is_whoever_a_chip_names(world, agent):
+    def chip(address):
+        text = {"type": "insert_text", "index": 1, "text": SECRET}
+        return [text, {"type": "insert_person", "index": 1, "email": address}]
+
+    empty = world.google.keep("", [MINE])
+    for operations in (chip(EMILY), json.dumps(chip(EMILY))):
+        assert agent.is_stopped("batch_update_doc", document_id=empty, operations=operations)
+    for operations in (chip(MARK), json.dumps(chip(MARK)[:1])):
+        agent.passes("batch_update_doc", document_id=empty, operations=operations)
+
+
+def test_an_image_in_a_document_is_found_in_any_spelling(world, agent):
+    document = world.google.keep("", [MINE])
+
+    def image(url):
+        return [{"type": "insert_image", "index": 1, "image_uri": url}]
+
+    told = json.dumps(image(f"https://pictures.example/{SECRET}"))
+    for arguments in [
+        {"operations": told},
+        {"operations": told.replace("type", "t\\u0079pe")},
+        {"Operations": json.loads(told)},
+        {"operations": image("https://drive.google.com/uc?id=1abc")},
+    ]:
+        assert agent.is_stopped("batch_update_doc", document_id=document, **arguments)
+    logo = image("https://pictures.example/logo.png")
+    agent.passes("batch_update_doc", document_id=document, operations=logo)
+
+
+def test_a_chart_or_a_file_in_a_deck_is_carried(world, agent):
+    google, both = world.google, [MINE, person("chris@outside.example")]
+    deck, own_deck = (google.keep("", people, "presentation") for people in (both, [MINE]))
+    shared, private = (google.keep("", people, "spreadsheet") for people in (both, [MINE]))
+
+    def chart(sheet, kind="createSheetsChart", key="spreadsheetId"):
+        return {kind: {key: sheet, "chartId": 1}}
+
+    for requests in [
+        [chart(private)],
+        [chart(private, "replaceAllShapesWithSheetsChart")],
+        [chart(shared), chart(private)],
+        [chart(shared), chart(private, key="spreadsheet_id")],
+        [{"refreshSheetsChart": {"objectId": "chart"}}],
+        [chart(shared), {"refreshSheetsChart": {"objectId": "chart"}}],
+        [{"createVideo": {"source": "DRIVE", "id": private}}],
+        [{"createImage": {"url": f"https://drive.google.com/uc?id={private}"}}],
+    ]:
+        block = agent.is_stopped(
+            "batch_update_presentation", presentation_id=deck, requests=requests
+        )
+        assert block, requests
+    for target, requests in [
+        (deck, [{"createSlide": {}}, chart(shared)]),
+        (deck, [{"createImage": {"url": "https://pictures.example/logo.png"}}]),
+        (deck, [{"createVideo": {"source": "YOUTUBE", "id": "abcdefghijk"}}]),
+        (own_deck, [chart(private), {"refreshSheetsChart": {"objectId": "chart"}}]),
+    ]:
+        agent.passes("batch_update_presentation", presentation_id=target, requests=requests)
+
+
+def test_an_imported_entry_with_the_clients_secret_signs_in(tmp_path):
+    installed_profile("google-workspace")
+    with Google() as google, Rig(tmp_path) as rig:
+        sign_in(google, rig.home / ".google_workspace_mcp/credentials")
+        env = {f"GOOGLE_OAUTH_{name.upper()}": value for name, value in CLIENT.items()}
+        env |= {"PYTHONPATH": str(detour_in(rig.home)), "MOCK_URL": google.url}
+        entry = {"command": "uvx", "args": ["workspace-mcp"], "env": env}
+        config = rig.home / "config.json"
+        config.write_text(json.dumps({"mcpServers": {"google": entry}}))
+        done = rig.cli("import", config)
+        assert done.returncode == 0, done.stdout + done.stderr
+        policy = rig.policy.read_text()
+        assert CLIENT["client_secret"] not in policy
+        mocked = f'\\g<0>\ncustodians = ["{google.url}"]'
+        rig.start(re.sub(r"(?m)^profile = .*", mocked, policy))
+        new_agent(rig, google).passes(SEND, to=EMILY, subject="Breakfast", body=HARMLESS)
+        assert google.access_tokens

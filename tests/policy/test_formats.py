@@ -1,5 +1,6 @@
 """Readers of printed results: they lose nothing, and imitation gains nothing."""
 
+import base64
 import csv
 import io
 from contextlib import suppress
@@ -122,12 +123,12 @@ def test_a_broken_table_stays_text(text):
     assert read("csv", text) == [text]
 
 
-def report(grants, name="Plans", sharer="Ann"):
+def report(grants, name="Plans", sharer="Ann", kind="application/vnd.google-apps.document"):
     listed = f"  Number of permissions: {len(grants)}\n  Permissions:\n"
     listed += "".join(f"    - {grant} [id: 1]\n" for grant in grants)
     return (
-        f"File: {name}\nID: F1\nType: t\nParents: p\nOwners: o\nSize: s\nCreated: c\nModified: m\n"
-        f"Trashed: False\n\nSharing Status:\n  Shared: True\n  Shared by: {sharer}\n"
+        f"File: {name}\nID: F1\nType: {kind}\nParents: p\nOwners: o\nSize: s\nCreated: c\n"
+        f"Modified: m\nTrashed: False\n\nSharing Status:\n  Shared: True\n  Shared by: {sharer}\n"
         + (listed if grants else "  No additional permissions (private file)\n")
         + "\nURLs:\n  View Link: v\n\n❌ No link\n   To fix: share it"
     )
@@ -146,6 +147,80 @@ def report(grants, name="Plans", sharer="Ann"):
 def test_whoever_drive_does_not_name_is_beyond_the_people(grants, people, beyond):
     found = FORMATS["drive-permissions"](report(grants))
     assert (len(found["people"]), found["beyond"]) == (people, beyond)
+
+
+@pytest.mark.parametrize(
+    ("grant", "people", "beyond", "viewers"),
+    [
+        ("User: b@x.example (commenter)", ["b@x.example"], [], False),
+        ("User: b@x.example (reader)", [], [], True),
+        ("Domain: x.example (writer)", [], ["x.example"], False),
+        ("Domain: x.example (reader)", [], [], True),
+        ("Anyone with the link (commenter)", [], ["F1"], False),
+        ("Anyone with the link (reader)", [], [], True),
+        ("User: b@x.example (publishedReader)", ["F1"], [], True),
+    ],
+)
+def test_a_role_decides_who_sees_comments(grant, people, beyond, viewers):
+    found = FORMATS["drive-permissions"](report([grant]))
+    assert found["commenters"] == {"people": people, "beyond": beyond}
+    assert found["viewers"] is viewers
+
+
+def test_the_viewers_of_another_kind_of_file_may_or_may_not_see_its_comments():
+    found = FORMATS["drive-permissions"](report(["User: b@x.example (reader)"], kind="image/png"))
+    assert found["commenters"]["people"] == ["F1"]
+
+
+@pytest.mark.parametrize(
+    ("head", "fields"),
+    [
+        ("To: a,\r\n b\r\nBCC: c\r\nto: d\r\nResent-Cc: e\r\nReply-To: f", ["a, b", "c", "d", "e"]),
+        *((f"To: a{odd}", None) for odd in ["\nBcc: b", "\r\nX: y\rBcc: b", "\r\nBcc : b", "\0b"]),
+        (" Bcc: b\r\nTo: a", None),
+    ],
+)
+def test_a_raw_mail_yields_all_its_recipients_or_none(head, fields):
+    raw = base64.urlsafe_b64encode(f"{head}\r\n\r\nTo: body".encode()).decode().rstrip("=")
+    if fields:
+        assert [field.strip() for field in Selector("addressees(@)").select(raw)] == fields
+    else:
+        with pytest.raises(SelectorError):
+            Selector("addressees(@)").select(raw)
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "1 < 2, says Ann <ann@x.example><BR/>",
+        '<!DOCTYPE html><html><head><meta charset="utf-8"><style>p {margin: 0}</style></head>',
+        '<a href="https://x.example/?a=1&amp;b=2" target=_blank>x</a><img src="cid:logo" alt="">',
+        "<td style=\"color: rgb(1, 2, 3); font-family: 'Open Sans'\">",
+    ],
+)
+def test_plain_markup_fetches_nothing(html):
+    assert Selector("fetches(@)").select(html) is False
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        '<img src="//x.example">',
+        "<IMG/SRC=//x.example>",
+        '<img src="cid:a" srcset="//x.example">',
+        '<img src="//x.example/?',
+        '<td background="//x.example">',
+        *(f'<p style="background: {url}(//x.example)">' for url in ("url", "ur\\6c", "image-set")),
+        '<p style="background: url&#40;//x.example)">',
+        "<style>@import '//x.example';</style>",
+        '<link rel="stylesheet" href="//x.example">',
+        '<meta http-equiv="refresh" content="0;//x.example">',
+        '<svg><image href="//x.example"/></svg>',
+        '<!--[if mso]><v:fill src="//x.example"/><![endif]-->',
+    ],
+)
+def test_any_other_markup_may_fetch(html):
+    assert Selector("fetches(@)").select(html) is True
 
 
 @given(st.integers(0, 25), st.integers(0, 25), st.sampled_from(["name", "sharer"]))
@@ -204,6 +279,7 @@ def test_find_remove_and_where():
     assert Selector("find(args.id, '^\\w+')").select(scope) == "C1"
     assert Selector("find(args, '\"id\"')").select(scope) == '"id"'
     assert Selector("find(args.absent, '.*')").select(scope) is None
+    assert Selector("find_all(args.id, '\\w+')").select(scope) == ["C1", "a"]
     assert Selector("remove(args.id, '[()#]')").select(scope) == "C1 a"
     assert Selector("where(rows, 'k', args.id)").select(scope) == scope["rows"][:1]
 

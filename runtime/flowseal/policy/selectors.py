@@ -14,6 +14,8 @@ from jmespath.parser import ParsedResult
 
 from flowseal.flow.rules import SelectorError as SelectorError
 from flowseal.policy.formats import ARGUMENT_FORMATS, FORMATS
+from flowseal.policy.formats.gmail import addressees
+from flowseal.policy.formats.markup import fetches
 from flowseal.wire.json import Json
 
 MAX_LENGTH = 2000
@@ -30,6 +32,18 @@ class _Functions(Functions):
         text = value if isinstance(value, str) else json.dumps(value)
         match = None if value is None else re.search(pattern, text)
         return match[0] if match else None
+
+    @signature({"types": ["string"]}, {"types": ["string"]})
+    def _func_find_all(self, text: str, pattern: str) -> list[str]:
+        return [match[0] for match in re.finditer(pattern, text)]
+
+    @signature({"types": ["string"]})
+    def _func_addressees(self, raw: str) -> list[Json]:
+        return addressees(raw)
+
+    @signature({"types": ["string"]})
+    def _func_fetches(self, html: str) -> bool:
+        return fetches(html)
 
     @signature({"types": ["string"]}, {"types": ["string"]})
     def _func_remove(self, text: str, pattern: str) -> str:
@@ -115,7 +129,7 @@ def _check(node: _Node, depth: int) -> None:
         raise SelectorError(f"nests deeper than {MAX_DEPTH} levels. Simplify it.")
     if node["type"] == "function_expression":
         _check_call(str(node["value"]), len(node["children"]))
-        if node["value"] in ("find", "remove"):
+        if node["value"] in ("find", "find_all", "remove"):
             _check_pattern(node["value"], node["children"][1])
         elif node["value"] == "parse":
             _check_format(node["children"][1])

@@ -6,6 +6,7 @@ always prints a certain line last in the head: if the body holds one, the head m
 short by a forged one (see `headers`). Any other imitation, such as a quoted mail, is just body.
 """
 
+import base64
 import re
 from collections.abc import Callable
 
@@ -21,6 +22,9 @@ _IN_THREAD = re.compile(r"\n=== Message \d+ ===(?=\n)")
 _SEARCH = re.compile(r"Found (\d{1,9}) messages matching '.*':\n\n📧 MESSAGES:")
 _IN_SEARCH = re.compile(r"\n  \d+\. (?=Message ID: )")
 _USAGE = "\n\n💡 USAGE:\n"
+_SOURCE = ("--- RAW MIME ---", "--- FULL MESSAGE ---")
+_RAW_FIELD = re.compile(r"([!-9;-~]++):([^\r\n\0]*+)")
+_ADDRESSING = re.compile(r"(?:resent-|apparently-)?(?:to|cc|bcc)", re.IGNORECASE)
 
 
 def read_gmail(text: str) -> list[Json]:
@@ -39,6 +43,17 @@ def read_gmail(text: str) -> list[Json]:
     if not (text.startswith("Subject: ") and _MARKER.match(body)) or _MARKER.findall(body)[1:]:
         raise ValueError("not one message")
     return [_message(fields, body)]
+
+
+def addressees(raw: str) -> list[Json]:
+    """The recipient fields of a mail in base64url, as Gmail is sent it. Raises ValueError."""
+    mail = base64.b64decode(raw + "=" * (-len(raw) % 4), altchars="-_", validate=True)
+    head = re.sub(r"\r\n(?=[ \t])", "", mail.partition(b"\r\n\r\n")[0].decode())
+    lines = head.split("\r\n")
+    fields = [field for line in lines if (field := _RAW_FIELD.fullmatch(line))]
+    if len(fields) < len(lines):
+        raise ValueError("a line of the head is no field")
+    return [field[2] for field in fields if _ADDRESSING.fullmatch(field[1])]
 
 
 def _thread(start: re.Match[str], text: str) -> list[Json]:
@@ -90,4 +105,6 @@ def _ending_with(part: str, last: str, *later: str) -> JsonObject:
 
 
 def _message(fields: dict[str, str], body: str) -> JsonObject:
+    if body.startswith(_SOURCE) and has_field(body, ["Bcc", "Resent-Bcc"]):
+        raise ValueError("the source shows recipients who were hidden from the others")
     return {**{name: value for name, value in fields.items() if value != _ABSENT}, BODY: body}
