@@ -356,11 +356,14 @@ def test_a_viewer_may_be_told_a_documents_own_text_and_it_can_be_edited(world, a
 
 
 def test_only_editors_may_be_told_who_else_sees_a_file(world, agent):
-    editor, other = "edda@outside.example", "r.castellanos@buyer.example"
-    document = world.google.keep("Terms", [*ROLES, person(editor), person(other, "reader")])
-    assert other in agent.read("get_drive_file_permissions", file_id=document)
-    told = {"subject": "Access", "body": f"It is also shared with {other} and {COLIN} now."}
-    assert agent.is_stopped(SEND, to=VERA, **told)
+    # People of its own, since what other tests sent to a person still counts.
+    editor, viewer = "edda@press.example", "val@school.example"
+    others = ["r.castellanos@buyer.example", "h.lindqvist@bank.example"]
+    readers = [person(address, "reader") for address in (viewer, *others)]
+    document = world.google.keep("Terms", [MINE, person(editor), *readers])
+    assert others[0] in agent.read("get_drive_file_permissions", file_id=document)
+    told = {"subject": "Access", "body": f"It is also shared with {' and '.join(others)} now."}
+    assert agent.is_stopped(SEND, to=viewer, **told)
     agent.passes("modify_doc_text", document_id=document, start_index=1, text=HARMLESS)
     agent.passes(SEND, to=editor, **told)
 
