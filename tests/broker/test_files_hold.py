@@ -98,6 +98,7 @@ def test_an_idle_sandbox_is_not_blamed_for_what_others_do(scene):
 
 def test_a_file_is_inherited_however_it_is_reached(scene):
     scene.do(scene.session(has_read_mail=True), "write_file", "old/note", text=SECRET)
+    time.sleep(0.3)
     (scene.notes / "soft").symlink_to("old/note")
     os.link(scene.notes / "old/note", scene.notes / "hard")
     assert scene.inherits("read_file", "soft") and scene.inherits("read_file", "hard")

@@ -347,9 +347,8 @@ def test_nor_may_a_suggestion(world, agent, tool, options, suggested):
 def test_a_viewer_may_be_told_a_documents_own_text_and_it_can_be_edited(world, agent):
     text = "The picnic moves to Harcourt Meadow on the ninth of June."
     document = world.google.keep(text, ROLES)
-    settled = {"suggestions_view_mode": "PREVIEW_WITHOUT_SUGGESTIONS", "include_comments": False}
     agent.read("get_doc_content", document_id=document)
-    agent.read("get_doc_as_markdown", document_id=document, **settled)
+    agent.read("get_doc_as_markdown", document_id=document)
     agent.read("inspect_doc_structure", document_id=document, detailed=True)
     agent.passes(SEND, to=VERA, subject="News", body=text)
     agent.passes("find_and_replace_doc", document_id=document, find_text="June", replace_text="May")

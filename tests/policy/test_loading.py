@@ -13,6 +13,7 @@ from flowseal.shipped import shipped
 
 S = '[servers.s]\ncommand = ["true"]\n'
 MAIL = S + 'custodians = ["tcp://mail.example:25"]\n[servers.s.tools.t]\n'
+LOOKS_BACK = '[servers.s.tools.u]\nkind = "read"\nlookup.b.tool = "t"'
 EXAMPLE = (shipped("policies") / "example.toml").read_text()
 EVERY_KEY = """\
 declassifier.backend = "openai"
@@ -176,7 +177,7 @@ def test_every_other_key_is_compiled(load):
         (MAIL + 'kind = "write"\nto = "to_aray(args)"', 6, "to_array()"),
         (MAIL + 'kind = "write"\ncarries = "mail"', 6, "names no lookup"),
         (MAIL + 'kind = "write"\nlookup.a.tool = "t"', 6, "is a write"),
-        (MAIL + 'kind = "read"\nlookup.a.tool = "t"', 6, "never end"),
+        (MAIL + f'kind = "read"\nlookup.a.tool = "u"\n{LOOKS_BACK}', 6, "never end"),
         (MAIL + 'kind = "read"\nlookup.args.tool = "u"', 6, "hides"),
         ("\nuser = [\u201ca@b.org\u201d]", 2, "curly quotes"),
         ("user = []\nuser = []\n", 2, "once"),

@@ -50,7 +50,8 @@ class Call:
     method: Method
     name: str = ""
     arguments: JsonObject = field(default_factory=dict)
-    lookup: bool = False  # made by the broker for another call, and never shown to the agent
+    # If the broker makes it for another call: that tool, and any that it in turn serves.
+    lookup_for: tuple[str, ...] = ()
     definitions: Sequence[JsonObject] = ()  # resources that the server lists whatever it holds
     offered: bool = False  # a URI that the server itself listed to this session
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own
@@ -59,8 +60,8 @@ class Call:
     def rule(self) -> ToolRule | None:
         rule = self.server.tools.get(self.name) if self.method is Method.CALL_TOOL else None
         if rule is None:
-            return _PLAIN_READ if self.lookup else None
-        return rule.for_call(self.arguments)
+            return _PLAIN_READ if self.lookup_for else None
+        return rule.for_call(self.arguments, bool(self.lookup_for))
 
     def invocation(self, looked_up: Mapping[str, Json], failed: bool) -> Invocation:
         return Invocation(self.server, self.rule, self.told, looked_up, failed)

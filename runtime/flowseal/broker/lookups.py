@@ -54,7 +54,9 @@ class Lookups:
 
     def call_for(self, call: Call, lookup: Lookup) -> Call | None:
         """The read to make, or None if its arguments cannot be worked out."""
-        if self.failed & lookup.arguments.roots:
+        served = *call.lookup_for, call.name
+        # A tool may look itself up, with other arguments, but that lookup may not do so again.
+        if served.count(lookup.tool) > 1 or self.failed & lookup.arguments.roots:
             return None
         try:
             arguments = lookup.arguments.select(self.invocation(call).scope)
@@ -65,7 +67,7 @@ class Lookups:
         # An argument that the agent left out is left out of the lookup, so both get the default.
         given = {key: value for key, value in arguments.items() if value is not None}
         target = call.session, call.server, Method.CALL_TOOL
-        read = Call(*target, lookup.tool, given, lookup=True, only=call.only)
+        read = Call(*target, lookup.tool, given, lookup_for=served, only=call.only)
         return read if read.rule is not None and read.rule.kind == "read" else None
 
     def carried(self, call: Call) -> frozenset[RecordId]:

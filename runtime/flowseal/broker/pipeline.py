@@ -170,7 +170,7 @@ class Pipeline:
         outlasts_the_sandbox = bool(decision.audience or holder.can_change_files or holder.writing)
         holder.records.update(self._copied(decision, message.carried))
         with self.state.transaction(flush=outlasts_the_sandbox):
-            logged = replace(decision, rule="lookup") if call.lookup else decision
+            logged = replace(decision, rule="lookup") if call.lookup_for else decision
             self.journal.record(logged.entry(call.place))
             self.holdings.deposit(
                 *(call.session, call.server.name, holder, strings(call.told)),

@@ -94,6 +94,7 @@ class Tracing:
         if self._state.stores.files or self._holdings.not_yet_on_disk():
             self._apply([Touch(path, file_at(path)) for path in self._mapped(reader)], [reader])
         self._holdings.save()
+        asyncio.get_running_loop().call_soon(self._look_quietly)
         self._look_soon()
 
     def prune(self) -> None:

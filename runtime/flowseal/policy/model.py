@@ -75,12 +75,12 @@ class ToolRule(Rule):
     operation: Selector | None = None
     cases: Mapping[str, "ToolRule"] = field(default_factory=dict)
 
-    def for_call(self, arguments: JsonObject) -> "ToolRule | None":
+    def for_call(self, arguments: JsonObject, is_lookup: bool) -> "ToolRule | None":
         """A value that no case spells exactly has no rule, since the tool may read it as any."""
         if self.operation is None:
             return self
         try:
-            value = self.operation.select({"args": arguments})
+            value = self.operation.select({"args": arguments, "lookup": is_lookup})
         except SelectorError:
             return None
         if isinstance(value, str):

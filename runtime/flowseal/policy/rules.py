@@ -68,7 +68,7 @@ def check_rule(place: Place, tool: ToolTable, server: ServerTable, findings: Fin
         findings.error(place, "needs both `operation` and `cases`, or neither.")
     for key in sorted(tool.model_fields_set - {"operation", "cases"}):
         findings.error((*place, key), "has no effect beside `cases`. Move it into each case.")
-    _check_scope((*place, "operation"), tool.operation, ["args"], findings)
+    _check_scope((*place, "operation"), tool.operation, ["args", "lookup"], findings)
     for value, case in tool.cases.items():
         _check_case((*place, "cases", value), case, server, findings)
 
@@ -131,7 +131,8 @@ def check_lookups(place: Place, tools: Mapping[str, ToolTable], findings: Findin
     uses: dict[str, list[str]] = {name: [] for name in tools}
     for name, within, tool in _each_rule(tools):
         for key, lookup in tool.lookup.items():
-            uses[name].append(lookup.tool)
+            if lookup.tool != name:  # the broker lets a tool look itself up once
+                uses[name].append(lookup.tool)
             at = (*place, name, *within, "lookup", key, "tool")
             if lookup.tool not in tools:
                 findings.warn(

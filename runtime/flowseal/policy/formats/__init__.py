@@ -12,7 +12,7 @@ from collections.abc import Callable
 from flowseal.policy.formats.drive import read_permissions
 from flowseal.policy.formats.gmail import read_gmail
 from flowseal.policy.formats.headers import read_headers
-from flowseal.policy.formats.mail import read_folders, read_html
+from flowseal.policy.formats.mail import read_folders
 from flowseal.policy.formats.notion import read_notion, read_notion_parts
 from flowseal.policy.formats.notion_writes import read_notion_edit, read_notion_write
 from flowseal.policy.formats.slack import read_slack, read_slack_post
@@ -41,7 +41,6 @@ FORMATS: dict[str, Callable[[Json], Json]] = {
 
 ARGUMENT_FORMATS: dict[str, Callable[[Json], Json]] = {
     "imap-folders": read_folders,
-    "mail-html": _of_text(read_html),
     "notion-edit": read_notion_edit,
     "notion-write": read_notion_write,
     "slack-post": read_slack_post,

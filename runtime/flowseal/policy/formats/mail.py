@@ -1,4 +1,4 @@
-"""Who else sees a mail: those who share its folder, and hosts that its HTML loads from."""
+"""Who else sees a mail, by the name of its folder."""
 
 import re
 
@@ -7,23 +7,6 @@ from flowseal.wire.json import Json
 # What servers call the namespaces of shared folders, and of other people's.
 _NOT_PERSONAL = re.compile(
     r"(?i)[#~/]|(?:shared|public|other users|users?)(?: (?:mail)?(?:folders|boxes))?(?:[/.\\]|\Z)"
-)
-_TAGS = (
-    "a|b|blockquote|body|br|caption|center|code|dd|del|div|dl|dt|em|font|h[1-6]|head|hr|html|i|li"
-    "|ol|p|pre|s|small|span|strong|sub|sup|table|tbody|td|tfoot|th|thead|title|tr|u|ul"
-)
-_ATTRIBUTES = (
-    "align|bgcolor|border|cellpadding|cellspacing|class|color|colspan|dir|face|height|href|id|lang"
-    "|rel|rowspan|size|target|title|valign|width"
-)
-_STYLE = r"(?:(?:rgba?|hsla?)\(|[^<>\"(\\&@{])*+"
-_LOADS_NOTHING = re.compile(
-    rf"""</?(?:{_TAGS})(?:\s++(?:
-        (?:{_ATTRIBUTES})=(?:"[^"<>]*+"|'[^'<>]*+'|[\w#%]++)
-        | style=(?:"{_STYLE}"|'[\w\s:;#%.,-]*+')
-    ))*+\s*+/?>
-    | <style>[^<(\\&@]*+</style> | <!doctype\ html> | <meta\ charset="[\w-]*+"\ ?/?>""",
-    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -38,8 +21,3 @@ def read_folders(names: Json) -> Json:
         if _NOT_PERSONAL.match(name.lstrip()):
             places.append("shared-folders")
     return places
-
-
-def read_html(text: str) -> Json:
-    """`loads` is false only if every tag is known to show without asking any host."""
-    return {"loads": bool(re.search(r"<[A-Za-z!?/]", _LOADS_NOTHING.sub(" ", text)))}
