@@ -7,10 +7,12 @@ reader's label depends on it.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
+from operator import attrgetter
 
 from flowseal.declassify.abridging import abridged
 from flowseal.declassify.interface import Declassifier, Observation, Outcome
@@ -41,7 +43,10 @@ class Memory:
 
 @dataclass(eq=False)
 class Deposit:
-    """The arguments of calls made while the session held its first `upto` records."""
+    """The arguments of calls made while the session held its first `upto` records.
+
+    Whatever has a deposit has all that its sandbox was told before, too.
+    """
 
     backlog: "_Backlog"
     texts: list[str]
@@ -50,6 +55,7 @@ class Deposit:
     cleared: Set[RecordId]
     addressed: frozenset[str]  # the user and the calls' recipients, whom naming gives nothing away
     told: Memory
+    number: int = field(default_factory=count().__next__)
     # Where it has got to since.
     memories: set[Memory] = field(default_factory=set)
     stores: set[Store] = field(default_factory=set)
@@ -66,6 +72,11 @@ class Deposit:
         """After a crash these hold it. FILES stands for the files that had changed."""
         for store in stores:
             self.backlog.pledged[store] = max(self.backlog.pledged.get(store, 0), self.upto)
+
+
+def latest(deposits: Iterable[Deposit]) -> Iterable[Deposit]:
+    """The last of each sandbox's, which stands for those before it."""
+    return {one.told: one for one in sorted(deposits, key=attrgetter("number"))}.values()
 
 
 @dataclass(eq=False)
@@ -159,7 +170,7 @@ class Clearing:
         upto: dict[Session, int] = {}
         for one in deposits:
             upto[one.backlog.session] = max(upto.get(one.backlog.session, 0), one.upto)
-        held = (session.order[:count] for session, count in upto.items())
+        held = (session.order[:end] for session, end in upto.items())
         return {r for ids in held for r in ids if not self._state.records.label(r).public}
 
     def forget(self) -> None:
@@ -176,9 +187,9 @@ class Clearing:
         for backlog in self._backlogs.values():
             if backlog.clearing is not None:
                 backlog.clearing.cancel()
+            in_stores = any(one.stores for one in backlog.deposits)
             while backlog.deposits:
-                first = backlog.deposits[0]
-                self._settle(backlog, self._at_stake(first) if first.stores else set())
+                self._settle(backlog, self._at_stake(backlog.deposits[0]) if in_stores else set())
 
     def _clear_all(self) -> None:
         for key, backlog in list(self._backlogs.items()):
@@ -197,8 +208,7 @@ class Clearing:
             while backlog.deposits:
                 deposit = backlog.deposits[0]
                 at_stake = self._at_stake(deposit)
-                known = at_stake & deposit.told.records
-                held = known | await self._not_cleared(deposit, at_stake - known)
+                held = await self._not_cleared(deposit, at_stake - deposit.told.records)
                 if backlog.deposits and backlog.deposits[0] is deposit:
                     self._settle(backlog, held)
                     self._save()
@@ -240,11 +250,12 @@ class Clearing:
         return self.at_stake([deposit]) - deposit.cleared
 
     def _settle(self, backlog: _Backlog, held: set[RecordId]) -> None:
-        """Ends the oldest deposit: whatever had it holds `held`, and nothing else of it."""
+        """Ends the oldest deposit: its sandbox holds `held`, and nothing else of it."""
         deposit = backlog.deposits.popleft()
-        self._hold(deposit.stores, held)
+        deposit.told.records |= held
+        self._hold(deposit.stores, deposit.told.records)
         for memory in deposit.memories:
-            memory.records |= held
+            memory.records |= deposit.told.records
             memory.deposits.remove(deposit)
         backlog.size -= deposit.size
         if not backlog.deposits:

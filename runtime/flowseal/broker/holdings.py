@@ -7,7 +7,7 @@ and the disk follows, so a failed write loses nothing while the broker lives.
 from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field
 
-from flowseal.broker.clearing import Clearing, Deposit, Memory
+from flowseal.broker.clearing import Clearing, Deposit, Memory, latest
 from flowseal.declassify.interface import Declassifier
 from flowseal.flow import RecordId
 from flowseal.flow.stores import FILES, Store, share_data
@@ -53,7 +53,7 @@ class Holdings:
         if stores:
             sources = self._stores.with_feeders(holder.sources)
             self.hold(stores, holder.records | self._records_in(sources))
-            for deposit in holder.deposits | self._deposits_in(sources):
+            for deposit in latest(holder.deposits | self._deposits_in(sources)):
                 deposit.reach(stores)
 
     def take(self, holder: Holder, files: Set[Store]) -> bool:

@@ -158,6 +158,8 @@ class Supervisor:
 
     async def _claim(self, session: Session, server: Server) -> Running:
         running = None if server.routes.only else self._spare.pop(server.name, None)
+        if running is not None and (running.holder.records or running.holder.deposits):
+            running.end()  # it was starting, and so is blamed for a file that anybody opened
         if running is None or not running.usable:
             running = await self.start(server)
             try:

@@ -21,6 +21,7 @@ from flowseal.state.tables import State
 
 # After a call, so that its last steps are not taken for activity when somebody else opens a file.
 _SETTLING_SECONDS = 0.1
+_PAUSE_SECONDS = 0.02  # so that the events of a build come in batches
 
 
 @dataclass(eq=False)
@@ -49,8 +50,7 @@ class Tracing:
         folders |= {top for top in readable if any(lies_in(path, top) for path in held)}
         self._watcher = Watcher(folders)
         self._note(stopped=False)
-        if (descriptor := self._watcher.fileno()) is not None:
-            asyncio.get_running_loop().add_reader(descriptor, self._look_quietly, False)
+        self._listening = asyncio.create_task(self._listen())
 
     def enter(self, server: Server, holder: Holder) -> None:
         """For a sandbox that is about to start, once the broker has searched its folders."""
@@ -113,9 +113,15 @@ class Tracing:
             self._holdings.save()
             self.prune()
             self._note(stopped=True)
-        if (descriptor := self._watcher.fileno()) is not None:
-            asyncio.get_running_loop().remove_reader(descriptor)
+        self._listening.cancel()
+        await asyncio.wait([self._listening])
         self._watcher.close()
+
+    async def _listen(self) -> None:
+        while True:
+            await self._watcher.wait()
+            self._look_quietly(refresh=False)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     def _catch_up(self) -> None:
         """A file that changed while nobody watched may be one that has gone, under a new name.

@@ -1,5 +1,6 @@
 """Sees which files of the writable folders are opened, changed and moved, by inotify."""
 
+import asyncio
 import logging
 import os
 import select
@@ -7,7 +8,7 @@ import stat
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import inotify_simple
@@ -63,8 +64,15 @@ class Watcher:
                 deque(self._watch(folder), maxlen=0)
         self._events.clear()
 
-    def fileno(self) -> int | None:
-        return None if self._inotify is None else int(self._inotify.fileno())
+    async def wait(self) -> None:
+        """Until there is something to take."""
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        with ExitStack() as afterwards:
+            if self._inotify is not None:
+                loop.add_reader(self._inotify, ready.set)
+                afterwards.callback(loop.remove_reader, self._inotify)
+            if not self._events:
+                await ready.wait()
 
     @property
     def is_quiet(self) -> bool:
