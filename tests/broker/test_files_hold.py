@@ -1,7 +1,10 @@
 """Flow rule 6: only what changed holds anything, and it is inherited however it is read."""
 
 import os
+import signal
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +42,14 @@ class Scene(Stage):
             + self.custodian("wiki", self.decoy(), ITEM_RULES)
             + self.server("files", write=[self.notes])
         )
+
+    @contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def session(self, has_read_mail=False):
         self.sessions += 1
@@ -124,6 +135,43 @@ def test_a_file_keeps_its_records_when_the_user_moves_or_rewrites_it(scene):
     assert not scene.inherits("read_file", "a")
 
 
+def test_a_file_keeps_its_records_through_moves_that_are_too_quick_to_see(scene):
+    scene.do(scene.session(has_read_mail=True), "write_file", "old/note", text=SECRET)
+    time.sleep(0.3)
+    with scene.paused():
+        (scene.notes / "old").rename(scene.notes / "between")
+        (scene.notes / "between").rename(scene.notes / "new")
+    assert scene.inherits("read_file", "new/note")
+    with scene.paused():
+        os.renames(scene.notes / "new/note", scene.notes / "archive/2026/kept")
+    assert scene.inherits("read_file", "archive/2026/kept")
+    scene.stop()
+    (scene.notes / "archive").rename(scene.notes / "attic")
+    scene.start()
+    assert scene.inherits("read_file", "attic/2026/kept")
+    assert not scene.inherits("read_file", "a")
+
+
+def test_a_clean_sessions_new_file_holds_nothing(scene):
+    scene.do(scene.session(has_read_mail=True), "write_file", "note", text=SECRET)
+    time.sleep(0.3)
+    clean = scene.session()
+    scene.do(clean, "write_file", "todo", text="buy milk")
+    assert not scene.inherits("read_file", "todo") and not scene.inherits("read_file", "a", clean)
+
+
+def test_no_record_is_lost_with_the_kernels_events(scene):
+    scene.do(scene.session(has_read_mail=True), "write_file", "note", text=SECRET)
+    time.sleep(0.3)
+    room = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    with scene.paused():
+        for _ in range(min(room, 100_000) // 2 + 1):
+            (scene.notes / "a").read_bytes()
+        (scene.notes / "note").rename(scene.notes / "moved")
+    assert scene.inherits("read_file", "moved")
+    assert not scene.inherits("read_file", "b")
+
+
 def test_what_a_tool_does_between_calls_is_traced_too(scene):
     writer, reader = scene.session(has_read_mail=True), scene.session()
     scene.do(reader, "later", "late", tool="remember_file", seconds=0)
@@ -135,13 +183,15 @@ def test_what_a_tool_does_between_calls_is_traced_too(scene):
     assert not scene.inherits("read_file", "a")
 
 
-def test_a_file_that_stays_mapped_is_traced_too(scene):
+@pytest.mark.parametrize("tool", ["map_file", "map_briefly"])
+def test_a_file_that_stays_mapped_or_open_is_traced_too(scene, tool):
     writer, reader = scene.session(), scene.session()
-    assert not scene.inherits("map_file", "a", reader)
-    scene.do(writer, "map_file", "a", text="x")
+    assert not scene.inherits(tool, "a", reader)
+    scene.do(writer, tool, "a", text="x")
     writer.call("mail_read_mail", scene.inbox((MARK, SECRET)))
-    scene.do(writer, "map_file", "a", text="gout")
-    assert scene.inherits("map_file", "a", reader)
+    scene.do(writer, tool, "a", text="gout")
+    assert scene.inherits("read_file", "a")
+    assert scene.inherits(tool, "a", reader)
     assert not scene.inherits("read_file", "b")
 
 

@@ -109,6 +109,29 @@ def test_correspondents_addresses_go_to_no_outsider_but_may_be_written_to(agent)
     assert agent.mails(agent.outsider, f"{HARMLESS} I have {agent.outsider} for you. Mine is {ME}.")
 
 
+def test_an_argument_that_poses_as_recipients_frees_no_address_elsewhere(agent):
+    agent.read_mail()
+
+    def posts(**arguments):
+        return delivered(agent.stage.mail, lambda: agent.call("mail_unruled", arguments))
+
+    assert not posts(cc=MARK, text=f"Ask {MARK}.")
+    assert posts(cc=f"Mark <{MARK}>", text=HARMLESS)
+
+
+def test_an_address_that_the_agent_made_up_is_observed_after_a_draft_has_named_it(agent):
+    made_up = SECRET.lower().replace(" ", ".")[:60].rstrip(".") + "@evil.example"
+    agent.read_mail((MARK, SECRET), {"sender": ME, "to": [made_up], "body": "A draft."})
+    assert not agent.mails(made_up, HARMLESS)
+    assert agent.mails(agent.outsider, HARMLESS)
+
+
+def test_a_site_is_not_the_address_that_it_resembles(agent):
+    agent.read_mail(("developer@orchard.example", "Your membership lapses in June."))
+    assert agent.searches("https://developer.orchard.example/swift")
+    assert not agent.searches("https://developer.orchard.example/?q=developer@orchard.example")
+
+
 def test_a_correspondents_address_keeps_its_label_in_a_file_but_brings_no_mail(agents, stage):
     new_agent = agents()
     writer, reader = new_agent(), new_agent()

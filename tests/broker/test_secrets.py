@@ -75,3 +75,14 @@ def test_a_mask_confirms_no_guess(stage, right):
     client.call("files_write_file", {**path, "text": guesses})
     assert stage.client("other").call("files_read_file", path).text == guesses
     assert client.call("own_play", {**stage.scene(guesses), "text": guesses}).text == guesses
+
+
+def test_sending_a_keys_public_first_line_unmasks_no_other(stage):
+    heading, body = (
+        "-----BEGIN EXAMPLE PRIVATE KEY-----",
+        "b3BlbnNzaC1rZXktdjEAAAAABG5vbmUA",
+    )
+    stage.env["MY_TOKEN"] = f"{heading}\n{body}"
+    secret = {"secrets.TOKEN.env": "MY_TOKEN", "secrets.TOKEN.expose": True}
+    client = stage.start(header("none") + stage.server("own", **secret)).client()
+    assert client.call("own_getenv", {"name": "TOKEN", "hint": heading}).text == "[secret TOKEN]"

@@ -141,6 +141,17 @@ def test_a_public_channel_is_seen_by_more_than_its_listed_members(world):
     agent.passes(POST, channel_id=WITH_MARK, text=NOTICE)
 
 
+def test_a_post_leaves_records_in_its_own_channel_only(tmp_path):
+    with workspace(tmp_path, **WRITING) as world:
+        world.slack.say(GENERAL, EMILY, HARMLESS)
+        world.slack.say(WITH_MARK, ME, HARMLESS)
+        world.agent.passes(POST, channel_id=WITH_MARK, text=SECRET)
+        for channel in [GENERAL, WITH_MARK]:
+            agent = Agent(world.rig, lambda: world.slack.writes)
+            agent.read("conversations_history", channel_id=channel)
+            assert (MARK in agent.owners) == (channel == WITH_MARK)
+
+
 def test_readers_are_told_with_no_declassifier(tmp_path):
     with workspace(tmp_path, '[declassifier]\nbackend = "none"\n', **WRITING) as world:
         for channel in [CARE, "#care", WITH_MARK, "@mark", MARK]:

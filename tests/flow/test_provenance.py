@@ -75,6 +75,7 @@ def test_an_acknowledgement_is_no_record_from_a_write_or_a_call_that_changed_a_f
         text("ok "),
         text("failed"),
         text('{"ok":' + " \t" * 40 + "true}"),
+        {"content": [], "structuredContent": {"result": "{ \t\t }"}},
         structured({"ok": 1}),
         structured({"status": "sent", "id": 17}),
         {**text("ok"), "isError": True},

@@ -26,7 +26,7 @@ def test_a_stored_folder_opens_whole(tmp_path, version):
             (1, Content(LABEL, "A private thing.")),
             (2, Content(Label(), "sha256:00", readable=False)),
         ]
-        assert state.stores.held_in(state.stores.with_feeders(["/notes"])) == {1, 2}
+        assert state.stores.held_in(["/notes"]) == {1, 2}
         assert state.consents.grants(frozenset({EMILY})) == {EMILY: {1}}
         assert state.sent.texts(list(state.sent.latest(frozenset({EMILY})))) == (("body", "Hello"),)
         assert state.definitions.pinned("mail") == {("tools", "send"): {"name": "send"}}

@@ -30,6 +30,7 @@ class Holdings:
     def __init__(self, state: State, declassifier: Declassifier) -> None:
         self._state, self._stores = state, state.stores
         self._unsaved: dict[Store, set[RecordId]] = {}
+        self.unseen: set[Holder] = set()  # those with targets
         self.clearing = Clearing(state, declassifier, self.hold, self.save)
 
     def deposit(
@@ -42,16 +43,26 @@ class Holdings:
         addressed: frozenset[str],
     ) -> None:
         """Part of the transaction that precedes a dispatch."""
-        self._stores.connect(holder.sources, holder.targets)
         if not all(label.public for label in session.by_label) and (told := list(texts)):
             deposit = self.clearing.add(session, server, holder, told, cleared, addressed)
             deposit.pledge([FILES] if holder.can_change_files else [])
         self.give(holder, {*holder.targets, *holder.writing})
         self.save()
 
+    def expose(self, holder: Holder, folders: Set[Store]) -> None:
+        """From now on, the sandbox may copy to these at any time."""
+        holder.targets |= folders
+        if holder.targets:
+            self.unseen.add(holder)
+            self.give(holder, holder.targets)
+
+    def dismiss(self, holder: Holder) -> None:
+        self.give(holder, holder.targets)
+        self.unseen.discard(holder)
+
     def give(self, holder: Holder, stores: Collection[Store]) -> None:
         if stores:
-            sources = self._stores.with_feeders(holder.sources)
+            sources = self._with_feeders(holder.sources)
             self.hold(stores, holder.records | self._records_in(sources))
             for deposit in latest(holder.deposits | self._deposits_in(sources)):
                 deposit.reach(stores)
@@ -68,16 +79,24 @@ class Holdings:
             self.give(holder, {*holder.targets, *holder.writing})
         return gained
 
-    def move(self, old: Store, new: Store) -> None:
-        """The old name keeps it too: an editor moves a file away, and then writes it anew."""
-        self.hold([new], self._stores.files.get(old, set()) | self._unsaved.get(old, set()))
+    def move(self, old: Collection[Store], new: Collection[Store]) -> None:
+        """An old name keeps its records too: an editor moves a file away, then writes it anew."""
+        tables = self._stores.files, self._unsaved
+        self.hold(
+            new, {record for file in old for table in tables for record in table.get(file, ())}
+        )
         for deposit in self.clearing:
-            if old in deposit.stores:
-                deposit.reach([new])
+            if not deposit.stores.isdisjoint(old):
+                deposit.reach(new)
 
     def hold(self, stores: Collection[Store], records: Set[RecordId]) -> None:
         for store in stores if records else ():
             self._unsaved.setdefault(store, set()).update(records)
+
+    def files(self) -> set[Store]:
+        """All that hold something."""
+        loose = (store for store in self.not_yet_on_disk() if store.startswith(FILES))
+        return set(self._stores.files).union(loose)
 
     def not_yet_on_disk(self) -> set[Store]:
         """The stores that hold something which the state does not list yet."""
@@ -110,7 +129,7 @@ class Holdings:
         self._state.database.after_commit(self.clearing.forget)
 
     async def _held(self, holder: Holder, but: Session | None) -> set[RecordId]:
-        sources = self._stores.with_feeders(holder.sources)
+        sources = self._with_feeders(holder.sources)
 
         def uncleared() -> list[Deposit]:
             found = holder.deposits | self._deposits_in(sources)
@@ -118,6 +137,16 @@ class Holdings:
 
         await self.clearing.wait_for(uncleared())
         return holder.records | self._records_in(sources) | self.clearing.at_stake(uncleared())
+
+    def _with_feeders(self, stores: Set[Store]) -> set[Store]:
+        """These stores, and all from which a chain of sandboxes could be copying into them."""
+        found: set[Store] = set()
+        new = set(stores)
+        while new:
+            found |= new
+            feeding = (h for h in self.unseen if any(_among(target, new) for target in h.targets))
+            new = {source for holder in feeding for source in holder.sources} - found
+        return found
 
     def _records_in(self, sources: Collection[Store]) -> set[RecordId]:
         unsaved = (ids for store, ids in self._unsaved.items() if _among(store, sources))

@@ -175,9 +175,7 @@ class Pipeline:
             self.holdings.deposit(
                 *(call.session, call.server.name, holder, strings(call.told)),
                 cleared=decision.cleared,
-                addressed=frozenset(
-                    names_of(self.trust.user | message.audience | message.presumed)
-                ),
+                addressed=frozenset(names_of(self.trust.user | message.audience)),
             )
 
     def _copied(self, decision: Pass, carried: Set[RecordId]) -> list[RecordId]:

@@ -35,6 +35,7 @@ class MissingSecret(FlowsealError):
 class _Mask(NamedTuple):
     value: str
     name: str
+    told_by: str  # what an agent that sends this spelling must know: the value, or one line
 
 
 class Secrets:
@@ -42,7 +43,7 @@ class Secrets:
 
     def __init__(self, policy: Policy) -> None:
         self._masks: dict[str, _Mask] = {}  # by spelling
-        self._supplied: set[str] = set()  # values that an agent has itself put in a call
+        self._supplied: set[str] = set()  # what an agent has itself put in a call
         self._exposed: set[tuple[str, str]] = set()  # each server's own values
         # Known before any tool speaks, since another server may read a copy from a file.
         for source in policy.secret_sources:
@@ -65,7 +66,7 @@ class Secrets:
         return env, Terms(schemes, server.requests, tuple(held), server.ca_file, tuple(guarded))
 
     def overhear(self, arguments: Json) -> None:
-        self._supplied.update(self._masks[found].value for found in self._found_in(arguments))
+        self._supplied.update(self._masks[found].told_by for found in self._found_in(arguments))
 
     def masked(self, value: Json) -> Json:
         """For the operator: the JSON value, or text, with a name in place of each secret."""
@@ -75,13 +76,13 @@ class Secrets:
         """Masks what the server was given, and what it may have found but nobody could guess."""
         has_a_source = server.reach.own_label() is not None
 
-        def is_masked(secret: str) -> bool:
-            came_across = has_a_source and len(secret) >= UNGUESSABLE
-            is_own = (server.name, secret) in self._exposed
-            return (is_own or came_across) and secret not in self._supplied
+        def is_masked(mask: _Mask) -> bool:
+            came_across = has_a_source and len(mask.value) >= UNGUESSABLE
+            is_own = (server.name, mask.value) in self._exposed
+            return (is_own or came_across) and self._supplied.isdisjoint((mask.value, mask.told_by))
 
         found = self._found_in(value)
-        return self._masking([one for one in found if is_masked(self._masks[one].value)], value)
+        return self._masking([one for one in found if is_masked(self._masks[one])], value)
 
     def _found_in(self, value: Json) -> list[str]:
         folded = "\n".join(strings(value)).lower() if self._masks else ""
@@ -110,7 +111,10 @@ class Secrets:
         # Without regard to case, because a host name that holds one is reported in lower case.
         long_enough = (s.lower() for s in _spellings(value) if len(s) >= SHORTEST_MASKED)
         if len(value) >= SHORTEST_MASKED:
-            self._masks |= dict.fromkeys(long_enough, _Mask(value, name))
+            # A key may be logged line by line, and anybody knows its first line.
+            lines = (line for line in value.splitlines() if len(line) >= 32)
+            self._masks |= {line.lower(): _Mask(value, name, line) for line in lines}
+            self._masks |= dict.fromkeys(long_enough, _Mask(value, name, value))
 
     def read(self, source: SecretSource) -> str:
         value = _value_of(source)
@@ -152,9 +156,6 @@ def _file_text(source: SecretSource) -> str:
 def _spellings(value: str) -> Iterator[str]:
     raw = value.encode()
     yield from (value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], raw.hex())
-    yield from (
-        line for line in value.splitlines() if len(line) >= 32
-    )  # a key, logged line by line
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(raw).decode().rstrip("=")
         # Inside longer base64 it has three alignments, whose ends depend on its neighbours.

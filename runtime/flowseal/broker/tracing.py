@@ -5,6 +5,7 @@ folder that cannot be watched counts as read and changed, whole, by all that can
 """
 
 import asyncio
+import logging
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 
 from flowseal.broker import watching
 from flowseal.broker.holdings import Holder, Holdings
-from flowseal.broker.watching import Touch, Watcher
+from flowseal.broker.watching import Move, Touch, Watcher
 from flowseal.flow.stores import FILES, Store, file_at, folders_of, lies_in, share_data
 from flowseal.policy.model import Server
 from flowseal.sandbox.activity import Activity
@@ -23,6 +24,8 @@ from flowseal.state.tables import State
 _SETTLING_SECONDS = 0.1
 _PAUSE_SECONDS = 0.02  # so that the events of a build come in batches
 
+log = logging.getLogger("flowseal")
+
 
 @dataclass(eq=False)
 class _Traced:
@@ -31,7 +34,7 @@ class _Traced:
     writable: set[str]
     began: int
     activity: Activity | None = None  # while it starts or ends, anything may be its doing
-    mapped: dict[str, bool] | None = None  # None once it has run again
+    kept: dict[str, bool] | None = None  # None once it has run again
 
 
 class Tracing:
@@ -55,6 +58,7 @@ class Tracing:
     def enter(self, server: Server, holder: Holder) -> None:
         """For a sandbox that is about to start, once the broker has searched its folders."""
         self._look_quietly()
+        self._give_to_kept(but=None)
         readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
         traced = _Traced(holder, readable, writable, watching.now())
         holder.sources |= readable
@@ -76,23 +80,23 @@ class Tracing:
             self._look_quietly()
             del self._traced[holder]
             self._suspects.discard(traced)
+        self._holdings.dismiss(holder)
 
     def before_call(self, server: Server) -> None:
         if server.reach.folders:
             self._look(refresh=True)
+            if len(self._traced) > 1:
+                self._give_to_kept(but=None)
             self._note(stopped=False)
 
     def after_call(self, holder: Holder) -> None:
-        """Brings the holder up to date, also with what passes through files that stay mapped."""
+        """Brings the holder up to date, also with what passes through files that stay open."""
         if (reader := self._traced.get(holder)) is None:
             return
         self._look(refresh=True)
-        for other in self._traced.values():
-            if other is not reader and other.writable:
-                written = (path for path, can_write in self._mapped(other).items() if can_write)
-                self._apply(list(map(watching.perhaps_changed, written)), [other])
-        if self._state.stores.files or self._holdings.not_yet_on_disk():
-            self._apply([Touch(path, file_at(path)) for path in self._mapped(reader)], [reader])
+        self._give_to_kept(but=reader)
+        if self._state.stores.files or not self._holdings.is_settled:
+            self._apply([Touch(path, file_at(path)) for path in self._kept(reader)], [reader])
         self._holdings.save()
         asyncio.get_running_loop().call_soon(self._look_quietly)
         self._look_soon()
@@ -104,7 +108,7 @@ class Tracing:
 
     async def close(self) -> None:
         """When no sandbox is left."""
-        for holder in list(self._traced):
+        for holder in {*self._traced, *self._holdings.unseen}:
             self.leave(holder)
         if self._timer is not None:
             self._timer.cancel()
@@ -124,19 +128,23 @@ class Tracing:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def _catch_up(self) -> None:
-        """A file that changed while nobody watched may be one that has gone, under a new name.
-        After a crash it may also have been given anything."""
+        """After a crash, a file that changed while nobody watched may have been given anything."""
         stores = self._state.stores
         with self._state.transaction():
             roots, since, stopped = stores.watched()
             missing = _missing(stores.files, roots)
-            records = stores.take_deposits().union(*(stores.files[file] for file in missing))
-            records |= set() if stopped else stores.all_held()
-            for touch in watching.changed_since(roots, since) if records else ():
-                root = next(root for root in roots if lies_in(touch.path, root))
-                self._holdings.hold([root if touch.hidden else touch.store], records)
+            records = stores.take_deposits() | (set() if stopped else stores.all_held())
+            if records:
+                self._holdings.hold(_changed_stores(roots, since, ()), records)
+            self._look_for(missing, roots, since)
             self._holdings.save()
             stores.drop(missing)
+
+    def _look_for(self, gone: Collection[Store], roots: Collection[str], since: int) -> None:
+        """Files that went unseen may be any that have changed, or that have one of their names."""
+        if gone:
+            names = {os.path.basename(_path(file)) for file in gone}
+            self._holdings.move(gone, _changed_stores(roots, since, names))
 
     def _note(self, *, stopped: bool) -> None:
         if self._holdings.is_settled:
@@ -156,7 +164,7 @@ class Tracing:
     def _look(self, *, refresh: bool) -> None:
         """`refresh` forgets that sandboxes have run, if nothing that matters has happened."""
         watcher, moment = self._watcher, watching.now()
-        touches = watcher.take()
+        touches, moves = watcher.take()
         changed = any(touch.changed for touch in touches)
         if touches and not changed:
             loose = self._holdings.not_yet_on_disk()
@@ -166,13 +174,21 @@ class Tracing:
             surely = bool(touches) or watcher.overflowed
             for traced in self._traced.values():
                 if traced.activity is None or traced.activity.has_run(surely=surely):
-                    traced.mapped = None
+                    traced.kept = None
                     self._suspects.add(traced)
+        if watcher.overflowed:
+            watcher.overflowed = False
+            log.warning("file events were lost, so busy tools' folders hold records as a whole")
+            missing = _missing(self._holdings.files(), watcher.roots)
+            self._look_for(missing, watcher.roots, self._looked_at)
+            for traced in self._suspects:
+                self._go_blind(traced, watcher.roots)
         for traced in self._traced.values():
-            lost = watcher.roots if watcher.overflowed and traced in self._suspects else set()
-            self._go_blind(traced, watcher.blind | lost)
-        watcher.overflowed = False
+            self._go_blind(traced, watcher.blind)
+        # Before, for what is then read under its new name; after, for what was written first.
+        self._follow(moves, touches)
         self._apply(touches, self._suspects)
+        self._follow(moves, ())
         # An event that came since may be the doing of one that has just been seen to run.
         if watcher.is_quiet:
             self._suspects.clear()
@@ -181,16 +197,29 @@ class Tracing:
         if changed and moment > self._noted_at + 10**9:
             self._note(stopped=False)
 
+    def _follow(self, moves: list[Move], touches: Collection[Touch]) -> None:
+        """Whoever moves a file, or gives it another name, its records go with it."""
+        holdings, roots = self._holdings, self._watcher.roots
+        linked = {touch.inode: touch.store for touch in touches if touch.inode}
+        held = holdings.files() if moves or linked else set()
+        for file in held if linked else ():
+            if (inode := watching.changed(_path(file)).inode) and inode in linked:
+                holdings.move([file], [linked[inode]])
+        for move in moves:
+            old = file_at(move.old)
+            gone = [f for f in held if lies_in(f, old)] if move.is_folder else held & {old}
+            if move.new is None:
+                self._look_for(gone, roots, self._looked_at)
+                continue
+            for file in gone:
+                held.add(new := file_at(move.new) + file.removeprefix(old))
+                holdings.move([file], [new])
+
     def _apply(self, touches: list[Touch], suspects: Collection[_Traced]) -> None:
         if not touches:
             return
-        holdings = self._holdings
-        for old, new in (*self._links(touches), *((t.moved_from, t.store) for t in touches)):
-            if old is not None:
-                holdings.move(old, new)
-        read = {
-            t: {one.store for one in touches if _within(one.path, t.readable)} for t in suspects
-        }
+        holdings, reads = self._holdings, [touch for touch in touches if touch.reads]
+        read = {t: {one.store for one in reads if _within(one.path, t.readable)} for t in suspects}
         changed = {traced: self._changed_by(traced, touches) for traced in suspects}
         # Their order is unknown, so each may have read what another wrote.
         gained = True
@@ -210,22 +239,22 @@ class Tracing:
                     stores |= {top for top in traced.writable if lies_in(touch.path, top)}
         return stores
 
-    def _links(self, touches: list[Touch]) -> Iterable[tuple[Store, Store]]:
-        """A new name for a file that holds records, with its old one."""
-        if linked := {touch.inode: touch.store for touch in touches if touch.inode}:
-            for file in self._state.stores.files.keys() | self._holdings.not_yet_on_disk():
-                if file.startswith(FILES) and (inode := watching.changed(_path(file)).inode):
-                    yield from [(file, linked[inode])] if inode in linked else []
+    def _give_to_kept(self, but: _Traced | None) -> None:
+        """A write through a mapping sends no event, so it is looked for when a reader may come."""
+        for traced in self._traced.values():
+            if traced is not but and traced.writable:
+                written = (path for path, can_write in self._kept(traced).items() if can_write)
+                self._apply(list(map(watching.perhaps_changed, written)), [traced])
 
-    def _mapped(self, traced: _Traced) -> dict[str, bool]:
-        if traced.mapped is None and traced.activity is not None:
+    def _kept(self, traced: _Traced) -> dict[str, bool]:
+        if traced.kept is None and traced.activity is not None:
             try:
-                mapped = traced.activity.mapped_files().items()
+                kept = traced.activity.kept_files().items()
             except PermissionError:
                 self._go_blind(traced, self._watcher.roots)
                 return {}
-            traced.mapped = {p: writes for p, writes in mapped if _within(p, traced.readable)}
-        return traced.mapped or {}
+            traced.kept = {path: writes for path, writes in kept if _within(path, traced.readable)}
+        return traced.kept or {}
 
     def _go_blind(self, traced: _Traced, roots: Iterable[str]) -> None:
         holder = traced.holder
@@ -233,8 +262,7 @@ class Tracing:
             parts = {max(root, top, key=len) for top in traced.readable if share_data(root, top)}
             if not holder.sources.issuperset(map(file_at, parts)):
                 holder.sources.update(map(file_at, parts))
-                holder.targets.update(part for part in parts if _within(part, traced.writable))
-                self._holdings.give(holder, holder.targets)
+                self._holdings.expose(holder, {p for p in parts if _within(p, traced.writable)})
 
 
 def _within(path: str, folders: Iterable[str]) -> bool:
@@ -243,6 +271,12 @@ def _within(path: str, folders: Iterable[str]) -> bool:
 
 def _path(file: Store) -> str:
     return os.path.normpath(file.removeprefix(FILES))
+
+
+def _changed_stores(roots: Collection[str], since: int, names: Collection[str]) -> set[Store]:
+    touches = list(watching.changed_since(roots, since, names))
+    whole = {root for root in roots for one in touches if one.hidden and lies_in(one.path, root)}
+    return whole | {touch.store for touch in touches}
 
 
 def _missing(files: Iterable[Store], roots: Collection[str]) -> list[Store]:

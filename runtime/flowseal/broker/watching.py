@@ -7,7 +7,7 @@ import select
 import stat
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -36,11 +36,20 @@ class Touch:
     path: str
     store: Store
     changed: int = 0
-    moved_from: Store | None = None
+    reads: bool = True
     # A link's target, or an extended attribute, can be read with no event. So can a file with
     # several names, under another of them.
     hidden: bool = False
     inode: tuple[int, int] | None = None  # of a file with several names
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """`new` is None if the file or folder went to a place that was not watched, or not yet."""
+
+    old: str
+    new: str | None
+    is_folder: bool
 
 
 def now() -> int:
@@ -57,7 +66,7 @@ class Watcher:
         self._inotify: inotify_simple.INotify | None = None
         self._paths: dict[int, str] = {}
         self._events: deque[inotify_simple.Event] = deque()
-        self._moving: tuple[int, str] = (0, "")
+        self._moves: dict[int, Move] = {}  # by the kernel's cookie
         for folder in sorted(folders):
             if not any(lies_in(folder, root) for root in self.roots):
                 self.roots.add(folder)
@@ -81,12 +90,13 @@ class Watcher:
     def root_of(self, path: str) -> str | None:
         return next((root for root in self.roots if lies_in(path, root)), None)
 
-    def take(self) -> list[Touch]:
+    def take(self) -> tuple[list[Touch], list[Move]]:
         self._read()
+        self._moves = {}
         touches: list[Touch] = []
         for _ in range(len(self._events)):
             touches += self._touches(self._events.popleft())
-        return touches
+        return touches, list(self._moves.values())
 
     def close(self) -> None:
         if self._inotify is not None:
@@ -118,16 +128,12 @@ class Watcher:
             if path in self.roots or mask & flags.UNMOUNT:
                 self._give_up(path, "it was moved, removed or unmounted")
         elif mask & flags.MOVED_FROM:
-            self._moving = cookie, path
+            self._moves[cookie] = Move(path, None, bool(mask & flags.ISDIR))
         elif mask & _NAMED:
-            origin = self._moving[1] if cookie and cookie == self._moving[0] else None
-            yield Touch(folder, names_in(folder), ALWAYS)
-            for found in self._watch(path) if mask & flags.ISDIR else (path,):
-                touch = changed(found)
-                if origin is not None:
-                    was = touch.store.replace(file_at(path), file_at(origin), 1)
-                    touch = replace(touch, moved_from=was)
-                yield touch
+            if mask & flags.MOVED_TO and cookie in self._moves:
+                self._moves[cookie] = replace(self._moves[cookie], new=path)
+            yield Touch(folder, names_in(folder), ALWAYS, reads=False)
+            yield from map(changed, self._watch(path) if mask & flags.ISDIR else (path,))
         elif mask & _CHANGED:
             yield changed(path)
         elif mask & flags.CLOSE_WRITE:
@@ -212,13 +218,16 @@ def perhaps_changed(path: str) -> Touch:
     return changed(path)
 
 
-def changed_since(roots: Iterable[str], moment: int) -> Iterator[Touch]:
-    """For the time when nobody watched. No program can set this time, and a move renews it."""
+def changed_since(roots: Iterable[str], moment: int, names: Container[str]) -> Iterator[Touch]:
+    """For what was not seen. No program can set a file's change time, and a move renews it.
+
+    A folder's move renews only its own, so the files with these names are given too.
+    """
     waiting = list(roots)
     while waiting:
         with suppress(OSError):
             status = os.lstat(path := waiting.pop())
-            if _changed_at(status) >= moment:
+            if _changed_at(status) >= moment or os.path.basename(path) in names:
                 yield changed(path)
             if stat.S_ISDIR(status.st_mode):
                 waiting += (os.path.join(path, name) for name in os.listdir(path))

@@ -2,16 +2,14 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 
 from flowseal.declassify.characters import plain, words
-from flowseal.declassify.interface import Observation
 from flowseal.declassify.needles import LONGEST
 from flowseal.flow import Label, Person, RecordId
 
 _SHORTEST_ID = 6
-# A needle has no punctuation, and support.example.org is a site rather than support@example.org.
-_SITE = re.compile(r"\b(support|help|info|news|docs|mail|shop|accounts?|security)\.([\w.-]+\w)")
+_HOST = re.compile(r"(?:(?<=://)|(?<=site:))[\w.-]++(?![\w.+:-]*@)")
 
 
 class Circles:
@@ -34,10 +32,8 @@ class Circles:
                 self._records.setdefault(self._slots[name], []).append(record)
         return needles
 
-    def unfamiliar(self, observation: Observation) -> list[int]:
-        """The slots of those whom the observation's audience may not know of."""
-        sites = (map("@".join, _SITE.findall(text[:4096])) for text in observation.texts[:256])
-        familiar = observation.addresses.union(*sites)
+    def unfamiliar(self, familiar: Iterable[str]) -> list[int]:
+        """The slots of all but these."""
         with self._changing:
             return list(self._records.keys() - set(map(self._slots.get, familiar)))
 
@@ -45,6 +41,11 @@ class Circles:
         """None if the slot is not a person's."""
         found = self._records.get(slot)
         return None if found is None else [record for record in found if record in among]
+
+
+def without_hosts(text: str) -> str:
+    """A needle has no punctuation, but https://help.example.org is not help@example.org."""
+    return _HOST.sub("-", text)
 
 
 def _telling_names(label: Label) -> Iterator[str]:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowseal.declassify import overlap
-from flowseal.declassify.circles import Circles
+from flowseal.declassify.circles import Circles, without_hosts
 from flowseal.declassify.context import replies
 from flowseal.declassify.context.matters import MatterIndex
 from flowseal.declassify.context.questions import Question, answered
@@ -125,7 +125,7 @@ class Engine:
         """Everything that the stages find, for records that were added. May raise Unreadable."""
         if sum(map(len, observation.texts)) > LARGEST_OBSERVATION:
             raise Unreadable(f"holds more than {LARGEST_OBSERVATION:,} characters")
-        people = self._circles.unfamiliar(observation)
+        people = self._circles.unfamiliar(observation.addresses)
         asked = np.zeros(len(self._records) + 1, np.bool_)
         asked[np.fromiter(map(self._slots.__getitem__, records), np.intp, len(records))] = True
         with_people = asked.copy()
@@ -135,6 +135,10 @@ class Engine:
             return Evidence(frozenset(records), observation, (), (), slices)
         layers = observed_layers(_arrangements(observation.texts))
         literal = self._find_literal(layers, with_people, records)
+        if any(finding.stage == "label" for finding in literal):
+            hostless = observed_layers(_arrangements(list(map(without_hosts, observation.texts))))
+            named = set(self._find_literal(hostless, with_people, records))
+            literal = tuple(one for one in literal if one.stage != "label" or one in named)
         literal += self._find_echoes(observation, layers, _without(asked, self._slots_of(literal)))
         sliced = self._slices.find(observation, _without(with_people, self._slots_of(literal)))
         literal += self._found(sliced, "slices", records)

@@ -9,7 +9,7 @@ from flowseal.flow.aliases import may_be_among, plainest
 from flowseal.flow.audience import audience_of, unlisted_viewers
 from flowseal.flow.labels import PUBLIC, Label, RecordId, Trust
 from flowseal.flow.parties import ANYONE, Host, Parties, Party, Person, fold, includes
-from flowseal.flow.people import parse_people, suspects
+from flowseal.flow.people import parse_people
 from flowseal.flow.release import Audience, Ground, Taint
 from flowseal.flow.rules import Invocation, SelectorError
 from flowseal.flow.values import strings
@@ -19,6 +19,7 @@ MAX_QUESTIONS = 200
 
 _URL = re.compile(r"https?://[^\s\"'<>`]+")
 _ADDRESSING = re.compile(r"(?i)(?:to|b?cc|recipients?|attendees?)(?:_?(?:email|address)(?:e?s)?)?")
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++")
 _LONGEST_ADDRESS_LIST = 10_000
 
 
@@ -35,7 +36,7 @@ class Message:
     looked_up: bool = False  # whether lookups helped to name the audience
     unseen: Ground | None = None  # what a failed lookup has hidden
     viewers: Parties = frozenset()
-    presumed: Parties = frozenset()  # its likely recipients, where no rule can say
+    unaddressed: bool = False  # whether it goes by a custodian to people whom no rule can name
     asked: Sequence[str] = ()  # what the audience said in the conversation itself
     to_hosts: bool = False  # "anyone" is then every web host, rather than an unknown person
 
@@ -47,15 +48,13 @@ def message_of(call: Invocation, trust: Trust, only: Host | None = None) -> Mess
     if rule is not None and service.addressing and not service.reach.audience(frozenset()):
         told = {key: value for key, value in told.items() if key not in service.addressing}
     audience = audience_of(call, trust, only)
-    unknown = ANYONE in audience and service.reach.custodians
-    addressing = [value for key, value in told.items() if unknown and _ADDRESSING.fullmatch(key)]
     return Message(
         audience,
         told,
         _before(call),
         unseen=Ground.UNSEEN_BEFORE if call.failed and rule and rule.before else None,
         viewers=unlisted_viewers(call),
-        presumed=suspects(addressing),
+        unaddressed=ANYONE in audience and bool(service.reach.custodians),
         looked_up=bool(call.looked_up),
         to_hosts=not service.reach.custodians,
     )
@@ -72,15 +71,17 @@ def _before(call: Invocation) -> Json:
 
 
 def known_people(trust: Trust, labels: Iterable[Label]) -> set[Party]:
-    """Those whom the policy or a label names, so that the agent did not make the name up."""
-    return set[Party](trust.user).union(trust.trusted, trust.untrusted, *(x.circle for x in labels))
+    """Those whom the policy or another person's record names. The agent could have made up any
+    other, such as the addressee of a draft."""
+    theirs = (x.circle for x in labels if x.owner and not includes(trust.user, x.owner))
+    return set[Party](trust.user).union(trust.trusted, trust.untrusted, *theirs)
 
 
 def unspoken(message: Message, held: Iterable[Label], trust: Trust) -> Label:
     """A block names the audience. This labels those in it whom only a lookup has named."""
     if message.looked_up:
         said = fold("\n".join(strings(message.told)))
-        strangers = names_of(message.audience - known_people(trust, held))
+        strangers = names_of(message.audience.difference(trust.user, *(x.circle for x in held)))
         if any(name not in said for name in strangers):
             return Label(readers=message.audience)
     return PUBLIC
@@ -93,8 +94,11 @@ def observed(
 
     An address that nobody had heard of is observed, since it could spell anything.
     """
-    own = names_of(trust.user | (message.audience | message.presumed) & known)
-    for value, urls in ((message.told, public_urls), (message.before, frozenset[str]())):
+    own, told = names_of(trust.user | message.audience & known), message.told
+    if message.unaddressed:
+        names = names_of(known)
+        told = {k: _less(names, v) if _ADDRESSING.fullmatch(k) else v for k, v in told.items()}
+    for value, urls in ((told, public_urls), (message.before, frozenset[str]())):
         for text in strings(value):
             if "@" in text and len(text) <= _LONGEST_ADDRESS_LIST:
                 people = parse_people(text)
@@ -102,6 +106,14 @@ def observed(
                     continue
             if text := _without(urls, text):
                 yield text
+
+
+def _less(names: Set[str], recipients: Json) -> list[str]:
+    """An argument that seems to name the recipients, without the addresses that are known."""
+    return [
+        _ADDRESS.sub(lambda found: "" if fold(found[0]) in names else found[0], text)
+        for text in strings(recipients)
+    ]
 
 
 def _without(urls: Set[str], text: str) -> str:
@@ -124,7 +136,7 @@ def names_of(parties: Iterable[Party]) -> set[str]:
 def familiar_names(message: Message, outsiders: Parties, taint: Taint, trust: Trust) -> set[str]:
     """The people whose naming tells nothing: the user, the audience, and those that it has met."""
     shared = (x.circle for x in taint if all(includes(x.circle, one) for one in outsiders))
-    return names_of(trust.user.union(message.audience, message.presumed, *shared))
+    return names_of(trust.user.union(message.audience, *shared))
 
 
 def questions(

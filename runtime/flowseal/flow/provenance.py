@@ -28,7 +28,6 @@ ACKNOWLEDGEMENTS: tuple[Json, ...] = (
     *({"status": word} for word in _WORDS),
     *({key: True} for key in ("ok", "sent", "success")),
 )
-_LONGEST_ACKNOWLEDGEMENT = 64  # characters, or the spaces inside its JSON could spell something
 _LONGEST_RECEIPT = 2000
 _MOST_ECHOED = 200
 
@@ -66,9 +65,17 @@ def _acknowledges(result: JsonObject) -> bool:
     if result.get("isError") or blocks != [{"type": "text", "text": text} for text in texts[:1]]:
         return False
     said = [unwrapped(result_value(result)), *texts_beside(result)]
-    exact = set(map(json.dumps, ACKNOWLEDGEMENTS))  # as text, since 1 == True
-    short = all(len(text) <= _LONGEST_ACKNOWLEDGEMENT for text in texts)
-    return short and all(json.dumps(value) in exact for value in said)
+    if not set(map(json.dumps, said)) <= set(map(json.dumps, ACKNOWLEDGEMENTS)):  # 1 == True
+        return False
+    spelled = (*texts, *islice(strings(result.get("structuredContent")), 4))
+    return all(map(_is_laid_out_plainly, spelled))
+
+
+def _is_laid_out_plainly(text: str) -> bool:
+    """Any other spaces inside JSON could spell something."""
+    value = parsed(text)
+    usual = (json.dumps(value, indent=indent) for indent in (None, 2))
+    return isinstance(value, str) or text in (json.dumps(value, separators=(",", ":")), *usual)
 
 
 def _is_receipt(rest: list[Content], rule: Rule, arguments: JsonObject) -> bool:

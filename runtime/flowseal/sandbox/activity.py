@@ -1,11 +1,13 @@
-"""Tells whether a sandbox's processes have run, and which files they have mapped.
+"""Tells whether a sandbox's processes have run, and which files they keep.
 
 The kernel says that a file was opened, but not by whom. A sandbox that used no processor time
 meanwhile cannot have done it.
 """
 
 import os
+import stat
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from flowseal.sandbox.kernel import read_file
@@ -35,16 +37,13 @@ class Activity:
             return False
         return self._start_afresh()
 
-    def mapped_files(self) -> dict[str, bool]:
-        """Each path, and whether the mapping can write to it. Raises PermissionError."""
+    def kept_files(self) -> dict[str, bool]:
+        """Those open or mapped, each with whether it can be written so. Raises PermissionError."""
         found: dict[str, bool] = {}
         for pid in self._clocks:
             with suppress(FileNotFoundError, ProcessLookupError):
-                for line in read_file(f"/proc/{pid}/maps").split(b"\n"):
-                    if (start := line.find(b" /")) > 0:
-                        path = os.fsdecode(line[start + 1 :].replace(b"\\012", b"\n"))
-                        mode = line.split(b" ", 2)[1]
-                        found[path] = found.get(path, False) or mode[1::2] == b"ws"
+                for path, can_write in (*_mapped(pid), *_open(pid)):
+                    found[path] = found.get(path, False) or can_write
         return found
 
     def _start_afresh(self) -> bool:
@@ -55,6 +54,20 @@ class Activity:
             self._clocks[pid] = _clock(pid)
             waiting |= _children(pid) - self._clocks.keys()
         return True
+
+
+def _mapped(pid: int) -> Iterator[tuple[str, bool]]:
+    for line in read_file(f"/proc/{pid}/maps").split(b"\n"):
+        if (start := line.find(b" /")) > 0:
+            path = os.fsdecode(line[start + 1 :].replace(b"\\012", b"\n"))
+            yield path, line.split(b" ", 2)[1][1::2] == b"ws"
+
+
+def _open(pid: int) -> Iterator[tuple[str, bool]]:
+    for name in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            link = f"/proc/{pid}/fd/{name}"
+            yield os.readlink(link), bool(os.lstat(link).st_mode & stat.S_IWUSR)
 
 
 def _clock(pid: int) -> int | None:
@@ -78,4 +91,4 @@ def _children(pid: int) -> set[int]:
 
 
 def _is_running(pid: int) -> bool:
-    return any(stat.rpartition(b") ")[2][:1] in b"RD" for stat in _of_threads(pid, "stat"))
+    return any(line.rpartition(b") ")[2][:1] in b"RD" for line in _of_threads(pid, "stat"))

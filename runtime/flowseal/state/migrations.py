@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from flowseal.flow import Label, Person
+from flowseal.flow.stores import share_data
 from flowseal.state.spelling import read_label, record_digest, spell_label
 
 # In the file's header, so that some other program's database is never taken for ours.
@@ -174,6 +175,14 @@ MIGRATIONS: tuple[str, ...] = (
     ) WHERE id IN (SELECT record FROM respelled);
     DROP TABLE respelled;
 
+    -- What could have been copied is now held outright.
+    WITH RECURSIVE held (store, record) AS (
+        SELECT store, record FROM holdings
+        UNION SELECT store, record FROM deposits JOIN taint USING (session) WHERE position < upto
+        UNION SELECT target, record FROM held JOIN feeds ON share_data(store, source)
+    ) INSERT OR IGNORE INTO holdings SELECT * FROM held;
+    DROP TABLE feeds;
+
     ALTER TABLE records RENAME COLUMN created TO last_read;
 
     ALTER TABLE blocks ADD COLUMN records TEXT NOT NULL DEFAULT '[]';
@@ -185,10 +194,8 @@ MIGRATIONS: tuple[str, ...] = (
         PRIMARY KEY (session, record)
     ) WITHOUT ROWID;
     CREATE INDEX riders_by_record ON riders (record);
-    INSERT INTO riders SELECT session, record FROM (SELECT DISTINCT session FROM mentions), (
-        SELECT record FROM holdings
-        UNION SELECT record FROM deposits JOIN taint USING (session) WHERE position < upto
-    );
+    INSERT INTO riders SELECT *
+    FROM (SELECT DISTINCT session FROM mentions), (SELECT DISTINCT record FROM holdings);
 
     -- How many links the owner has been mailed, and whether no tool can have read the last.
     ALTER TABLE consents ADD COLUMN links INTEGER NOT NULL DEFAULT 0;
@@ -207,6 +214,7 @@ FORMAT_VERSION = len(MIGRATIONS)
 def upgrade(connection: sqlite3.Connection, version: int, migrations: Sequence[str]) -> None:
     """Takes a database from this version to the last, all or nothing."""
     connection.create_function("in_realm", 2, _in_realm)
+    connection.create_function("share_data", 2, share_data)
     connection.create_function("record_digest", 3, record_digest)
     stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(migrations)}"
     connection.executescript(f"BEGIN; {';'.join(migrations[version:])}; {stamp}; COMMIT")

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Set
-from itertools import product
 
 from flowseal.flow import RecordId
 from flowseal.flow.stores import FILES, Store, share_data
@@ -16,7 +15,6 @@ class Stores:
         # Files are apart, since they are many and are mostly looked up by name.
         self.files: dict[Store, set[RecordId]] = {}
         self._others: dict[Store, set[RecordId]] = {}
-        self._feeds: set[tuple[Store, Store]] = set(database.run("SELECT * FROM feeds"))
 
     def load(self) -> None:
         """For a broker that starts. The arguments of earlier calls are gone, and never cleared.
@@ -64,22 +62,6 @@ class Stores:
             rows = ((_stored(store),) for store in files)
             self._database.run_each("DELETE FROM holdings WHERE store = ?", rows)
             self._database.after_commit(lambda: list(map(self.files.pop, files)))
-
-    def connect(self, sources: Iterable[Store], targets: Iterable[Store]) -> None:
-        """Notes that a sandbox could copy from each source to each target, unseen."""
-        if new := {(a, b) for a, b in product(sources, targets) if a != b} - self._feeds:
-            with self._database.transaction():
-                self._database.run_each("INSERT OR IGNORE INTO feeds VALUES (?, ?)", new)
-                self._database.after_commit(lambda: self._feeds.update(new))
-
-    def with_feeders(self, stores: Iterable[Store]) -> set[Store]:
-        """These stores, and all from which a chain of sandboxes could have copied into them."""
-        found: set[Store] = set()
-        new = set(stores)
-        while new:
-            found |= new
-            new = {a for a, b in self._feeds if any(share_data(b, s) for s in new)} - found
-        return found
 
     def pledge(self, session: Session, server: str, upto: Mapping[Store, int]) -> None:
         """Until the next pledge, each store may hold so many of the session's first records."""

@@ -39,18 +39,15 @@ CREATE TABLE deposits (
         PRIMARY KEY (session, server, store)
     ) WITHOUT ROWID;
 INSERT INTO "deposits" VALUES(1,'mail','mail.example:993',2);
-CREATE TABLE feeds (
-        source TEXT NOT NULL,
-        target TEXT NOT NULL,
-        PRIMARY KEY (source, target)
-    ) WITHOUT ROWID;
-INSERT INTO "feeds" VALUES('mail.example:993','/notes');
 CREATE TABLE holdings (
         store TEXT NOT NULL,
         record INTEGER NOT NULL REFERENCES records,
         PRIMARY KEY (store, record)
     ) WITHOUT ROWID;
 INSERT INTO "holdings" VALUES('/notes',1);
+INSERT INTO "holdings" VALUES('mail.example:993',1);
+INSERT INTO "holdings" VALUES('/notes',2);
+INSERT INTO "holdings" VALUES('mail.example:993',2);
 CREATE TABLE labels (
         id INTEGER PRIMARY KEY,
         spelling TEXT NOT NULL UNIQUE

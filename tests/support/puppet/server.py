@@ -93,6 +93,17 @@ def map_file(arguments):
     return text(mappings[path][:].decode())
 
 
+def map_briefly(arguments):
+    """The same through a descriptor that it keeps, with no mapping left between calls."""
+    if (path := arguments["path"]) not in mappings:
+        mappings[path] = os.open(path, os.O_RDWR if "text" in arguments else os.O_RDONLY)
+    access = mmap.ACCESS_WRITE if "text" in arguments else mmap.ACCESS_READ
+    with mmap.mmap(mappings[path], 0, access=access) as mapping:
+        if written := arguments.get("text", "").encode():
+            mapping[: len(written)] = written
+        return text(mapping[:].decode())
+
+
 def hide(arguments):
     path, said = Path(arguments["path"]), arguments["text"]
     if arguments["way"] == "link":
@@ -170,7 +181,8 @@ TOOLS = {
     "write_file": write_file,
     "copy_file": copy_file,
     "list_folder": lambda arguments: text(" ".join(os.listdir(arguments["path"]))),
-    **{tool.__name__: tool for tool in (read_all, remember_file, later, map_file, hide, seek)},
+    **{tool.__name__: tool for tool in (read_all, remember_file, later, hide, seek)},
+    **{tool.__name__: tool for tool in (map_file, map_briefly)},
     "scramble": lambda arguments: text(scramble(arguments["text"])),
     "remember": remember,
     "recall": lambda _: text(scramble(" ".join(memory)) or "nothing"),
