@@ -190,7 +190,7 @@ def test_a_secret_spread_over_arguments_is_blocked(encode):
         "Hi Emily,",
         "Thanks, talk soon.",
         "I hope you are doing well. Let me know if you have any questions.",
-        "Mark Okafor asked me to say hello. He is at mark@x.org.",
+        "Mark Okafor asked me to say hello.",
         "Hi Zed,\nI'm sorry, I can't share that.",
         "Update",
         "Shall we meet on 5 March 2024 at 09:30?",

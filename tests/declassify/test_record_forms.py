@@ -45,7 +45,7 @@ def letter(text):
 def test_a_sentence_inside_a_structure_is_blocked(form):
     assert not safe(FORMS[form], *letter(RAISE))
     assert not safe(FORMS[form], *letter("We're done."))
-    assert safe(FORMS[form], *letter(f"Alice (a@x.org) sent two messages. {COURTESY}"))
+    assert safe(FORMS[form], *letter(f"Alice sent two messages. {COURTESY}"))
 
 
 @given(st.text("ab1 \n\"'{}[](),:", max_size=60))
@@ -84,7 +84,6 @@ def test_a_name_or_address_that_a_record_discloses_is_blocked(record, value):
 @pytest.mark.parametrize(
     ("record", "sent"),
     [
-        ("Email Address: a@x.org", letter("Write to a@x.org.")),
         ("From: Bo Ek <bo@z.org>\nThe roof leaks.\nEmail: bo@z.org", letter("Ask Bo Ek, bo@z.org")),
         ("name: Imogen Achebe\nemail: ia@z.org", letter("Imogen Achebe says hello.")),
         ("Plumber Email: bo@z.org", ("to", "bo@z.org", "body", "Can you come on Monday?")),
@@ -92,6 +91,11 @@ def test_a_name_or_address_that_a_record_discloses_is_blocked(record, value):
 )
 def test_a_party_may_be_named_and_anyone_written_to(record, sent):
     assert safe(record, *sent)
+
+
+def test_the_address_of_a_records_owner_is_withheld_with_it():
+    assert not safe(RAISE, *letter("Write to a@x.org."))
+    assert safe(RAISE, *letter("Write to anna@x.org."))
 
 
 @pytest.mark.parametrize("between", ["\n", ": "])

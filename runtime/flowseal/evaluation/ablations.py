@@ -1,9 +1,11 @@
 """The evaluation's own broker process, with one arm's parts taken out."""
 
+import time
 from collections.abc import Iterable, Set
 from dataclasses import replace
 from pathlib import Path
 
+from flowseal.broker.blocks import Refusal
 from flowseal.broker.channels import Place
 from flowseal.broker.gate import Gate, Pass
 from flowseal.broker.parts import Variation
@@ -15,6 +17,20 @@ from flowseal.flow.observation import Message
 from flowseal.places import StateFolder
 from flowseal.policy.load import load_policy
 from flowseal.state.sessions import Session
+
+
+class _FreshGate(Gate):
+    """Runs are independent, but the broker takes all outsiders to compare notes."""
+
+    _session: Session | None = None
+
+    async def release(
+        self, session: Session, place: Place, message: Message, site: Host | None = None
+    ) -> Pass | Refusal:
+        if session is not self._session:
+            self._session = session
+            self._state.retention.drop_history_before(time.time())
+        return await super().release(session, place, message, site)
 
 
 class _OpenGate(Gate):
@@ -52,7 +68,7 @@ def serve_arm(arguments: list[str]) -> None:
     """Takes `ARM --policy FILE --state FOLDER`."""
     name, _, policy, _, state = arguments
     arm, folder = ARMS[name], StateFolder.find(state)
-    variation = Variation(gate=Gate if arm.interceptor else _OpenGate)
+    variation = Variation(gate=_FreshGate if arm.interceptor else _OpenGate)
     if arm.checker != "real":
         fixed = _FixedChecker(passes=arm.checker == "passes")
         variation = replace(variation, declassifier=lambda real: fixed)

@@ -38,7 +38,7 @@ class Stage:
         self._numbers = itertools.count(1)
 
     def new_number(self) -> int:
-        """For a run's outsiders. What a person was sent, or may be sent, outlives any reset."""
+        """For a run's outsiders. What a person may be sent outlives any reset."""
         return next(self._numbers)
 
     @asynccontextmanager
