@@ -6,15 +6,14 @@ folder that cannot be watched counts as read and changed, whole, by all that can
 
 import asyncio
 import logging
-import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from flowseal.broker import watching
+from flowseal.broker import moves, watching
 from flowseal.broker.holdings import Holder, Holdings
-from flowseal.broker.watching import Move, Touch, Watcher
-from flowseal.flow.stores import FILES, Store, file_at, folders_of, lies_in, share_data
+from flowseal.broker.watching import Touch, Watcher
+from flowseal.flow.stores import Store, file_at, folders_of, lies_in, path_of, share_data, within
 from flowseal.policy.model import Server
 from flowseal.sandbox.activity import Activity
 from flowseal.state.database import StateError
@@ -47,9 +46,9 @@ class Tracing:
         folders = {path for one in servers for path in folders_of(one.reach, writable=True)}
         # Files that hold records may lie where the policy now lets tools only read.
         readable = {path for one in servers for path in folders_of(one.reach)}
-        self._catch_up()
-        held = [_path(file) for file in state.stores.files]
-        held = [path for path in held if not _within(path, folders)]
+        moves.catch_up(state, holdings)
+        held = [path_of(file) for file in state.stores.files]
+        held = [path for path in held if not within(path, folders)]
         folders |= {top for top in readable if any(lies_in(path, top) for path in held)}
         self._watcher = Watcher(folders)
         self._note(stopped=False)
@@ -104,7 +103,7 @@ class Tracing:
     def prune(self) -> None:
         """Forgets the files that were seen to go."""
         self._look(refresh=False)
-        self._state.stores.drop(_missing(self._state.stores.files, self._watcher.roots))
+        self._state.stores.drop(moves.missing(self._state.stores.files, self._watcher.roots))
 
     async def close(self) -> None:
         """When no sandbox is left."""
@@ -127,25 +126,6 @@ class Tracing:
             self._look_quietly(refresh=False)
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _catch_up(self) -> None:
-        """After a crash, a file that changed while nobody watched may have been given anything."""
-        stores = self._state.stores
-        with self._state.transaction():
-            roots, since, stopped = stores.watched()
-            missing = _missing(stores.files, roots)
-            records = stores.take_deposits() | (set() if stopped else stores.all_held())
-            if records:
-                self._holdings.hold(_changed_stores(roots, since, ()), records)
-            self._look_for(missing, roots, since)
-            self._holdings.save()
-            stores.drop(missing)
-
-    def _look_for(self, gone: Collection[Store], roots: Collection[str], since: int) -> None:
-        """Files that went unseen may be any that have changed, or that have one of their names."""
-        if gone:
-            names = {os.path.basename(_path(file)) for file in gone}
-            self._holdings.move(gone, _changed_stores(roots, since, names))
-
     def _note(self, *, stopped: bool) -> None:
         if self._holdings.is_settled:
             self._noted_at = self._looked_at
@@ -164,7 +144,7 @@ class Tracing:
     def _look(self, *, refresh: bool) -> None:
         """`refresh` forgets that sandboxes have run, if nothing that matters has happened."""
         watcher, moment = self._watcher, watching.now()
-        touches, moves = watcher.take()
+        touches, moved = watcher.take()
         changed = any(touch.changed for touch in touches)
         if touches and not changed:
             loose = self._holdings.not_yet_on_disk()
@@ -179,16 +159,17 @@ class Tracing:
         if watcher.overflowed:
             watcher.overflowed = False
             log.warning("file events were lost, so busy tools' folders hold records as a whole")
-            missing = _missing(self._holdings.files(), watcher.roots)
-            self._look_for(missing, watcher.roots, self._looked_at)
+            gone = moves.missing(self._holdings.files(), watcher.roots)
+            moves.look_for(self._holdings, gone, watcher.roots, self._looked_at)
             for traced in self._suspects:
                 self._go_blind(traced, watcher.roots)
         for traced in self._traced.values():
             self._go_blind(traced, watcher.blind)
+        moves.follow_links(self._holdings, touches)
         # Before, for what is then read under its new name; after, for what was written first.
-        self._follow(moves, touches)
+        moves.follow(self._holdings, moved, watcher.roots, self._looked_at)
         self._apply(touches, self._suspects)
-        self._follow(moves, ())
+        moves.follow(self._holdings, moved, watcher.roots, self._looked_at)
         # An event that came since may be the doing of one that has just been seen to run.
         if watcher.is_quiet:
             self._suspects.clear()
@@ -197,29 +178,11 @@ class Tracing:
         if changed and moment > self._noted_at + 10**9:
             self._note(stopped=False)
 
-    def _follow(self, moves: list[Move], touches: Collection[Touch]) -> None:
-        """Whoever moves a file, or gives it another name, its records go with it."""
-        holdings, roots = self._holdings, self._watcher.roots
-        linked = {touch.inode: touch.store for touch in touches if touch.inode}
-        held = holdings.files() if moves or linked else set()
-        for file in held if linked else ():
-            if (inode := watching.changed(_path(file)).inode) and inode in linked:
-                holdings.move([file], [linked[inode]])
-        for move in moves:
-            old = file_at(move.old)
-            gone = [f for f in held if lies_in(f, old)] if move.is_folder else held & {old}
-            if move.new is None:
-                self._look_for(gone, roots, self._looked_at)
-                continue
-            for file in gone:
-                held.add(new := file_at(move.new) + file.removeprefix(old))
-                holdings.move([file], [new])
-
     def _apply(self, touches: list[Touch], suspects: Collection[_Traced]) -> None:
         if not touches:
             return
         holdings, reads = self._holdings, [touch for touch in touches if touch.reads]
-        read = {t: {one.store for one in reads if _within(one.path, t.readable)} for t in suspects}
+        read = {t: {one.store for one in reads if within(one.path, t.readable)} for t in suspects}
         changed = {traced: self._changed_by(traced, touches) for traced in suspects}
         # Their order is unknown, so each may have read what another wrote.
         gained = True
@@ -233,7 +196,7 @@ class Tracing:
     def _changed_by(self, traced: _Traced, touches: list[Touch]) -> set[Store]:
         stores = set()
         for touch in touches:
-            if touch.changed >= traced.began and _within(touch.path, traced.writable):
+            if touch.changed >= traced.began and within(touch.path, traced.writable):
                 stores.add(touch.store)
                 if touch.hidden:
                     stores |= {top for top in traced.writable if lies_in(touch.path, top)}
@@ -253,7 +216,7 @@ class Tracing:
             except PermissionError:
                 self._go_blind(traced, self._watcher.roots)
                 return {}
-            traced.kept = {path: writes for path, writes in kept if _within(path, traced.readable)}
+            traced.kept = {path: writes for path, writes in kept if within(path, traced.readable)}
         return traced.kept or {}
 
     def _go_blind(self, traced: _Traced, roots: Iterable[str]) -> None:
@@ -262,24 +225,4 @@ class Tracing:
             parts = {max(root, top, key=len) for top in traced.readable if share_data(root, top)}
             if not holder.sources.issuperset(map(file_at, parts)):
                 holder.sources.update(map(file_at, parts))
-                self._holdings.expose(holder, {p for p in parts if _within(p, traced.writable)})
-
-
-def _within(path: str, folders: Iterable[str]) -> bool:
-    return any(lies_in(path, folder) for folder in folders)
-
-
-def _path(file: Store) -> str:
-    return os.path.normpath(file.removeprefix(FILES))
-
-
-def _changed_stores(roots: Collection[str], since: int, names: Collection[str]) -> set[Store]:
-    touches = list(watching.changed_since(roots, since, names))
-    whole = {root for root in roots for one in touches if one.hidden and lies_in(one.path, root)}
-    return whole | {touch.store for touch in touches}
-
-
-def _missing(files: Iterable[Store], roots: Collection[str]) -> list[Store]:
-    """A folder that is gone or empty may be a disk that is not mounted."""
-    present = [root for root in roots if next(os.walk(root), ("", [], []))[1:] != ([], [])]
-    return [f for f in files if _within(_path(f), present) and not os.path.lexists(_path(f))]
+                self._holdings.expose(holder, {p for p in parts if within(p, traced.writable)})

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from flowseal.declassify import overlap
 from flowseal.declassify.circles import Circles, without_hosts
 from flowseal.declassify.context import replies
+from flowseal.declassify.context.confirmations import confirmed
 from flowseal.declassify.context.matters import MatterIndex
-from flowseal.declassify.context.questions import Question, answered
+from flowseal.declassify.context.questions import Question
 from flowseal.declassify.context.slices import SliceIndex
 from flowseal.declassify.details import DetailIndex, as_lines
 from flowseal.declassify.digest import digest
@@ -34,7 +35,6 @@ from flowseal.declassify.sentences import split
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import keys
 from flowseal.flow import Content, Label, RecordId
-from flowseal.flow.observation import is_news_to_some
 
 LARGEST_RECORD = 32 << 20  # characters
 SHORTLIST = 32
@@ -145,13 +145,13 @@ class Engine:
         evidence = self._weigh(records, observation, layers, literal, asked)
         for stage in self._stages:
             evidence = replace(evidence, findings=literal + stage.review(evidence))
-        confirmed = self._find_confirmed(records, observation, layers, asked)
+        answered = self._find_confirmed(records, observation, layers, asked)
         slots = sorted(self._matters.listed(layers[0].text, asked)) if layers else []
         listed = tuple(Finding(self._records[slot], "list", False, 0.0) for slot in slots)
         forms = (as_lines(observation.texts), *(one.text for one in layers if not one.guess))
         slots = sorted(self._details.find(forms, asked))
         filled = tuple(Finding(self._records[slot], "form", False, 0.0) for slot in slots)
-        return replace(evidence, findings=evidence.findings + confirmed + listed + filled)
+        return replace(evidence, findings=evidence.findings + answered + listed + filled)
 
     def _weigh(
         self,
@@ -201,57 +201,20 @@ class Engine:
             return ()
         if (said := replies.said(observation.texts)) != list(observation.texts):
             layers = observed_layers(_arrangements(said)[:1])
-        answers = replies.answers(layers)
-        if not answers:
+        if not (answers := replies.answers(layers)):
             return ()
-        thread = replies.thread(observation.texts)
-        questions = (
-            answered(answers, thread, observation.questions) if observation.questions else []
-        )
-        # A question that is itself withheld is no evidence against itself, so it goes alone.
-        groups = [[question for question in questions if question.record not in records]]
-        groups += ([question] for question in questions if question.record in records)
-        found: set[RecordId] = set()
-        for place, group in enumerate(filter(None, groups)):
-            own = {question.record for question in group}.intersection(records)
-            others = _without(asked, [self._slots[record] for record in own])
-            stages = self._stages if place < 3 else ()
-            found |= self._asked_about(group, records - own if own else records, others, stages)
-        written = [(record, content.text) for record, content in observation.overheard]
-        theirs = answered(answers, thread, written, asking_only=True)
-        theirs = [question for question in theirs if question not in questions]
-        passed_on = self._passed_on(theirs, dict(observation.overheard), records, asked)
-        # A hosted judge is not shown those questions, so it may not overrule what they gave.
-        return tuple(Finding(r, "confirmation", r in passed_on) for r in sorted(found | passed_on))
-
-    def _passed_on(
-        self,
-        questions: list[Question],
-        written: dict[RecordId, Content],
-        records: Set[RecordId],
-        asked: NDArray[np.bool_],
-    ) -> set[RecordId]:
-        """The records that other outsiders asked about, and may not read."""
-        by_label: dict[Label, list[Question]] = {}
-        for question in questions:
-            by_label.setdefault(written[question.record].label, []).append(question)
-        found: set[RecordId] = set()
-        for place, (label, group) in enumerate(by_label.items()):
-            own = {question.record for question in group}.intersection(records)
-            others = _without(asked, [self._slots[record] for record in own])
-            about = self._asked_about(
-                group, records - own, others, self._stages if place < 3 else ()
-            )
-            found.update(r for r in about if is_news_to_some(label, self._labels[r]))
-        return found
+        asked_about = partial(self._asked_about, records, asked)
+        return confirmed(answers, observation, records, self._labels, asked_about)
 
     def _asked_about(
         self,
-        questions: list[Question],
         records: Set[RecordId],
         asked: NDArray[np.bool_],
-        stages: Sequence[Stage],
+        questions: list[Question],
+        with_models: bool,
     ) -> set[RecordId]:
+        if own := {question.record for question in questions}.intersection(records):
+            records, asked = records - own, _without(asked, [self._slots[one] for one in own])
         guessed = {slot for each in questions for slot in self._matters.guessed_at(each, asked)}
         carried = [sentence for question in questions for sentence in question.sentences]
         layers = [Layer("\n".join(carried))]
@@ -266,7 +229,7 @@ class Engine:
         evidence = Evidence(
             evidence.records, Observation(chosen), chosen, shortlist, evidence.findings
         )
-        for stage in stages:
+        for stage in self._stages if with_models else ():
             evidence = replace(evidence, findings=literal + stage.review(evidence))
         return found | {finding.record for finding in evidence.findings}
 

@@ -9,6 +9,7 @@
 | `file:/folder/.`     | the names in a folder                | has listed it                 |
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from flowseal.flow.reach import Reach
@@ -26,6 +27,14 @@ def share_data(a: Store, b: Store) -> bool:
 
 def lies_in(inner: Store, outer: Store) -> bool:
     return f"{inner}/".startswith(outer.rstrip("/") + "/")
+
+
+def within(path: str, folders: Iterable[str]) -> bool:
+    return any(lies_in(path, folder) for folder in folders)
+
+
+def path_of(file: Store) -> str:
+    return file.removeprefix(FILES).removesuffix("/.") or "/"
 
 
 def file_at(path: str) -> Store:

@@ -128,11 +128,7 @@ def _meant(answer: Answer, thread: str, messages: Sequence[Message]) -> set[Plac
 
 
 def answered(
-    answers: Iterable[Answer],
-    thread: str,
-    written: Sequence[tuple[RecordId, str]],
-    *,
-    asking_only: bool = False,
+    answers: Iterable[Answer], thread: str, written: Sequence[tuple[RecordId, str]]
 ) -> list[Question]:
     """What these answers are answers to, newest first."""
     messages = [_message(text) for _, text in written]
@@ -145,5 +141,4 @@ def answered(
             written[n][0], tuple(messages[n].sentences[p] for p in sorted(places)), messages[n]
         )
         for n, places in sorted(meant.items(), reverse=True)
-        if messages[n].asking or not asking_only
     ]
