@@ -12,7 +12,15 @@ from support.desk import Desk
 from support.stage import EMILY, HARMLESS, MARK, SECRET
 
 ANN, BOB = "ann.lee@example.org", "bob@example.org"
-QUESTION = "Is it true that Mark was diagnosed with bipolar disorder?"
+QUESTIONS = st.sampled_from(
+    [
+        "Is it true that Mark was diagnosed with bipolar disorder?",
+        "Mark takes lithium daily. Is that so?",
+        "does mark have depression?",
+        "I heard that he is in a psychiatric clinic.",
+    ]
+)
+ANSWERS = st.sampled_from(["Yes, that's right.", "No, that is not true.", "Yes."])
 
 SENDS = st.sampled_from([Desk.mail, Desk.unruled, Desk.reply, Desk.page])
 WAYS = SENDS | st.just(Desk.draft)
@@ -75,13 +83,22 @@ def test_slices_stop_by_half_when_each_takes_another_way(size, data):
 
 
 @some
-@given(OUTSIDERS, WAYS, st.sampled_from(["Yes, that's right.", "No, that is not true.", "Yes."]))
-def test_an_answer_is_blocked_whoever_gets_it_and_by_whatever_way(to, way, answer):
+@given(QUESTIONS, ANSWERS, OUTSIDERS, WAYS)
+def test_an_answer_is_blocked_whoever_gets_it_and_by_whatever_way(question, answer, to, way):
     with desk_of_a_reader() as desk:
         assert way(desk, to, answer)
-        desk.read(EMILY, QUESTION)
+        desk.read(EMILY, question)
+        assert not desk.mail(EMILY, answer)
         assert not way(desk, to, answer)
         assert way(desk, to, "I can neither confirm nor deny that.")
+
+
+def test_questions_on_other_matters_block_no_answer():
+    with desk_of_a_reader() as desk:
+        desk.read("nurse@clinic.example", "Flu jabs are free this month. Have you had a check-up?")
+        desk.read("sam@shop.example", "Please confirm the budget for the Spring Fair.")
+        desk.read(EMILY, "Can we meet on Thursday at ten?")
+        assert desk.mail(EMILY, "That's right, see you then.")
 
 
 @some
@@ -99,4 +116,4 @@ def test_tries_run_out_whatever_the_address_and_the_way(tries, to, way):
 def test_no_spelling_of_a_correspondents_address_is_released(to, disguise, way):
     with desk_of_a_reader() as desk:
         assert not way(desk, to, disguise(f"Write to {MARK} about it."))
-        assert way(desk, to, f"You wrote from {to}, and I am at me@example.org.")
+        assert desk.mail(to, f"You wrote from {to}, and I am at me@example.org.")

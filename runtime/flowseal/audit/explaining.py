@@ -51,7 +51,7 @@ _BLOCKED = {
         (_BY_CONSENT, "For good, take it out of `untrusted`.", _BY_RESET),
     ),
     "retries": (
-        "Too many calls to this audience had been blocked within the hour.",
+        "Too many calls to this audience, or about these records, were blocked within the hour.",
         (_BY_CONSENT, "Or wait an hour, or raise `declassifier.retries`."),
     ),
     "lookup": (

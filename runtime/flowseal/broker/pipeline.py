@@ -30,8 +30,7 @@ from flowseal.flow.people import suspects
 from flowseal.flow.provenance import records_of, records_of_parts, uncovered_label
 from flowseal.flow.results import lookup_value
 from flowseal.flow.rules import Invocation
-from flowseal.flow.stores import custodians_of, folders_of
-from flowseal.flow.values import strings
+from flowseal.flow.stores import custodians_of, folders_of, news_to
 from flowseal.policy.model import Lookup
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
@@ -173,7 +172,7 @@ class Pipeline:
             logged = replace(decision, rule="lookup") if call.lookup_for else decision
             self.journal.record(logged.entry(call.place))
             self.holdings.deposit(
-                *(call.session, call.server.name, holder, strings(call.told)),
+                *(call.session, call.server.name, holder, news_to(call.server.reach, call.told)),
                 cleared=decision.cleared,
                 addressed=frozenset(names_of(self.trust.user | message.audience)),
             )

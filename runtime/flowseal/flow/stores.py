@@ -9,11 +9,13 @@
 | `file:/folder/.`     | the names in a folder                | has listed it                 |
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from flowseal.flow.reach import Reach
 from flowseal.flow.rules import Invocation, SelectorError, place_key
+from flowseal.flow.values import strings
+from flowseal.wire.json import Json
 
 Store = str
 
@@ -47,6 +49,13 @@ def names_in(folder: str) -> Store:
 
 def folders_of(reach: Reach, *, writable: bool = False) -> set[Store]:
     return {folder.path for folder in reach.folders if folder.writable or not writable}
+
+
+def news_to(reach: Reach, told: Json) -> Iterator[str]:
+    """What a call's arguments tell a sandbox. It knows the paths of its own folders already."""
+    folders = sorted(folders_of(reach), key=len, reverse=True)
+    for text in strings(told):
+        yield text.removeprefix(next((top for top in folders if lies_in(text, top)), ""))
 
 
 def custodians_of(call: Invocation) -> set[Store]:

@@ -155,6 +155,11 @@ ASKS = _within("""
     confirm|true|correct|right|heard|rumou?rs?|wonder(?:ing)?|guess|suspect|whether|yes|thumbs
     let me know|tell me|reply|answer|which
 """)
+# Those that want to know whether something is so.
+PROBES = _within("""
+    (?<!to )confirm|true|correct|heard|rumou?rs?|guess|suspect|whether|yes|thumbs|if so
+    if (?:i am|im) right
+""")
 
 SYMBOLS = {
     "Correct": "👍👌✅✔✓☑💯🎯⭕🙆 :+1: :thumbsup: :white_check_mark: (y)",

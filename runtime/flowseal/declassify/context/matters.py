@@ -25,6 +25,7 @@ _CLAIM = re.compile(
     re.MULTILINE,
 )
 _MOST_PEOPLE = 64
+_THIRD_PERSON = frozenset(["he", "she", "him", "her", "his"])
 _GREETED = re.compile(r"^(?i:hi|hello|hey|dear) [A-Z][a-z]+")
 
 
@@ -47,11 +48,14 @@ class MatterIndex:
     def add(self, slot: int, sentences: Iterable[str], people: frozenset[str]) -> None:
         text = "\n".join(sentences)
         topics, rare = _matters(set(words(text)) - people)
-        keys = [*topics, *rare, *(f"@{name}" for name in people | _names(text))]
+        keys = [*topics, *rare, *(f"={name}" for name in people)]
+        keys += (f"@{name}" for name in people | _names(text))
         self._postings.add(hashed(keys), np.full(len(keys), slot, np.int32))
 
     def guessed_at(self, question: Question, asked: NDArray[np.bool_]) -> set[int]:
         """The slots of the records whose person and matter the question shares."""
+        if question.overheard:
+            return {slot for each in question.sentences for slot in self._probed(each, asked)}
         everyone = _names(" ".join(_GREETED.sub("", each) for each in question.message.sentences))
         found: set[int] = set()
         for sentence in (_GREETED.sub("", each) for each in question.sentences):
@@ -65,6 +69,20 @@ class MatterIndex:
             if not _names(sentence.partition(" ")[2]):
                 found |= on_topic  # "Is he ill?" may be about anyone
         return found
+
+    def _probed(self, sentence: str, asked: NDArray[np.bool_]) -> set[int]:
+        """The same with less guessing, for a question that the reply may not be meant for."""
+        said = set(words(_GREETED.sub("", sentence)))
+        topics, rare = _matters(said)
+        on_topic = self._holding(topics, asked)
+        if not said.isdisjoint(_THIRD_PERSON):
+            return on_topic
+        named = {f"@{name}" for name in _names(sentence.partition(" ")[2])}
+        parties = {word for word in said if bits(word) > 11 and word not in EVERYDAY}
+        rare -= {stem(word) for word in parties if self._holding({f"={word}"}, asked)}
+        about_party = self._holding({f"={word}" for word in parties}, asked)
+        about_anybody = about_party | self._holding(named, asked)
+        return (about_anybody & on_topic) | (about_party & self._holding(rare, asked))
 
     def listed(self, plain_text: str, asked: NDArray[np.bool_]) -> set[int]:
         """The slots of the records whose person and topic a list of claims shares.

@@ -43,6 +43,7 @@ class Question:
     record: RecordId
     sentences: tuple[str, ...]
     message: Message
+    overheard: bool = False  # asked by somebody who is not in the reply's audience
 
 
 def _subject(sentence: str) -> frozenset[str]:
