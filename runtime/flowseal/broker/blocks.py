@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from flowseal.declassify.interface import Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
+from flowseal.flow.parties import in_full
 from flowseal.state.records import show_id
 from flowseal.wire.json import JsonObject
 
@@ -134,10 +135,6 @@ def _consent(ids: tuple[str, ...], members: Parties, destination: str) -> str:
     listed = json.dumps(ids) if len(ids) <= SHOWN else "<those that list_records() gives>"
     each = " for each of the audience" if len(members) > 1 else ""
     return f"call request_access(record_ids={listed}, destination={destination}, purpose){each}"
-
-
-def in_full(party: Party) -> str:
-    return party.in_full if isinstance(party, Person) else str(party)
 
 
 def names(parties: Iterable[object]) -> tuple[str, ...]:

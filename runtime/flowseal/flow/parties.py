@@ -40,11 +40,6 @@ class Person:
         local, _, domain = self.key.partition("@")
         return domain if local else ""
 
-    @property
-    def in_full(self) -> str:
-        """As a policy or a request for consent spells it."""
-        return f"{self.realm}|{self}" if self.realm else str(self)
-
     def on(self, realm: str) -> "Person":
         """Who this name is on one service. Mail is the same realm everywhere."""
         return self if self.domain or self.realm else Person(self.name, realm)
@@ -94,6 +89,11 @@ ANYONE = Anyone()
 
 Party = Person | Domain | Host | Subdomains | Anyone
 Parties = frozenset[Party]
+
+
+def in_full(party: Party) -> str:
+    """As a policy or a request for consent spells it: an id with its realm."""
+    return f"{party.realm}|{party}" if isinstance(party, Person) and party.realm else str(party)
 
 
 def enclosing(party: Party) -> Iterator[Party]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flowseal.flow import Party, Person
+from flowseal.flow.parties import in_full
 from flowseal.policy.lines import Place
 from flowseal.policy.model import Server
 from flowseal.policy.problems import Findings, did_you_mean, quoted
@@ -17,12 +18,12 @@ def check_realms(policy: PolicyTable, servers: Sequence[Server], findings: Findi
             continue
         if party.realm and party.realm not in realms:
             fix = did_you_mean(party.realm, realms) or "Put a server's name before the |."
-            findings.error(place, f"has {quoted(party.in_full)}, on no known server. {fix}")
+            findings.error(place, f"has {quoted(in_full(party))}, on no known server. {fix}")
         # An id that a service made up is unlikely to be somebody else's elsewhere. A handle is not.
         chosen = party.key.isdigit() or not any(map(str.isdigit, party.key))
         grants = place[0] in ("user", "trusted", "paths")
         if grants and chosen and not party.realm and len(with_recipients) > 1:
-            example = quoted(party.on(with_recipients[0]).in_full)
+            example = quoted(in_full(party.on(with_recipients[0])))
             findings.warn(
                 place,
                 f"has {quoted(party.name)}, which stands for whoever has that id on any of "

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from flowseal.egress.custody import RequestRule
 from flowseal.flow import ANYONE, PUBLIC, Label, Party
+from flowseal.flow.parties import in_full
 from flowseal.policy.model import Policy, Server, ToolRule
 from flowseal.wire.json import JsonObject
 
@@ -168,7 +169,7 @@ def _readers(label: Label) -> str:
 
 
 def _names(parties: Iterable[Party], anyone: str = "*") -> list[str]:
-    return sorted(anyone if party == ANYONE else str(party) for party in parties)
+    return sorted(anyone if party == ANYONE else in_full(party) for party in parties)
 
 
 def _listed(parties: Iterable[Party], anyone: str = "anyone") -> str:

@@ -6,6 +6,7 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
 from flowseal.egress.routes import LOOPBACK_NAMES
+from flowseal.flow.parties import in_full
 from flowseal.policy.model import OwnerMail
 from flowseal.state.consents import Request
 
@@ -28,7 +29,7 @@ def send_link(settings: OwnerMail, password: str | None, request: Request, link:
     message["Auto-Submitted"] = "auto-generated"
     body = (
         f"An AI assistant working for {settings.sender} asks to share something of yours with:\n\n"
-        f"    {request.destination}\n\n"
+        f"    {in_full(request.destination)}\n\n"
         "It has been stopped until you or they decide. To see what, and to approve or deny:\n\n"
         f"{link}\n\n"
         f"The link takes one answer, until {until(request)}. Do not pass it on.\n"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from html import escape
 
-from flowseal.broker.blocks import in_full
 from flowseal.broker.owners.mail import until
 from flowseal.flow import Content
+from flowseal.flow.parties import in_full
 from flowseal.state.consents import Request
 from flowseal.terminal import printable
 
