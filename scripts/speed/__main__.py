@@ -6,7 +6,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, growth, neighbours, starts
+from scripts.speed import calls, growth, keeping, neighbours, starts
 from scripts.speed.timing import Run
 
 PARTS = {
@@ -15,6 +15,8 @@ PARTS = {
     "messages": growth.messages,
     "records": growth.records,
     "log": growth.log,
+    "files": keeping.files,
+    "history": keeping.history,
     "neighbours": neighbours.measure,
 }
 
