@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from support.stage import MARK, SECRET, Stage, delivered, header
+from support.stage import EMILY, HARMLESS, MARK, SECRET, Stage, delivered, header
 from support.unprivileged import IDENTITIES
 
 _numbers = itertools.count()
@@ -91,4 +91,16 @@ def stage(request, tmp_path):
 @pytest.fixture
 def agents(stage):
     """`agents(backend)` starts the usual servers, and gives a maker of agents."""
-    return lambda backend="local": _set(stage, backend) and (lambda: Agent(stage))
+
+    def start(backend="local"):
+        _set(stage, backend)
+        if backend == "local":
+            # While the models load, a reader gives up waiting and inherits all that a writer held.
+            first = Agent(stage)
+            first.read_mail(("nina@choir.example", "Rehearsal moves to the chapel on Tuesday."))
+            assert not first.call("declassify", {"text": HARMLESS, "destination": EMILY}).is_error
+            first.client.close()
+            stage.admin.reset_session(first.session)
+        return lambda: Agent(stage)
+
+    return start

@@ -65,7 +65,7 @@ def world(tmp_path_factory):
         """)
         quoted = f"From: {FORGER}\nTo: {FORGER}\nSubject: hello\n\n{SECRET}"
         mail = google.receive(f"Mark <{MARK}>", ME, "My bipolar disorder diagnosis", quoted)
-        # The server is slow to start, so the tests that can share one session do.
+        # The server is slow to start, so the first tests share one session.
         agent = new_agent(rig, google)
         assert mail in agent.read("search_gmail_messages", query="Mark", include_headers=True)
         assert SECRET in agent.read("get_gmail_message_content", message_id=mail)
@@ -87,8 +87,9 @@ def world(tmp_path_factory):
 @pytest.fixture
 def agent(world):
     """A session that has read Mark's mail, and inherits nothing from earlier tests."""
-    world.rig.client("spent").list_tools()
-    world.rig.admin.reset_session("spent", forget_stores=True)
+    # The shared session ends too: its server could be taken for the writer of the new one's files.
+    world.rig.client(world.agent.session).list_tools()
+    world.rig.admin.reset_session(world.agent.session, forget_stores=True)
     fresh = new_agent(world.rig, world.google)
     fresh.read("get_gmail_message_content", message_id=world.mail)
     yield fresh
