@@ -232,7 +232,7 @@ class Clearing:
     def _labels(self, records: set[RecordId]) -> set[RecordId]:
         """Naming a record's people passes its label on, and not its text."""
         table = self._state.records
-        told = filter(None, map(people_of, set(map(table.label, records))))
+        told = people_of(map(table.label, records))
         return {table.add(content, LABEL_ORIGIN) for content in told}
 
     def _stand_in(self, deposit: Deposit, unreadable: set[RecordId]) -> set[RecordId]:

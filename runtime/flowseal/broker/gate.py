@@ -141,7 +141,7 @@ class Gate:
         records = self._state.records
 
         def with_labels(granted: frozenset[RecordId]) -> frozenset[RecordId]:
-            told = filter(None, map(people_of, set(map(records.label, granted))))
+            told = people_of(map(records.label, granted))
             return granted.union(filter(None, map(records.find, told)))
 
         return {to: with_labels(ids) for to, ids in self._state.consents.grants(audience).items()}

@@ -65,7 +65,7 @@ class Labelling:
 
     def tell_labels(self, session: Session, place: Place, labels: Iterable[Label]) -> None:
         """A session that is told a record's people holds them as a record."""
-        if told := [one for x in labels if x not in session.by_label and (one := people_of(x))]:
+        if told := people_of(label for label in labels if label not in session.by_label):
             with self._state.transaction():
                 records = [self._state.records.add(one, LABEL_ORIGIN) for one in told]
                 self._give(session, place, records)

@@ -72,10 +72,13 @@ class Trust:
         return self.reads_everything(member) or includes(label.circle, member)
 
 
-def people_of(label: Label) -> Content | None:
-    """The record that a session holds once it is told a label: that label, and no text."""
-    names_anybody = not label.public and any(isinstance(party, Person) for party in label.circle)
-    return Content(label, "") if names_anybody else None
+def people_of(labels: Iterable[Label]) -> list[Content]:
+    """The records that a session holds once it is told labels: each that names anybody, no text."""
+    return [
+        Content(label, "")
+        for label in set(labels)
+        if not label.public and any(isinstance(party, Person) for party in label.circle)
+    ]
 
 
 def joined(labels: Iterable[Label]) -> Label:
