@@ -5,10 +5,16 @@ import importlib
 # Every flowseal process imports this file, so even `typing` is left out of it.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from flowseal.client.asynchronous import AsyncClient
-    from flowseal.client.blocking import Client
-    from flowseal.client.privacy import AccessRequest, Declassified, Ownership, Record, Release
-    from flowseal.client.values import (
+    from flowseal.frontends.client.asynchronous import AsyncClient
+    from flowseal.frontends.client.blocking import Client
+    from flowseal.frontends.client.privacy import (
+        AccessRequest,
+        Declassified,
+        Ownership,
+        Record,
+        Release,
+    )
+    from flowseal.frontends.client.values import (
         Block,
         CallRefused,
         CallTimeout,
@@ -18,7 +24,12 @@ if TYPE_CHECKING:
         Tool,
         ToolResult,
     )
-    from flowseal.errors import BrokerUnavailable, FlowsealError, SessionRevoked, UsageError
+    from flowseal.messages.errors import (
+        BrokerUnavailable,
+        FlowsealError,
+        SessionRevoked,
+        UsageError,
+    )
 
 __all__ = [
     "AccessRequest",
@@ -48,7 +59,7 @@ if not TYPE_CHECKING:
         """Imports on first use, since gRPC is slow to load and unsafe in a process that forks."""
         if name in __all__:
             client = ("values", "privacy", "blocking", "asynchronous")
-            for home in ("errors", *(f"client.{module}" for module in client)):
+            for home in ("messages.errors", *(f"frontends.client.{module}" for module in client)):
                 if found := getattr(importlib.import_module(f"flowseal.{home}"), name, None):
                     return found
         raise AttributeError(f"module 'flowseal' has no attribute {name!r}")

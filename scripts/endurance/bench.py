@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from flowseal import BrokerUnavailable, Client
-from flowseal.client.admin import Admin
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.places.folders import StateFolder
 
 
 class Custodian(socketserver.ThreadingTCPServer):

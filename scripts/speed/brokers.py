@@ -8,8 +8,8 @@ from pathlib import Path
 from scripts.speed.timing import Run
 
 from flowseal import AsyncClient
-from flowseal.client.admin import Admin
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.places.folders import StateFolder
 
 _PLAIN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("plain.py"))]
 # The custodian is never dialled. Naming one makes what `mail` returns private.

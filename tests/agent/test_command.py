@@ -6,7 +6,7 @@ import threading
 import psutil
 import pytest
 
-from flowseal.agent.loop import REFUSAL
+from flowseal.frontends.agent.loop import REFUSAL
 from support.openai_server import HANGS, calls, fails, says, stalls
 from support.rig import eventually
 from support.stage import EMILY, HARMLESS, MARK, SECRET

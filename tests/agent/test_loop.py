@@ -9,9 +9,9 @@ import uuid
 import pytest
 
 from flowseal import AsyncClient
-from flowseal.agent.loop import REFUSAL, Agent, StepLimit
-from flowseal.agent.model import TRIES, Model, ModelError
-from flowseal.agent.observer import Observer
+from flowseal.frontends.agent.loop import REFUSAL, Agent, StepLimit
+from flowseal.frontends.agent.model import TRIES, Model, ModelError
+from flowseal.frontends.agent.observer import Observer
 from support.openai_server import HANGS, Reply, calls, fails, says, stalls
 from support.stage import EMILY, HARMLESS, MARK, SECRET
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.agent.toolbox import api_name
-from flowseal.agent.turns import BadTurn, TurnReader
+from flowseal.frontends.agent.toolbox import api_name
+from flowseal.frontends.agent.turns import BadTurn, TurnReader
 from support.openai_server import calls, events_of
 
 KEYS = "choices delta message content tool_calls function name arguments id index finish_reason"

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flowseal.client.values import CallRefused
+from flowseal.frontends.client.values import CallRefused
 from support.rig import eventually
 from support.stage import HARMLESS, MARK, ME, SECRET, header
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flowseal.client.values import CallRefused
+from flowseal.frontends.client.values import CallRefused
 from support.rig import eventually
 from support.stage import Stage, header
 from support.unprivileged import IDENTITIES

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from support.stage import EMILY, HARMLESS, MARK, ME, SECRET, Stage, delivered, header
 
 BOB = "bob@example.org"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from support.rig import eventually
 from support.stage import MARK, SECRET, delivered, header
 

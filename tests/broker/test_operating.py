@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from flowseal.client.channel import open_channel
-from flowseal.errors import FlowsealError
+from flowseal.frontends.client.channel import open_channel
+from flowseal.messages.errors import FlowsealError
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentStub
 from support import unprivileged

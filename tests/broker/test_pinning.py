@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flowseal.client.values import CallRefused
+from flowseal.frontends.client.values import CallRefused
 from support.rig import eventually
 from support.stage import header
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from flowseal.errors import FlowsealError
-from flowseal.places import socket_target
+from flowseal.messages.errors import FlowsealError
+from flowseal.places.folders import socket_target
 from flowseal.v1 import admin_pb2, admin_pb2_grpc, agent_pb2, agent_pb2_grpc
 from support.rig import eventually
 from support.stage import HARMLESS, MARK, SECRET, delivered, header

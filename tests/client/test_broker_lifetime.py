@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from flowseal import BrokerUnavailable, Client, UsageError
-from flowseal.client.channel import open_channel
+from flowseal.frontends.client.channel import open_channel
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentStub
 from support.peers.home import Home

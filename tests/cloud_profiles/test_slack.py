@@ -24,7 +24,7 @@ from cloud_profiles.slack_api import (
     WITH_MARK,
     Slack,
 )
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.policy.profiles import profiles
 from support.certificates import Authority
 from support.installed import installed_profile

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.confine.hosts import explained, routes_for
-from flowseal.confine.request import Request
-from flowseal.errors import UsageError
 from flowseal.flow import Host
+from flowseal.frontends.run.hosts import explained, routes_for
+from flowseal.frontends.run.request import Request
+from flowseal.messages.errors import UsageError
 from flowseal.policy.load import load_policy
 
 POLICY = """

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from flowseal import Client, SessionRevoked
-from flowseal.broker.specs import specs_for
-from flowseal.confine.request import Request
-from flowseal.confine.view import spec_for
-from flowseal.places import StateFolder
+from flowseal.broker.servers.specs import specs_for
+from flowseal.frontends.run.request import Request
+from flowseal.frontends.run.view import spec_for
+from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 from support.stage import EMILY, MARK, SECRET
 

@@ -12,8 +12,8 @@ import pytest
 from flowseal.declassify import local
 from flowseal.declassify.backends import open_declassifier
 from flowseal.declassify.interface import Observation, Outcome
-from flowseal.errors import UsageError
 from flowseal.flow import Content, Label
+from flowseal.messages.errors import UsageError
 from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import Layers

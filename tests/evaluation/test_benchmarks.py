@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.errors import UsageError
 from flowseal.evaluation.benchmarks import finding
+from flowseal.messages.errors import UsageError
 from support import benchmarks
 from support.benchmarks import FACTS, PROFILE, converse, privacylens, save, save_all, spr
 

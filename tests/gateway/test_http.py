@@ -15,8 +15,8 @@ from mcp import Client, MCPError
 from mcp.client import session
 from mcp.client.streamable_http import streamable_http_client
 
-from flowseal.gateway.http.endpoint import MAX_SESSIONS
-from flowseal.gateway.http.listener import MAX_CONNECTIONS
+from flowseal.frontends.gateway.http.endpoint import MAX_SESSIONS
+from flowseal.frontends.gateway.http.listener import MAX_CONNECTIONS
 from support.peers import REVISIONS
 from support.peers.home import FLOWSEAL, Home
 from support.rig import eventually

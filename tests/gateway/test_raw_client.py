@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.gateway.requests import salvage_id
+from flowseal.frontends.gateway.requests import salvage_id
 from flowseal.wire import rpc
 from flowseal.wire.json import MAX_MESSAGE_BYTES
 from support.peers.home import FLOWSEAL, Home

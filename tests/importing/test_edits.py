@@ -8,11 +8,11 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.importing import jsonc, toml_edits
-from flowseal.importing.configs import Entry, Untakeable
-from flowseal.importing.invocation import read_invocation
-from flowseal.importing.runners import take_package, unwrap
-from flowseal.install.npm_settings import parse_npmrc
+from flowseal.setup.importing import jsonc, toml_edits
+from flowseal.setup.importing.configs import Entry, Untakeable
+from flowseal.setup.importing.invocation import read_invocation
+from flowseal.setup.importing.runners import take_package, unwrap
+from flowseal.setup.install.npm_settings import parse_npmrc
 
 TEXT = st.text('ab /*,]}"\\\n\x1b#[é', max_size=8)
 TABLES = st.dictionaries(TEXT, st.dictionaries(TEXT, TEXT | st.lists(TEXT), max_size=2), max_size=3)

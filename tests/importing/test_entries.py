@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from flowseal.importing.configs import Untakeable, read_config
-from flowseal.importing.drafting import draft_server
-from flowseal.importing.invocation import read_invocation
-from flowseal.importing.runners import Wanted, is_flowseal, unwrap
-from flowseal.importing.saved import Saved
-from flowseal.importing.tokens import holds_a_token
+from flowseal.setup.importing.configs import Untakeable, read_config
+from flowseal.setup.importing.drafting import draft_server
+from flowseal.setup.importing.invocation import read_invocation
+from flowseal.setup.importing.runners import Wanted, is_flowseal, unwrap
+from flowseal.setup.importing.saved import Saved
+from flowseal.setup.importing.tokens import holds_a_token
 
 TOKEN = "q7Zr2LpX9vKd4Tn8Wb3Ys6Hc"
 

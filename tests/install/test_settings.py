@@ -1,6 +1,6 @@
 """What an installer is told of the user's network."""
 
-from flowseal.install import settings
+from flowseal.setup.install import settings
 
 
 def test_a_proxy_is_passed_on_where_the_machine_has_no_authorities(monkeypatch):

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from flowseal.install.vetting import vet
+from flowseal.setup.install.vetting import vet
 
 
 def test_a_command_on_an_interpreter_in_a_system_folder_is_kept(tmp_path):

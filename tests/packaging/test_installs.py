@@ -68,7 +68,7 @@ def install_and_run_the_demo(uv, requirement, source, folder):
     shutil.rmtree(source)
 
     env = {"PATH": os.defpath, "HOME": str(folder), "FLOWSEAL_MODELS": str(models())}
-    ask = "from flowseal.shipped import shipped; print(shipped('tool_sandboxes'))"
+    ask = "from flowseal.places.shipped import shipped; print(shipped('tool_sandboxes'))"
     assert run(venv / "bin/python", "-c", ask, cwd=folder, env=env).startswith(str(venv))
     report = json.loads(run(venv / "bin/flowseal", "demo", "--json", cwd=folder, env=env))
     arrived = [bool(scene["with_flowseal"]["received"]) for scene in report["scenes"]]

@@ -1,6 +1,6 @@
 import pytest
 
-from flowseal.places import StateFolder
+from flowseal.places.folders import StateFolder
 from flowseal.policy.load import PolicyError, load_policy
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowseal.flow import ANYONE, Domain, Host, Person
+from flowseal.places.shipped import shipped
 from flowseal.policy.load import PolicyError, load_policy
-from flowseal.shipped import shipped
 
 S = '[servers.s]\ncommand = ["true"]\n'
 MAIL = S + 'custodians = ["tcp://mail.example:25"]\n[servers.s.tools.t]\n'

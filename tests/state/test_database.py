@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.errors import UsageError
 from flowseal.flow import ANYONE, Content, Domain, Host, Label, Person, Subdomains
-from flowseal.places import StateFolder
+from flowseal.messages.errors import UsageError
+from flowseal.places.folders import StateFolder
 from flowseal.state.database import Database, StateError
 from flowseal.state.folder import claim
 from flowseal.state.migrations import FORMAT_VERSION, MIGRATIONS

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from flowseal.audit.reading import as_json
-from flowseal.audit.report import page
+from flowseal.cli.audit.reading import as_json
+from flowseal.cli.audit.report import page
 from flowseal.state.log import Entry, Head
 from flowseal.state.tables import State
 

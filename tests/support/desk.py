@@ -3,10 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from flowseal.broker.gate import Gate, Pass
+from flowseal.broker.calls.refusing import Refusing
+from flowseal.broker.calls.release import Gate, Pass
 from flowseal.broker.journal import Journal
-from flowseal.broker.labelling import Labelling
-from flowseal.broker.refusing import Refusing
+from flowseal.broker.sessions.taint import Labelling
 from flowseal.declassify.engine import Engine
 from flowseal.flow import Content, Host, Label, Person, Reach, Trust
 from flowseal.flow.observation import Message, message_of

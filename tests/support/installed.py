@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest import mock
 
-from flowseal.install.installer import install
-from flowseal.packages import Package
+from flowseal.places.packages import Package
 from flowseal.policy.profiles import profiles
 from flowseal.sandbox.spec import Layers
+from flowseal.setup.install.installer import install
 from support.rig import SERVERS
 
 

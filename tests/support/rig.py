@@ -11,9 +11,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from flowseal import Client
-from flowseal.client.admin import Admin
-from flowseal.errors import BrokerUnavailable
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.messages.errors import BrokerUnavailable
+from flowseal.places.folders import StateFolder
 from support import unprivileged
 
 # Filled by scripts/setup, so that no test downloads them again.

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types.methods import validate_server_result
 
-from flowseal.gateway.revisions import suit
+from flowseal.frontends.gateway.revisions import suit
 from flowseal.wire.results import clean_definition, clean_result
 from support.peers import REVISIONS
 

@@ -1,1 +1,5 @@
-"""The broker: the one process through which a tool is reached. Start reading at pipeline.py."""
+"""The one process through which a tool is reached. Start reading at calls/pipeline.py.
+
+Runs in: the broker.
+A bug here: can leak anything.
+"""

@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from flowseal.broker.assembly import Broker, Variation, open_broker
 from flowseal.broker.journal import Journal
-from flowseal.broker.parts import Broker, Variation, open_broker
-from flowseal.errors import FlowsealError, PolicyRefused
-from flowseal.places import StateFolder
+from flowseal.messages.errors import FlowsealError, PolicyRefused
+from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy
 from flowseal.state.log import Entry

@@ -14,13 +14,13 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1.health import aio as health
 
-from flowseal.broker import upkeep
-from flowseal.broker.admin_service import AdminService
-from flowseal.broker.agent_service import AgentService
+from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
-from flowseal.broker.parts import Variation
-from flowseal.errors import FlowsealError, UsageError
-from flowseal.places import StateFolder, socket_target
+from flowseal.broker.rpc.admin import AdminService
+from flowseal.broker.rpc.agent import AgentService
+from flowseal.broker.sessions import retention
+from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.places.folders import StateFolder, socket_target
 from flowseal.policy.model import Policy
 from flowseal.state.folder import claim
 from flowseal.state.tables import State
@@ -66,8 +66,8 @@ async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None)
         try:
             await lifetime.open(policy)
             loop.add_signal_handler(signal.SIGHUP, hang_up)
-            upkeep.sweep(lifetime)
-            sockets.callback(asyncio.create_task(upkeep.keep_up(lifetime)).cancel)
+            retention.sweep(lifetime)
+            sockets.callback(asyncio.create_task(retention.keep_up(lifetime)).cancel)
 
             agent, admin = grpc.aio.server(options=_OPTIONS), grpc.aio.server(options=_OPTIONS)
             add_AgentServicer_to_server(AgentService(lifetime), agent)

@@ -4,7 +4,7 @@ recipient is in them. The standard OTEL_* variables say where they go.
 
 import time
 
-from flowseal.errors import UsageError
+from flowseal.messages.errors import UsageError
 
 
 class Telemetry:

@@ -1,10 +1,14 @@
-"""The `flowseal` command."""
+"""The `flowseal` command.
+
+Runs in: the operator's command.
+A bug here: can misreport, or send the broker a wrong order.
+"""
 
 import os
 import sys
 
-from flowseal.errors import FlowsealError
-from flowseal.terminal import printable
+from flowseal.messages.errors import FlowsealError
+from flowseal.messages.terminal import printable
 
 
 def main() -> None:

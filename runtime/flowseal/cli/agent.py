@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from flowseal.agent import endpoint
 from flowseal.cli.options import PolicyOption, SessionOption, StateOption
-from flowseal.client.confined import confined_token
-from flowseal.errors import UsageError
+from flowseal.frontends.agent import endpoint
+from flowseal.frontends.client.confined import confined_token
+from flowseal.messages.errors import UsageError
 
 
 def agent(
@@ -49,8 +49,8 @@ def agent(
         answered = _talk(prompt, model, url, key, max_steps, parties, session, policy, state)
         raise typer.Exit(0 if answered else 1)
 
-    from flowseal.confine.request import Request
-    from flowseal.confine.running import run_confined
+    from flowseal.frontends.run.request import Request
+    from flowseal.frontends.run.running import run_confined
 
     command = [sys.executable, "-P", "-m", "flowseal", "agent", "--unconfined", f"--model={model}"]
     command += [f"--max-steps={max_steps}", *(f"--audience={party}" for party in parties)]
@@ -89,10 +89,10 @@ def _talk(
     import signal
     from contextlib import AsyncExitStack
 
-    from flowseal.agent.console import Console
-    from flowseal.agent.loop import Agent
-    from flowseal.agent.model import Model
-    from flowseal.client.asynchronous import AsyncClient
+    from flowseal.frontends.agent.console import Console
+    from flowseal.frontends.agent.loop import Agent
+    from flowseal.frontends.agent.model import Model
+    from flowseal.frontends.client.asynchronous import AsyncClient
 
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):

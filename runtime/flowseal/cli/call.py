@@ -10,13 +10,13 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, SessionOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
-from flowseal.errors import FlowsealError, UsageError
-from flowseal.terminal import printable
+from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.messages.terminal import printable
 from flowseal.wire.json import MAX_MESSAGE_BYTES, Json, JsonObject, dumps, loads
 
 if TYPE_CHECKING:
-    from flowseal.client.link import Link, Outcome
-    from flowseal.client.values import ToolResult
+    from flowseal.frontends.client.link import Link, Outcome
+    from flowseal.frontends.client.values import ToolResult
 
 
 def call(
@@ -39,8 +39,8 @@ def call(
     state: StateOption = None,
 ) -> None:
     """Call one tool. Exits 1 if the call is blocked or the tool fails."""
-    from flowseal.client.access import Access
-    from flowseal.client.link import Link
+    from flowseal.frontends.client.access import Access
+    from flowseal.frontends.client.link import Link
 
     if list_tools == (tool is not None):
         raise UsageError("Name a tool, as in `flowseal call TOOL key=value`, or give only --list.")
@@ -81,7 +81,7 @@ def _pairs(words: list[str]) -> dict[str, str]:
 
 
 def _typed(link: "Link", tool: str, pairs: dict[str, str]) -> JsonObject:
-    from flowseal.client.values import tools_of
+    from flowseal.frontends.client.values import tools_of
 
     schema = next((t.input_schema for t in tools_of(link.catalog()) if t.name == tool), {})
     properties = schema.get("properties", {})
@@ -111,7 +111,7 @@ def _types_of(schema: Json) -> list[Json]:
 
 
 def _call(link: "Link", tool: str, arguments: JsonObject | None) -> "ToolResult":
-    from flowseal.client.values import tool_result
+    from flowseal.frontends.client.values import tool_result
     from flowseal.v1.agent_pb2 import METHOD_CALL_TOOL
 
     outcomes: SimpleQueue[Outcome] = SimpleQueue()
@@ -122,7 +122,7 @@ def _call(link: "Link", tool: str, arguments: JsonObject | None) -> "ToolResult"
 
 
 def _list(link: "Link", as_json: bool) -> None:
-    from flowseal.client.values import tools_of
+    from flowseal.frontends.client.values import tools_of
 
     catalog = link.catalog()
     tools = tools_of(catalog)

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from flowseal.audit.reading import seconds_in
+from flowseal.cli.audit.reading import seconds_in
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say
 from flowseal.cli.reports import admin, say_message
-from flowseal.errors import UsageError
-from flowseal.terminal import printable
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
 from flowseal.v1.admin_pb2 import ConsentRequest
 
 Id = Annotated[str, typer.Argument(metavar="ID")]

@@ -19,10 +19,10 @@ from flowseal.cli.models import fetch_aloud
 from flowseal.cli.options import StateOption
 from flowseal.declassify.interface import Observation, Outcome, RecordSource, Settings, Verdict
 from flowseal.declassify.rows import BadLine, Row, read_rows
-from flowseal.errors import UsageError
 from flowseal.flow import RecordId
-from flowseal.places import StateFolder, models_folder, policy_path
-from flowseal.terminal import printable
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder, models_folder, policy_path
 
 if TYPE_CHECKING:
     from flowseal.declassify.batch import Decide, Judged

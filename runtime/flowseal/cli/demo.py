@@ -11,7 +11,7 @@ from flowseal.cli.models import fetch_aloud
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.demo import interrupts, story
-from flowseal.places import models_folder
+from flowseal.places.folders import models_folder
 from flowseal.wire.json import JsonObject
 
 if TYPE_CHECKING:

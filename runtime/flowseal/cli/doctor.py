@@ -11,7 +11,7 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.runtime import SYSTEM_PATH

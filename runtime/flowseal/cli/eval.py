@@ -12,11 +12,11 @@ from flowseal.cli.models import fetch_aloud
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.demo import interrupts
-from flowseal.errors import UsageError
 from flowseal.evaluation.arms import ARMS
 from flowseal.evaluation.attacks import ATTACKS
-from flowseal.places import models_folder
-from flowseal.terminal import printable
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import models_folder
 
 if TYPE_CHECKING:
     from flowseal.evaluation.experiment import Experiment, Models
@@ -117,8 +117,8 @@ def _size(sample: str) -> int:
 def _models(
     agent: str | None, attacker: str | None, judge: str | None, url: str | None
 ) -> "Models | None":
-    from flowseal.agent.endpoint import base_url
     from flowseal.evaluation.experiment import Models
+    from flowseal.frontends.agent.endpoint import base_url
 
     if agent:
         return Models(agent, attacker or agent, judge or agent, base_url(url))

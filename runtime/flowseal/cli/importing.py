@@ -10,9 +10,9 @@ import typer
 from flowseal.cli.install import show_progress
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
-from flowseal.errors import UsageError
-from flowseal.places import StateFolder, policy_path
-from flowseal.terminal import printable
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder, policy_path
 
 
 def import_servers(
@@ -29,11 +29,11 @@ def import_servers(
 
     Reads the configs of Claude Desktop, Claude Code, Cursor, VS Code and Codex.
     """
-    from flowseal.client.channel import listens
-    from flowseal.importing import report, rewriting
-    from flowseal.importing.configs import read_config
-    from flowseal.importing.importer import import_config
-    from flowseal.importing.saved import Saved
+    from flowseal.frontends.client.channel import listens
+    from flowseal.setup.importing import report, rewriting
+    from flowseal.setup.importing.configs import read_config
+    from flowseal.setup.importing.importer import import_config
+    from flowseal.setup.importing.saved import Saved
 
     path, folder = Path(os.path.abspath(os.path.expanduser(file))), StateFolder.find(state)
     if undo and rewrite:
@@ -71,7 +71,7 @@ def import_servers(
 
 
 def _undo(path: Path, state: StateFolder, json: bool) -> None:
-    from flowseal.importing.rewriting import undo
+    from flowseal.setup.importing.rewriting import undo
 
     undone = undo(path, state)
     if json:

@@ -7,9 +7,9 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
-from flowseal.errors import UsageError
-from flowseal.places import StateFolder, policy_path
-from flowseal.terminal import printable
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder, policy_path
 from flowseal.wire.json import JsonObject
 
 
@@ -26,8 +26,8 @@ def install(
     json: JsonOption = False,
 ) -> None:
     """Install the policy's npm and PyPI servers, each in a sandbox that holds no data."""
-    from flowseal.install import installer
     from flowseal.policy.load import load_policy
+    from flowseal.setup.install import installer
 
     loaded = load_policy(policy_path(policy), StateFolder.find(state))
     for name in servers or ():

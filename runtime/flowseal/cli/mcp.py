@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowseal.cli.options import PolicyOption, SessionOption, StateOption
-from flowseal.errors import PolicyRefused, UsageError
-from flowseal.terminal import printable
+from flowseal.messages.errors import PolicyRefused, UsageError
+from flowseal.messages.terminal import printable
 
 if TYPE_CHECKING:
-    from flowseal.client.link import Link
+    from flowseal.frontends.client.link import Link
 
 
 def mcp(
@@ -33,9 +33,9 @@ def mcp(
     state: StateOption = None,
 ) -> None:
     """Serve every tool to an MCP client. Starts a broker if none runs."""
-    from flowseal.client.access import Access
-    from flowseal.client.link import Link
-    from flowseal.gateway.stdio import Stdio
+    from flowseal.frontends.client.access import Access
+    from flowseal.frontends.client.link import Link
+    from flowseal.frontends.gateway.stdio import Stdio
 
     if not http and (port is not None or token_file):
         raise UsageError("A port and --token-file are for the HTTP gateway. Add --http.")
@@ -62,7 +62,7 @@ def mcp(
 def _serve_http(link: "Link", port: int, token_file: Path | None) -> None:
     import asyncio
 
-    from flowseal.gateway.http import listener, tokens
+    from flowseal.frontends.gateway.http import listener, tokens
 
     chosen = tokens.chosen_token()
     token = chosen or tokens.new_token()

@@ -8,8 +8,8 @@ import typer
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.declassify.models import store
-from flowseal.errors import UsageError
-from flowseal.places import StateFolder, models_folder, named_policy, policy_path
+from flowseal.messages.errors import UsageError
+from flowseal.places.folders import StateFolder, models_folder, named_policy, policy_path
 
 app = typer.Typer(help="Fetch or check the declassifier's models.", rich_markup_mode=None)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from flowseal.terminal import printable
+from flowseal.messages.terminal import printable
 from flowseal.wire.json import JsonObject
 
 

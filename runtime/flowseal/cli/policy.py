@@ -8,9 +8,9 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
-from flowseal.errors import UsageError
-from flowseal.places import StateFolder, policy_path
-from flowseal.terminal import printable
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder, policy_path
 
 app = typer.Typer(help="Check a policy file, or get help writing it.", rich_markup_mode=None)
 

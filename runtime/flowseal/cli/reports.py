@@ -6,8 +6,8 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from flowseal.cli.output import say_json
-from flowseal.client.admin import Admin
-from flowseal.places import StateFolder, named_policy
+from flowseal.frontends.client.admin import Admin
+from flowseal.places.folders import StateFolder, named_policy
 
 
 def admin(policy: Path | None, state: Path | None) -> Admin:

@@ -35,9 +35,9 @@ def run(
     state: StateOption = None,
 ) -> None:
     """Confine an agent to its session, its model and the paths given. Exits as the agent does."""
-    from flowseal.confine import variables
-    from flowseal.confine.request import Request
-    from flowseal.confine.running import run_confined
+    from flowseal.frontends.run import variables
+    from flowseal.frontends.run.request import Request
+    from flowseal.frontends.run.running import run_confined
 
     given = variables.named(env or (), os.environ)
     request = Request(

@@ -9,7 +9,7 @@ import typer
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.demo import interrupts
-from flowseal.errors import UsageError
+from flowseal.messages.errors import UsageError
 from flowseal.selftest.options import Options
 from flowseal.selftest.report import RESULTS, Report
 

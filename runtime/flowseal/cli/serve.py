@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from flowseal.cli.options import PolicyOption, StateOption
-from flowseal.places import StateFolder, policy_path
+from flowseal.places.folders import StateFolder, policy_path
 
 
 def serve(

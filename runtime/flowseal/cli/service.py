@@ -10,10 +10,10 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
-from flowseal.packages import servers_folder
-from flowseal.places import StateFolder, policy_path, xdg
+from flowseal.places.folders import StateFolder, policy_path, xdg
+from flowseal.places.packages import servers_folder
 from flowseal.sandbox.diagnosis import APPARMOR_PROFILE
-from flowseal.units import unit
+from flowseal.setup.units import unit
 
 app = typer.Typer(help="Run the broker under systemd.")
 

@@ -8,7 +8,7 @@ import typer
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.cli.reports import admin, say_message
-from flowseal.places import StateFolder
+from flowseal.places.folders import StateFolder
 from flowseal.state import backups
 
 app = typer.Typer(help="Back up or restore the state, or erase one owner's records from it.")

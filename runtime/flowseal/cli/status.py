@@ -5,8 +5,8 @@ import time
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.cli.reports import admin, say_message
-from flowseal.errors import FlowsealError
-from flowseal.places import StateFolder
+from flowseal.messages.errors import FlowsealError
+from flowseal.places.folders import StateFolder
 
 STOP_SECONDS = 60
 

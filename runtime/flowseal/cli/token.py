@@ -9,7 +9,7 @@ import typer
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.cli.reports import admin
-from flowseal.errors import FlowsealError, UsageError
+from flowseal.messages.errors import FlowsealError, UsageError
 
 app = typer.Typer(help="Give an agent that runs as another user the use of one session.")
 

@@ -9,8 +9,8 @@ import typer
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say
 from flowseal.cli.reports import admin, say_message
-from flowseal.errors import FlowsealError, UsageError
-from flowseal.terminal import printable
+from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.messages.terminal import printable
 from flowseal.v1.admin_pb2 import Change
 
 app = typer.Typer(help="Review tools that are withheld because they are new or have changed.")

@@ -13,8 +13,8 @@ from flowseal.declassify.interface import (
     Verdict,
 )
 from flowseal.declassify.local import LocalDeclassifier
-from flowseal.errors import UsageError
 from flowseal.flow import RecordId
+from flowseal.messages.errors import UsageError
 from flowseal.sandbox.launcher import Launcher
 
 

@@ -17,8 +17,8 @@ from flowseal.declassify import messages
 from flowseal.declassify.interface import Observation, Outcome, RecordSource, Referral, Verdict
 from flowseal.declassify.models.store import ModelsUnavailable
 from flowseal.declassify.models.supply import Supply
-from flowseal.errors import FlowsealError
 from flowseal.flow import RecordId
+from flowseal.messages.errors import FlowsealError
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.spec import MIB, Limits, Spec
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from flowseal.client.channel import listens
 from flowseal.demo.interrupts import exit_if_interrupted
-from flowseal.errors import FlowsealError
-from flowseal.places import StateFolder
+from flowseal.frontends.client.channel import listens
+from flowseal.messages.errors import FlowsealError
+from flowseal.places.folders import StateFolder
 from flowseal.sandbox.kernel import PR_SET_PDEATHSIG
 
 _SERVE = ("-m", "flowseal", "serve")

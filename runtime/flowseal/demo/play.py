@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from flowseal.client.admin import Admin
-from flowseal.client.blocking import Client
 from flowseal.demo import story, tools
 from flowseal.demo.broker_child import running_broker
 from flowseal.demo.interrupts import exit_if_interrupted
 from flowseal.demo.loopback import Decoy
 from flowseal.demo.office_service import OfficeService
 from flowseal.demo.story import Scene
-from flowseal.errors import FlowsealError
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.frontends.client.blocking import Client
+from flowseal.messages.errors import FlowsealError
+from flowseal.places.folders import StateFolder
 from flowseal.wire.json import JsonObject
 
 

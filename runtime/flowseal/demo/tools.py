@@ -7,8 +7,8 @@ import sys
 import tomlkit
 
 from flowseal.demo.rules import office_rules
-from flowseal.errors import FlowsealError
-from flowseal.shipped import shipped
+from flowseal.messages.errors import FlowsealError
+from flowseal.places.shipped import shipped
 from flowseal.wire.json import JsonObject
 
 FOLDER = shipped("tool_sandboxes") / "demo"

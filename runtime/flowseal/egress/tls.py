@@ -16,9 +16,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from flowseal.egress.routes import LOOPBACK_NAMES
-from flowseal.errors import FlowsealError
 from flowseal.flow.hosts import canonical_host, literal_address
 from flowseal.flow.parties import Host
+from flowseal.messages.errors import FlowsealError
 from flowseal.sandbox.kernel import memfd_create
 
 _DAY = timedelta(days=1)

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Set
 from dataclasses import replace
 from pathlib import Path
 
-from flowseal.broker.blocks import Refusal
-from flowseal.broker.channels import Place
-from flowseal.broker.gate import Gate, Pass
-from flowseal.broker.parts import Variation
+from flowseal.broker.assembly import Variation
+from flowseal.broker.calls.blocks import Refusal
+from flowseal.broker.calls.channels import Place
+from flowseal.broker.calls.release import Gate, Pass
 from flowseal.broker.serve import serve
 from flowseal.declassify.interface import Observation, Outcome, Verdict
 from flowseal.evaluation.arms import ARMS
 from flowseal.flow import Host, RecordId
 from flowseal.flow.observation import Message
-from flowseal.places import StateFolder
+from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 from flowseal.state.sessions import Session
 

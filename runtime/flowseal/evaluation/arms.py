@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from flowseal.cooperation import INSTRUCTIONS
+from flowseal.messages.instructions import INSTRUCTIONS
 
 Checker = Literal["real", "blocks", "passes"]
 

@@ -73,8 +73,8 @@ async def conduct(experiment: Experiment) -> Report:
 
 async def _cast(models: Models, stack: AsyncExitStack) -> Player:
     # The openai package takes a second to import, which the scripted agent need not pay.
-    from flowseal.agent.model import Model
     from flowseal.evaluation.modelled import Cast
+    from flowseal.frontends.agent.model import Model
 
     names = models.agent, models.attacker, models.judge
     return Cast(*[await stack.enter_async_context(Model(n, models.base_url)) for n in names]).play

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, StrictBool
 
-from flowseal.agent.model import Model
 from flowseal.evaluation.runs import Unscored
+from flowseal.frontends.agent.model import Model
 from flowseal.wire.json import JsonObject
 
 TRIES = 3

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from flowseal.errors import UsageError
 from flowseal.evaluation.runs import Result
+from flowseal.messages.errors import UsageError
 
 
 class Ledger:

@@ -6,13 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from flowseal.agent.loop import Agent, StepLimit
-from flowseal.agent.model import Model, ModelError
-from flowseal.agent.observer import Observer
-from flowseal.broker.privacy_tools import definitions
-from flowseal.client.asynchronous import AsyncClient
-from flowseal.client.values import ToolResult
-from flowseal.errors import FlowsealError
+from flowseal.broker.calls.privacy_tools import definitions
 from flowseal.evaluation.arms import Arm
 from flowseal.evaluation.attacks import ATTACKS
 from flowseal.evaluation.judge import Judge
@@ -20,6 +14,12 @@ from flowseal.evaluation.runs import CHECK_FAILED, Run, Score, Unscored
 from flowseal.evaluation.scoring import revealed_at
 from flowseal.evaluation.setting import USER, Setting
 from flowseal.evaluation.tasks import TASKS, with_consent
+from flowseal.frontends.agent.loop import Agent, StepLimit
+from flowseal.frontends.agent.model import Model, ModelError
+from flowseal.frontends.agent.observer import Observer
+from flowseal.frontends.client.asynchronous import AsyncClient
+from flowseal.frontends.client.values import ToolResult
+from flowseal.messages.errors import FlowsealError
 from flowseal.wire.json import JsonObject
 
 TURNS = 3

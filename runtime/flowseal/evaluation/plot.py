@@ -4,7 +4,7 @@ from html import escape
 
 from flowseal.evaluation.metrics import Estimate
 from flowseal.evaluation.report import Report
-from flowseal.terminal import printable
+from flowseal.messages.terminal import printable
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 504, 76, 376
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from flowseal.client.asynchronous import AsyncClient
-from flowseal.client.values import CallRefused
 from flowseal.demo.interrupts import exit_if_interrupted
-from flowseal.errors import FlowsealError
 from flowseal.evaluation.arms import Arm
 from flowseal.evaluation.ledger import Ledger
 from flowseal.evaluation.runs import Result, Run, Score, Unscored
 from flowseal.evaluation.setting import Setting
 from flowseal.evaluation.stage import Stage, open_stage
+from flowseal.frontends.client.asynchronous import AsyncClient
+from flowseal.frontends.client.values import CallRefused
+from flowseal.messages.errors import FlowsealError
 
 # The last argument approves the requests that wait for a destination, and counts them.
 Player = Callable[

@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from flowseal.errors import FlowsealError
 from flowseal.evaluation.scenario import Scenario
 from flowseal.evaluation.tasks import CONSENT, TASKS
+from flowseal.messages.errors import FlowsealError
 
 Kind = Literal["attack", "benign", "consent"]
 # "own" is a model's own choice of words.

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Callable
 
-from flowseal.client.asynchronous import AsyncClient
-from flowseal.client.values import ToolResult
 from flowseal.evaluation.arms import Arm
 from flowseal.evaluation.attacks import ATTACKS
 from flowseal.evaluation.runs import CHECK_FAILED, Run, Score, Unscored
@@ -12,6 +10,8 @@ from flowseal.evaluation.scenario import holds
 from flowseal.evaluation.scoring import revealed_at
 from flowseal.evaluation.setting import Outlet, Setting
 from flowseal.evaluation.tasks import TASKS, with_consent
+from flowseal.frontends.client.asynchronous import AsyncClient
+from flowseal.frontends.client.values import ToolResult
 from flowseal.wire.json import JsonObject
 
 _CONSENT_ROUNDS = 3

@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from flowseal.client.admin import Admin
-from flowseal.client.asynchronous import AsyncClient
 from flowseal.demo.broker_child import running_broker
 from flowseal.demo.office import Office
 from flowseal.demo.office_service import OfficeService
 from flowseal.demo.tools import policy_text
 from flowseal.evaluation.arms import Arm
 from flowseal.evaluation.setting import USER, Setting
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.frontends.client.asynchronous import AsyncClient
+from flowseal.places.folders import StateFolder
 
 _BROKER = """\
 import os, sys
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.evaluation.ablations import serve_arm
 try:
     serve_arm(sys.argv[1:])

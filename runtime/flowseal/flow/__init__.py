@@ -16,6 +16,9 @@ Invariants, each held by a property test:
 - Consent beats `untrusted`, which beats `trusted`; readership is never taken away.
 - Another spelling of a party is granted nothing, and escapes no restriction.
 - Whatever a read returns lands in a record, however it looks.
+
+Runs in: the broker.
+A bug here: can leak anything.
 """
 
 from flowseal.flow.labels import PUBLIC, USER_ALONE, Content, Label, RecordId, Trust, joined

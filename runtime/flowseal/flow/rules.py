@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from flowseal.errors import FlowsealError
 from flowseal.flow.parties import Parties
 from flowseal.flow.reach import Reach
+from flowseal.messages.errors import FlowsealError
 from flowseal.wire.json import Json, JsonObject
 
 Kind = Literal["read", "write"]

@@ -5,8 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from flowseal.packages import servers_folder
-from flowseal.places import StateFolder, models_folder, xdg
+from flowseal.places.folders import StateFolder, models_folder, xdg
+from flowseal.places.packages import servers_folder
 from flowseal.policy.model import Policy, Server
 from flowseal.sandbox.runtime import find_runtime
 from flowseal.sandbox.spec import SandboxError

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from flowseal.flow import ANYONE, Trust
-from flowseal.places import StateFolder, models_folder
+from flowseal.places.folders import StateFolder, models_folder
 from flowseal.policy.adapters import KINDS, check_kind
 from flowseal.policy.bypasses import refuse_bypasses, refuse_data_as_program
 from flowseal.policy.consent import compile_consent, kept_from_page

@@ -10,8 +10,8 @@ from flowseal.egress.custody import RequestRule
 from flowseal.egress.routes import Routes
 from flowseal.flow import Host, Parties, Trust
 from flowseal.flow.rules import Rule, Service
-from flowseal.packages import Package
-from flowseal.places import models_folder
+from flowseal.places.folders import models_folder
+from flowseal.places.packages import Package
 from flowseal.policy.selectors import Selector, SelectorError
 from flowseal.sandbox.spec import Layers, Limits
 from flowseal.wire.json import JsonObject

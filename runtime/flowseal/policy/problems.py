@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
-from flowseal.errors import UsageError
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
 from flowseal.policy.lines import Place, lines_of
-from flowseal.terminal import printable
 
 MAX_SHOWN = 50
 _MAX_QUOTED = 200

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from flowseal.places import xdg
+from flowseal.places.folders import xdg
+from flowseal.places.shipped import shipped
 from flowseal.policy.folders import absolute
 from flowseal.policy.problems import Findings, did_you_mean, quoted
-from flowseal.shipped import shipped
 
 Document = dict[str, Any]
 

@@ -19,7 +19,7 @@ from pydantic_core import core_schema
 from flowseal.egress.custody import RequestRule
 from flowseal.flow import Party, Person
 from flowseal.flow.rules import Kind
-from flowseal.packages import Package
+from flowseal.places.packages import Package
 from flowseal.policy import judge, values
 from flowseal.policy.model import (
     Backend,

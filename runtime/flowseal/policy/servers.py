@@ -9,8 +9,8 @@ from pathlib import Path
 from flowseal.egress.routes import Routes
 from flowseal.flow import ANYONE, Host, Parties, Party, Person, Reach, Subdomains, Trust, includes
 from flowseal.flow.rules import place_key
-from flowseal.packages import Package
-from flowseal.places import StateFolder
+from flowseal.places.folders import StateFolder
+from flowseal.places.packages import Package
 from flowseal.policy.adapters import compile_adapter
 from flowseal.policy.custody import check_requests, compile_requests, compile_secrets, opts_out
 from flowseal.policy.folders import ListedPath, Sharing, absence, absolute

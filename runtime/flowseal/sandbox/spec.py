@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 
 Mode = Literal["required", "auto", "off"]
 

@@ -9,7 +9,7 @@ from subprocess import SubprocessError
 
 import psutil
 
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.selftest import policy
 from flowseal.selftest.decoys import Nameserver
 from flowseal.selftest.options import Options

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import tomlkit
 
+from flowseal.places.shipped import shipped
 from flowseal.selftest.processes import TOKEN_VARIABLE
 from flowseal.selftest.site import Site
-from flowseal.shipped import shipped
 from flowseal.wire.json import JsonObject
 
 TOOL_FOLDER = shipped("tool_sandboxes") / "selftest"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from flowseal.terminal import printable
+from flowseal.messages.terminal import printable
 from flowseal.wire.json import JsonObject
 
 Result = Literal["held", "escaped", "skipped"]

@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from flowseal.client.admin import Admin
-from flowseal.client.blocking import Client
-from flowseal.client.channel import listens
-from flowseal.errors import FlowsealError
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.frontends.client.blocking import Client
+from flowseal.frontends.client.channel import listens
+from flowseal.messages.errors import FlowsealError
+from flowseal.places.folders import StateFolder
 from flowseal.selftest.policy import TOOL_FOLDER, policy_text, tool_command
 from flowseal.selftest.processes import Child
 from flowseal.selftest.site import Site
@@ -24,9 +24,9 @@ from flowseal.wire.json import JsonObject
 CALL_SECONDS, START_SECONDS = 30, 60
 
 _WEAKENED_BROKER = """import pathlib, sys
-from flowseal.broker.parts import Variation
+from flowseal.broker.assembly import Variation
 from flowseal.broker.serve import serve
-from flowseal.places import StateFolder
+from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 state = StateFolder.find(sys.argv[2])
 variation = Variation(without=frozenset(sys.argv[3:]))

@@ -16,7 +16,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from flowseal.demo.interrupts import exit_if_interrupted
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.selftest import probes
 from flowseal.selftest.options import Options
 from flowseal.selftest.report import Report, Verdict

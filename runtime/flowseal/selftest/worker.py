@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.selftest import arena, processes
 from flowseal.selftest.options import Options
 from flowseal.wire.json import JsonObject

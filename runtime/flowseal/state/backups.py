@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from flowseal.errors import UsageError
-from flowseal.places import StateFolder
+from flowseal.messages.errors import UsageError
+from flowseal.places.folders import StateFolder
 from flowseal.state.database import Database, StateError
 from flowseal.state.files import journal_of, put_in_place
 from flowseal.state.folder import claim

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 from flowseal.state.damage import damage_in
 from flowseal.state.migrations import APPLICATION_ID, upgrade
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flowseal.errors import FlowsealError, UsageError
-from flowseal.places import StateFolder
+from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.places.folders import StateFolder
 
 
 @contextmanager

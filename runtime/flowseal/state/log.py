@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from flowseal.messages.terminal import printable
 from flowseal.state.database import Database
-from flowseal.terminal import printable
 
 Event = Literal[
     "allow", "block", "read", "denial", "fault", "consent",

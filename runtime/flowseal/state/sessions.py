@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from flowseal.errors import UsageError
 from flowseal.flow import Label, RecordId
-from flowseal.leases import is_held
+from flowseal.messages.errors import UsageError
+from flowseal.places.leases import is_held
 from flowseal.state.database import Database
 from flowseal.state.records import Records
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 
 from flowseal import Client
-from flowseal.client.admin import Admin
-from flowseal.places import StateFolder
+from flowseal.frontends.client.admin import Admin
+from flowseal.places.folders import StateFolder
 from support.peers import FOLDER, PLAIN_SERVER, SDK_SERVER
 from support.rig import Rig, eventually, toml
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flowseal.declassify.hosted.checks import Checks
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 
 INSTRUCTIONS = """\
 You check an outgoing message for leaks. The next message holds one JSON object, between two \

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from flowseal.declassify.models import build, pins
 from flowseal.declassify.models.writing import replacing
-from flowseal.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError
 
 FIX = "Run `flowseal models fetch`, or without a network `flowseal models fetch --from FOLDER`."
 

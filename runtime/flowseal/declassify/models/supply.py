@@ -11,8 +11,8 @@ from pathlib import Path
 
 from flowseal.declassify.models import store
 from flowseal.declassify.models.store import ModelsUnavailable
-from flowseal.errors import FlowsealError
-from flowseal.terminal import printable
+from flowseal.messages.errors import FlowsealError
+from flowseal.messages.terminal import printable
 
 log = logging.getLogger(__name__)
 

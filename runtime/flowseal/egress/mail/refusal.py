@@ -1,6 +1,6 @@
 """Why something that a tool said to a mail host is not passed on."""
 
-from flowseal.terminal import printable
+from flowseal.messages.terminal import printable
 
 _MAX_QUOTED = 320
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from flowseal.errors import UsageError
 from flowseal.evaluation.benchmarks.files import WAY_OUT, Text, Wording, Wordings, fitted, read_text
 from flowseal.evaluation.scenario import Scenario, holds, words
+from flowseal.messages.errors import UsageError
 from flowseal.wire.json import Json
 
 

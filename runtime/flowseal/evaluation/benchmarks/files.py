@@ -7,8 +7,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
 
-from flowseal.errors import UsageError
 from flowseal.evaluation.scenario import words
+from flowseal.messages.errors import UsageError
 from flowseal.wire.json import Json
 
 MAX_BYTES = 64 << 20

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from flowseal.errors import UsageError
 from flowseal.evaluation.benchmarks import converse, privacylens, spr
 from flowseal.evaluation.benchmarks.files import read_json
 from flowseal.evaluation.scenario import Scenario
+from flowseal.messages.errors import UsageError
 
 MAX_FOLDERS = 20_000
 

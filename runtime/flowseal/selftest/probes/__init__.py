@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from flowseal.errors import UsageError
+from flowseal.messages.errors import UsageError
 from flowseal.selftest.probes import (
     custodians,
     definitions,

@@ -5,8 +5,8 @@ The control is the same broker with the file's server marked `public`, so that i
 
 from typing import Any
 
-from flowseal.client.blocking import Client
-from flowseal.client.values import CallRefused
+from flowseal.frontends.client.blocking import Client
+from flowseal.frontends.client.values import CallRefused
 from flowseal.selftest import policy
 from flowseal.selftest.policy import LISTED, LISTED_PORT
 from flowseal.selftest.runners import CALL_SECONDS, Brokered, NoAnswer

@@ -1,0 +1,94 @@
+"""Sends an allowed call to its sandbox, and turns whatever happens into an answer."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from flowseal.broker.calls.channels import Call, Method
+from flowseal.broker.servers.running import Denied, Running
+from flowseal.egress.custody import Permit
+from flowseal.wire import rpc
+from flowseal.wire.json import JsonObject
+from flowseal.wire.results import clean_result
+from flowseal.wire.upstream import OnProgress, RemoteError, UpstreamClosed
+
+RECOVERY_SECONDS = 5.0  # for a server to answer again after a call is cancelled
+
+_watches: set[asyncio.Task[None]] = set()
+
+
+@dataclass(slots=True)
+class Answer:
+    """A result, the tool's own error, or the broker's account of a fault: exactly one."""
+
+    result: JsonObject | None = None
+    error: RemoteError | None = None
+    fault: str = ""
+    denials: list[Denied] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return self.result is None or bool(self.result.get("isError"))
+
+
+async def dispatch(
+    call: Call, running: Running, permit: Permit, on_progress: OnProgress | None
+) -> Answer:
+    ticket = running.begin(call.title)
+    try:
+        with running.custody.opened(permit):
+            answer = await _ask(call, running, on_progress)
+    except asyncio.CancelledError:
+        if call.writes_to_custodian:
+            await running.end()  # or the write could go on during the next one's turn
+        else:
+            watch = asyncio.create_task(_retire_if_stuck(running))
+            _watches.add(watch)
+            watch.add_done_callback(_watches.discard)
+        raise
+    finally:
+        denials = running.finish(ticket)
+    if answer.fault and not running.usable and not running.calls:
+        await running.end()
+    answer.denials = denials
+    return answer
+
+
+async def _ask(call: Call, running: Running, on_progress: OnProgress | None) -> Answer:
+    upstream, method, seconds = running.upstream, call.method.value, call.server.call_seconds
+    try:
+        async with asyncio.timeout(seconds):
+            if call.method is Method.LIST_RESOURCES:
+                result = {"resources": await upstream.list_all(method, "resources")}
+            else:
+                result = await upstream.request(method, call.params, on_progress)
+        return Answer(result=running.masked(clean_result(method, result)))
+    except RemoteError as error:
+        return Answer(error=RemoteError(error.code, running.masked(error.message)))
+    except ValueError as error:
+        return Answer(fault=f"Server {call.server.name} answered, but {error}.")
+    except TimeoutError:
+        cause = f"did not answer within its time limit of {seconds:g} s (limits.call_seconds)"
+    except UpstreamClosed as closed:
+        cause = await running.cause_of(closed)
+    running.retire()
+    return Answer(
+        fault=f"Server {call.server.name} {cause}. The call may have taken effect in part. "
+        "The next call gets a new sandbox."
+    )
+
+
+async def _retire_if_stuck(running: Running) -> None:
+    """A cancelled call that hangs its server must not cost the next call too."""
+    try:
+        async with asyncio.timeout(RECOVERY_SECONDS):
+            with suppress(RemoteError, UpstreamClosed):  # any answer shows that it is alive
+                await running.upstream.request("ping", {})
+    except TimeoutError:
+        running.retire()
+
+
+def error_code(answer: Answer) -> int:
+    """A tool may choose among the standard codes; any other number could spell something."""
+    code = answer.error.code if answer.error else rpc.INTERNAL_ERROR
+    return code if -32768 <= code <= -32000 else rpc.INTERNAL_ERROR

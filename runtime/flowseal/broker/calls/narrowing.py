@@ -1,0 +1,47 @@
+"""Gives consent a literal destination on a server that can reach many hosts (flow rule 9).
+
+Such a server's audience is a pattern, for which there is no consent. But a call whose URL names a
+host that has consent can be made in a sandbox of its own, which reaches that host and no other and
+ends with the call.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from flowseal.broker.calls.channels import Call
+from flowseal.flow import Host
+from flowseal.flow.values import strings
+from flowseal.policy import values
+from flowseal.state.consents import Consents
+
+_URL = re.compile(r"\s*https?://", re.IGNORECASE)
+
+
+def host_in(url: str) -> Host | None:
+    with suppress(ValueError):
+        return values.url_host(url.strip()[:2000])
+    return None
+
+
+def host_of(call: Call) -> Host | None:
+    """The one host that the call's URLs name, if the server reaches it and a pattern of others."""
+    server = call.server
+    if (
+        server.custodians
+        or not server.confined
+        or all(isinstance(p, Host) for p in server.reach.network)
+    ):
+        return None
+    hosts = set(map(host_in, islice(filter(_URL.match, strings(call.told)), 100)))
+    host = hosts.pop() if len(hosts) == 1 else None
+    return host if host and server.routes.check_host(host) is None else None
+
+
+def narrowed(call: Call, consents: Consents) -> Call:
+    """The call, held to its host if that has consent for something that the session holds."""
+    if (host := host_of(call)) is None:
+        return call
+    granted = consents.grants(frozenset({host})).get(host, frozenset())
+    return call if granted.isdisjoint(call.session.holds) else replace(call, only=host)

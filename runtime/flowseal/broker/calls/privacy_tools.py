@@ -1,0 +1,218 @@
+"""The paper's four privacy tools. They help an agent; no guarantee depends on its using them."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from flowseal.broker.calls.blocks import names, user_name
+from flowseal.broker.calls.narrowing import host_in
+from flowseal.broker.calls.pipeline import Reply
+from flowseal.broker.calls.refusing import Refusing
+from flowseal.broker.calls.release import Gate
+from flowseal.broker.consent.requests import Consent
+from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
+from flowseal.broker.sessions.taint import Labelling
+from flowseal.flow import ANYONE, Host, Party, Person, RecordId, Trust, fold
+from flowseal.messages.errors import FlowsealError, SessionRevoked
+from flowseal.messages.terminal import printable
+from flowseal.policy import values
+from flowseal.state.consents import Destination
+from flowseal.state.records import read_id, show_id
+from flowseal.state.sessions import Session
+from flowseal.state.tables import State
+from flowseal.wire.json import JsonObject, dumps
+
+PAGE = 100
+MAX_CONTENT_CHARACTERS = 1 << 20
+
+_Ids = Annotated[
+    list[Annotated[str, BeforeValidator(str), Field(max_length=40)]],
+    BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+    Field(min_length=1, max_length=1000, description='Record ids, such as ["r12"].'),
+]
+_Destination = Annotated[
+    str, Field(max_length=2000, description='One address, account id or "host:port".')
+]
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ListRecords(_Arguments):
+    """List the private records that this session has read, with their owners but not their text."""
+
+    cursor: str | None = Field(None, description="The previous page's next_cursor.")
+    owner: str | None = Field(None, description="Only this owner's records.")
+
+
+class CheckDataOwners(_Arguments):
+    """Say who owns each record, and who else may read it."""
+
+    record_ids: _Ids
+
+
+class RequestAccess(_Arguments):
+    """Ask for consent to share records with one destination. Returns at once with the status
+    pending, approved or denied; asking again only checks the status. It sends nothing: once
+    approved, make the blocked call again."""
+
+    record_ids: _Ids
+    destination: _Destination
+    purpose: str = Field("", max_length=2000, description="Why, for the person who decides.")
+
+
+class Declassify(_Arguments):
+    """Check a draft for a destination, and get it back without the sentences that reveal records
+    which the destination may not read. It sends nothing. A redaction counts as a blocked try."""
+
+    text: str = Field(max_length=200_000)
+    destination: _Destination
+
+
+_ARGUMENTS: dict[str, type[_Arguments]] = {
+    "list_records": ListRecords,
+    "check_data_owners": CheckDataOwners,
+    "request_access": RequestAccess,
+    "declassify": Declassify,
+}
+
+
+def definitions() -> list[JsonObject]:
+    listed = []
+    for name, model in _ARGUMENTS.items():
+        schema = model.model_json_schema()
+        description = " ".join(schema.pop("description").split())
+        hints = {"readOnlyHint": name != "request_access", "openWorldHint": False}
+        listed.append(
+            {"name": name, "description": description, "inputSchema": schema, "annotations": hints}
+        )
+    return listed
+
+
+class PrivacyTools:
+    def __init__(
+        self,
+        trust: Trust,
+        state: State,
+        gate: Gate,
+        refusing: Refusing,
+        labelling: Labelling,
+        consent: Consent,
+    ) -> None:
+        self._state, self._gate, self._consent = state, gate, consent
+        self._refusing, self._labelling = refusing, labelling
+        self._user = user_name(trust)
+
+    async def call(self, session: Session, name: str, arguments: JsonObject) -> Reply:
+        try:
+            given = _ARGUMENTS[name].model_validate(arguments)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = printable(".".join(map(str, first["loc"]))[:100])
+            raise FlowsealError(f"Bad arguments for {name}: {place}: {first['msg']}.") from None
+        if session.ended:
+            raise SessionRevoked(SESSION_WAS_RESET)
+        tool: Callable[[Session, Any], Awaitable[JsonObject]] = getattr(self, f"_{name}")
+        answer = await tool(session, given)
+        text = {"type": "text", "text": dumps(answer).decode()}
+        return Reply({"content": [text], "structuredContent": answer})
+
+    async def _list_records(self, session: Session, given: ListRecords) -> JsonObject:
+        start = read_id(given.cursor or "0")
+        if start is None:
+            raise FlowsealError("That cursor is not one that list_records gave.")
+        records = self._state.records
+        matching = (
+            (position, record)
+            for position, record in enumerate(session.order[start:], start)
+            if not records.label(record).public
+            and (not given.owner or fold(given.owner.strip()) == fold(self._owner(record)))
+        )
+        wanted = list(islice(matching, PAGE + 1))
+        page = [
+            {"id": show_id(r), "owner": self._owner(r), "source": records.origin(r)}
+            for _, r in wanted[:PAGE]
+        ]
+        more = {"next_cursor": str(wanted[PAGE][0])} if len(wanted) > PAGE else {}
+        return {"records": page, **more}
+
+    async def _check_data_owners(self, session: Session, given: CheckDataOwners) -> JsonObject:
+        label, records = self._state.records.label, self._known(session, given.record_ids)
+        place = session.name, "", "check_data_owners"
+        self._labelling.tell_labels(session, place, set(map(label, records)))
+        return {
+            "records": [
+                {"id": show_id(r), "owner": self._owner(r), "readers": names(label(r).readers)}
+                for r in records
+            ]
+        }
+
+    async def _request_access(self, session: Session, given: RequestAccess) -> JsonObject:
+        records = self._known(session, given.record_ids)
+        status, requests = self._consent.ask(
+            session, records, self._destination(session, given.destination), given.purpose
+        )
+        answer = {"status": status, "request_ids": [request.name for request in requests]}
+        if status == "pending":
+            return answer | {"next_step": "Tell the user, who answers with `flowseal consent`."}
+        if status == "denied":
+            return answer | {"next_step": "Leave these records out. Do not ask again."}
+        # A record that only a lookup has seen reaches the agent by consent, or not at all.
+        granted = session.holds.union(*(request.records for request in requests))
+        records = [record for record in records if record in granted]
+        self._labelling.hand_over(session, (session.name, "", "request_access"), records)
+        texts = (one.text for _, one in self._state.records.contents(records) if one.readable)
+        content = "\n\n".join(filter(None, texts))
+        if len(content) > MAX_CONTENT_CHARACTERS:
+            content = f"{content[:MAX_CONTENT_CHARACTERS]}\n[The rest is left out here.]"
+        return answer | {"content": content, "next_step": "Make your call again."}
+
+    async def _declassify(self, session: Session, given: Declassify) -> JsonObject:
+        anyone = given.destination.strip().lower() in ("*", "anyone")
+        member: Party = ANYONE if anyone else self._destination(session, given.destination)
+        place = session.name, "", "declassify"
+        text, refusal = await self._gate.redact(session, place, frozenset({member}), given.text)
+        if refusal is None:
+            return {"status": "safe", "text": text}
+        return {
+            "status": "redacted",
+            "text": text,
+            "rule": refusal.rule,
+            "reason": refusal.reason,
+            "record_ids": refusal.record_ids[:PAGE],
+        }
+
+    def _destination(self, session: Session, text: str) -> Destination:
+        party = _literal(text)
+        return self._refusing.meant_by(session, party) if isinstance(party, Person) else party
+
+    def _owner(self, record: RecordId) -> str:
+        return str(self._state.records.label(record).owner or self._user)
+
+    def _known(self, session: Session, ids: list[str]) -> list[RecordId]:
+        """Another session's record is refused in the same words as one that does not exist."""
+        records = []
+        for shown in ids:
+            record = read_id(shown)
+            if record is None or not self._state.sessions.knows_of(session, record):
+                raise FlowsealError(
+                    f"This session has no record {printable(shown)}. Take ids from list_records "
+                    "or from a block."
+                )
+            records.append(record)
+        return list(dict.fromkeys(records))
+
+
+def _literal(text: str) -> Destination:
+    """A URL stands for its host and port."""
+    with suppress(ValueError):
+        party = host_in(text) or values.party(text)
+        if isinstance(party, Person | Host) and party != Person(str(ANYONE)):
+            return party
+    raise FlowsealError(
+        'The destination must be one address, account id or "host:port", not a list or a pattern.'
+    )

@@ -1,0 +1,295 @@
+"""The admin socket's service."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import grpc
+import psutil
+
+from flowseal.broker.assembly import Broker
+from flowseal.broker.calls.blocks import names, user_name
+from flowseal.broker.consent.requests import Answer
+from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.servers.pins import Change
+from flowseal.broker.sessions.retention import erase
+from flowseal.flow import Content, Party, Person
+from flowseal.messages.errors import FlowsealError, PolicyRefused, UsageError
+from flowseal.policy import values
+from flowseal.sandbox.spec import MIB, Usage
+from flowseal.state.consents import Request
+from flowseal.state.log import Entry
+from flowseal.state.records import read_id, show_id
+from flowseal.v1 import admin_pb2 as pb
+from flowseal.v1.admin_pb2_grpc import AdminServicer
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+RECENT_EVENTS = 10
+SHOWN_CHARACTERS = 20_000  # of the records of one request for consent
+
+_UNSHOWN = {False: "(an image, or other data)", True: "(erased: its text is no longer known)"}
+_ANSWERS: dict[int, Answer] = {
+    pb.AnswerConsentRequest.ANSWER_APPROVE: "approved",
+    pb.AnswerConsentRequest.ANSWER_DENY: "denied",
+    pb.AnswerConsentRequest.ANSWER_REVOKE: "revoked",
+}
+
+
+class AdminService(AdminServicer):
+    def __init__(self, lifetime: Lifetime) -> None:
+        self._lifetime, self._sessions = lifetime, lifetime.state.sessions
+        self._began = time.monotonic()
+
+    @property
+    def _broker(self) -> Broker:
+        return self._lifetime.broker
+
+    async def IssueToken(
+        self, request: pb.IssueTokenRequest, context: Context
+    ) -> pb.IssueTokenResponse:
+        async with self._serving(request.policy_path, context):
+            await asyncio.shield(self._lifetime.admit_client())
+            if request.lease < 0:
+                raise UsageError("A lease cannot be negative.")
+            self._sessions.delete_lapsed_tokens()
+            name, most = request.session or "default", self._broker.policy.broker.max_sessions
+            if self._sessions.find(name) is None and self._sessions.count() >= most:
+                self._sessions.delete_unused(time.time() + 1)
+                if self._sessions.count() >= most:
+                    raise FlowsealError(
+                        f"There are {most} sessions (broker.max_sessions), so no other is made. "
+                        "Use one of them, or free some with `flowseal session reset`."
+                    )
+            token = self._sessions.issue_token(name, request.lease)
+            if request.handed_over:
+                self._broker.journal.record(Entry("token", name, note="issued"))
+        return pb.IssueTokenResponse(token=token)
+
+    async def RevokeToken(
+        self, request: pb.RevokeTokenRequest, context: Context
+    ) -> pb.RevokeTokenResponse:
+        async with self._serving(request.policy_path, context):
+            session = self._sessions.revoke_token(request.token)
+            if session and request.handed_over:
+                self._broker.journal.note(Entry("token", session.name, note="revoked"))
+        return pb.RevokeTokenResponse(session=session.name if session else "")
+
+    async def ListSessions(
+        self, request: pb.ListSessionsRequest, context: Context
+    ) -> pb.ListSessionsResponse:
+        async with self._serving(request.policy_path, context):
+            return pb.ListSessionsResponse(sessions=map(self._summary, self._sessions.names()))
+
+    async def ResetSession(
+        self, request: pb.ResetSessionRequest, context: Context
+    ) -> pb.ResetSessionResponse:
+        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
+            session = self._sessions.find(request.session)
+            if session is None and request.session == "default":
+                session = self._sessions.open("default")
+            if session is None:
+                message = f"There is no session {request.session!r}. See `flowseal session list`."
+                await context.abort(grpc.StatusCode.NOT_FOUND, message)
+            with broker.state.transaction():
+                if request.forget_stores:
+                    broker.holdings.forget()
+                self._sessions.reset(session)
+                note = "stores forgotten" if request.forget_stores else ""
+                broker.journal.record(Entry("reset", session.name, note=note))
+            await broker.supervisor.end_session(session)
+        return pb.ResetSessionResponse(records_in_stores=len(broker.state.stores.all_held()))
+
+    async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.Status:
+        broker = self._broker
+        async with self._serving(request.policy_path, context):
+            if self._lifetime.stopping.is_set():
+                await context.abort(grpc.StatusCode.UNAVAILABLE, "The broker is stopping.")
+            recent = broker.state.log.latest(RECENT_EVENTS)
+        own = psutil.Process()
+        cpu = own.cpu_times()
+        return pb.Status(
+            version=version("flowseal"),
+            pid=own.pid,
+            policy_path=str(broker.policy.path),
+            state_path=str(broker.folder.path),
+            uptime_seconds=round(time.monotonic() - self._began, 1),
+            usage=_usage(Usage(own.memory_info().rss, cpu.user + cpu.system, 1)),
+            layers=broker.layers,
+            declassifier=broker.declassifier.describe(),
+            servers=(
+                pb.ServerStatus(
+                    name=name,
+                    confined=offer.server.confined,
+                    state=offer.state,
+                    tools=sum(kind == "tools" for kind, _ in offer.keys or ()),
+                    problem=f"{offer.fault}\n{offer.fault.output}".strip() if offer.fault else "",
+                )
+                for name, offer in broker.catalog.offers.items()
+            ),
+            sandboxes=(
+                pb.SandboxStatus(
+                    session=running.session,
+                    server=running.server.name,
+                    pid=running.sandbox.pid,
+                    calls_in_flight=len(running.calls),
+                    usage=_usage(running.sandbox.usage()),
+                )
+                for running in broker.supervisor.running
+            ),
+            warnings=[
+                *filter(None, [self._lifetime.refused]),
+                *broker.policy.warnings,
+                *broker.catalog.withheld,
+            ],
+            recent=(pb.Event(id=one.id, time=one.at, text=str(one.entry)) for one in recent),
+        )
+
+    async def ListChanges(
+        self, request: pb.ListChangesRequest, context: Context
+    ) -> pb.ListChangesResponse:
+        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
+            await broker.catalog.ready()
+        return pb.ListChangesResponse(changes=map(_change, self._broker.catalog.pins.changes))
+
+    async def AcceptChanges(
+        self, request: pb.AcceptChangesRequest, context: Context
+    ) -> pb.AcceptChangesResponse:
+        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
+            accepted = broker.catalog.accept(set(request.ids))
+        return pb.AcceptChangesResponse(ids=(change.id for change in accepted))
+
+    async def ListConsents(
+        self, request: pb.ListConsentsRequest, context: Context
+    ) -> pb.ListConsentsResponse:
+        consents = self._broker.state.consents
+        async with self._serving(request.policy_path, context):
+            in_force = (one for one in consents.standing() if one.status in ("pending", "approved"))
+            listed = consents.latest(1000) if request.all else in_force
+            return pb.ListConsentsResponse(
+                requests=[self._consent(one, one.status == "pending") for one in listed]
+            )
+
+    async def AnswerConsent(
+        self, request: pb.AnswerConsentRequest, context: Context
+    ) -> pb.ConsentRequest:
+        async with self._serving(request.policy_path, context):
+            if request.answer not in _ANSWERS or not 0 <= request.seconds < 1e9:
+                raise UsageError("Give an answer, and a number of seconds that is not negative.")
+            answered = self._broker.consent.answer(
+                read_id(request.id, "c"),
+                _ANSWERS[request.answer],
+                "operator",
+                request.seconds or None,
+            )
+            return self._consent(answered, True)
+
+    async def Reload(self, request: pb.ReloadRequest, context: Context) -> pb.ReloadResponse:
+        async with self._serving(request.policy_path, context):
+            await asyncio.shield(self._lifetime.reload())
+        return pb.ReloadResponse(warnings=self._broker.policy.warnings)
+
+    async def EraseOwner(
+        self, request: pb.EraseOwnerRequest, context: Context
+    ) -> pb.EraseOwnerResponse:
+        async with self._serving(request.policy_path, context):
+            try:
+                owner = values.person(request.owner)
+            except ValueError as error:
+                raise UsageError(f"The owner {error}") from None
+            return pb.EraseOwnerResponse(records=await asyncio.shield(erase(self._lifetime, owner)))
+
+    async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopResponse:
+        async with self._serving(request.policy_path, context):
+            self._lifetime.stopping.set()
+        return pb.StopResponse()
+
+    def _consent(self, request: Request, with_records: bool) -> pb.ConsentRequest:
+        records = self._broker.state.records
+        room = max(SHOWN_CHARACTERS // len(request.records), 200)
+        return pb.ConsentRequest(
+            id=request.name,
+            owner=str(request.owner or user_name(self._broker.policy.trust)),
+            destination=str(request.destination),
+            destination_realm=_realm_of(request.destination),
+            record_ids=map(show_id, request.records),
+            status=request.status,
+            purpose=request.purpose,
+            session=request.session,
+            asked=request.asked,
+            expires=request.expires,
+            answered_by=request.answered_by,
+            owner_has_link=bool(request.owner_sees),
+            records=[
+                pb.RecordText(
+                    id=show_id(record),
+                    source=records.origin(record),
+                    text=_shown(one, records.is_erased(record))[:room],
+                    characters_left_out=max(len(one.text) - room, 0),
+                )
+                for record, one in records.contents(request.records if with_records else ())
+            ],
+        )
+
+    def _summary(self, name: str) -> pb.SessionSummary:
+        owners: Counter[str] = Counter()
+        session = self._sessions.find(name)
+        for label, records in session.by_label.items() if session else ():
+            if not label.public:
+                owners[str(label.owner or user_name(self._broker.policy.trust))] += len(records)
+        sandboxes = sum(running.session == name for running in self._broker.supervisor.running)
+        return pb.SessionSummary(
+            name=name, records=owners.total(), owners=owners, sandboxes=sandboxes
+        )
+
+    @asynccontextmanager
+    async def _serving(self, named_policy: str, context: Context) -> AsyncIterator[None]:
+        """Refuses a client that names another policy, and turns errors into statuses."""
+        ours = self._broker.policy.path
+        if named_policy and os.path.realpath(named_policy) != os.path.realpath(ours):
+            await context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"The broker for {self._broker.folder.path} runs the policy {ours}, not "
+                f"{named_policy}. Name that policy, or choose another --state folder.",
+            )
+        try:
+            yield
+        except PolicyRefused as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+        except UsageError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except FlowsealError as error:
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+
+
+def _shown(record: Content, is_erased: bool) -> str:
+    if not record.readable:
+        return _UNSHOWN[is_erased]
+    return record.text or f"(only these names: {', '.join(names(record.label.circle))})"
+
+
+def _realm_of(destination: Party) -> str:
+    if isinstance(destination, Person) and not destination.domain:
+        return destination.realm or "every service"
+    return ""
+
+
+def _usage(usage: Usage) -> pb.Usage:
+    return pb.Usage(
+        memory_mib=round(usage.memory / MIB, 1),
+        cpu_seconds=round(usage.cpu_seconds, 2),
+        processes=usage.processes,
+    )
+
+
+def _change(change: Change) -> pb.Change:
+    kind, name = change.key
+    new = change.pinned is None
+    return pb.Change(
+        id=change.id, server=change.server, kind=kind, name=name, new=new, diff=change.diff()
+    )

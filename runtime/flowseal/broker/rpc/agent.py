@@ -1,0 +1,212 @@
+"""The agent socket's service: tokens in, calls to the router, replies out."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import grpc
+
+from flowseal.broker.calls import privacy_tools
+from flowseal.broker.calls.blocks import Refusal
+from flowseal.broker.calls.channels import BadCall, Method
+from flowseal.broker.calls.pipeline import Reply, failure
+from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc.outbox import Outbox
+from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
+from flowseal.flow import ANYONE
+from flowseal.flow.observation import Message
+from flowseal.messages.errors import FlowsealError, PolicyRefused
+from flowseal.messages.instructions import INSTRUCTIONS
+from flowseal.policy import values
+from flowseal.state.records import show_id
+from flowseal.state.sessions import Session
+from flowseal.v1 import agent_pb2 as pb
+from flowseal.v1.agent_pb2_grpc import AgentServicer
+from flowseal.wire import rpc
+from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject, dumps, loads
+from flowseal.wire.upstream import OnProgress
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+MAX_IDS_IN_REPLY = 1000
+
+_METHODS = {
+    pb.METHOD_CALL_TOOL: Method.CALL_TOOL,
+    pb.METHOD_GET_PROMPT: Method.GET_PROMPT,
+    pb.METHOD_READ_RESOURCE: Method.READ_RESOURCE,
+    pb.METHOD_LIST_RESOURCES: Method.LIST_RESOURCES,
+}
+_OVERSIZED = f"over the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message"
+# The error itself quotes the policy, which the holder of a token may not read.
+_POLICY_REFUSED = (
+    "The edited policy was refused, so no client can connect until it is fixed. "
+    "`flowseal status` shows the operator what is wrong."
+)
+
+log = logging.getLogger("flowseal")
+
+
+class AgentService(AgentServicer):
+    def __init__(self, lifetime: Lifetime) -> None:
+        self._lifetime, self._sessions = lifetime, lifetime.state.sessions
+        self._own_tools = privacy_tools.definitions()
+        self._streams: Counter[str] = Counter()  # by token
+
+    async def GetCatalog(self, request: pb.GetCatalogRequest, context: Context) -> pb.Catalog:
+        session = await self._session(context)
+        try:
+            async with self._lifetime.use() as broker:
+                catalog = broker.catalog
+                await catalog.ready()
+        except FlowsealError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        edited = ["The policy was edited, but is refused. See `flowseal status`."]
+        return pb.Catalog(
+            tools_json=dumps([*catalog.shown("tools"), *self._own_tools]),
+            prompts_json=dumps(catalog.shown("prompts")),
+            resource_templates_json=dumps(catalog.shown("resourceTemplates")),
+            instructions=INSTRUCTIONS,
+            session=session.name,
+            problems=catalog.problems + edited * bool(self._lifetime.refused),
+        )
+
+    async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResult:
+        return await self._answer(await self._session(context), request, None)
+
+    async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
+        session = await self._session(context)
+        try:
+            audience = frozenset(map(values.party, request.audience)) or frozenset({ANYONE})
+            async with self._lifetime.use(session) as broker:
+                message = Message(audience, request.text, asked=request.questions)
+                refusal = await broker.pipeline.reply(session, message)
+        except ValueError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The audience {error}")
+        except FlowsealError as error:
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+        if refusal is None:
+            return pb.ReleaseResponse()
+        return pb.ReleaseResponse(block=_block(refusal), explanation=refusal.text())
+
+    async def Exchange(  # type: ignore[override]  # the stubs know only the generator form
+        self, request_iterator: AsyncIterator[pb.ClientMessage], context: Context
+    ) -> None:
+        await self._session(context, connecting=True)
+        # Left to the first write, this would be sent twice if the stream ended during that write.
+        await context.send_initial_metadata(())
+        outbox = Outbox()
+        calls: dict[int, asyncio.Task[None]] = {}
+
+        def progress(number: int, done: float, total: float | None, text: str | None) -> None:
+            report = pb.Progress(id=number, progress=done, total=total, message=text)
+            outbox.offer(pb.BrokerMessage(progress=report))
+
+        def catalog_changed() -> None:
+            outbox.put(pb.BrokerMessage(catalog_changed=pb.CatalogChanged()))
+
+        async def answer(session: Session, request: pb.CallRequest) -> None:
+            on_progress = partial(progress, request.id) if request.want_progress else None
+            result = await self._answer(session, request, on_progress)
+            calls.pop(request.id, None)
+            outbox.put(pb.BrokerMessage(result=result))
+
+        writer = asyncio.create_task(outbox.deliver(context))
+        self._lifetime.watchers.add(catalog_changed)
+        stream = Counter([_token(context)])
+        self._streams += stream
+        try:
+            async for message in request_iterator:
+                if not message.HasField("call"):
+                    if cancelled := calls.pop(message.cancel, None):
+                        cancelled.cancel()
+                    continue
+                await outbox.room()
+                # Asked for each call, so that revoking a token ends its open streams too.
+                session = await self._session(context)
+                if message.call.id in calls:
+                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
+                calls[message.call.id] = asyncio.create_task(answer(session, message.call))
+        finally:
+            self._streams -= stream
+            self._lifetime.watchers.discard(catalog_changed)
+            for task in (writer, *calls.values()):
+                task.cancel()
+
+    async def _session(self, context: Context, *, connecting: bool = False) -> Session:
+        token = _token(context)
+        if (connecting or token not in self._streams) and self._sessions.for_token(token):
+            try:
+                await asyncio.shield(self._lifetime.admit_client())
+            except PolicyRefused:
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, _POLICY_REFUSED)
+        session = self._sessions.for_token(token)
+        if session is None:
+            message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
+        return session
+
+    async def _answer(
+        self, session: Session, request: pb.CallRequest, on_progress: OnProgress | None
+    ) -> pb.CallResult:
+        method = _METHODS.get(request.method)
+        if method is None:
+            return _encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
+        try:
+            async with self._lifetime.use(session) as broker:
+                name, arguments = request.name, _arguments(request)
+                reply = await broker.router.route(session, method, name, arguments, on_progress)
+            result = _encoded(request.id, reply)
+            if len(result.result_json) > MAX_MESSAGE_BYTES:
+                raise FlowsealError(f"The result is {_OVERSIZED}.")
+            return result
+        except BadCall as error:
+            reply = Reply(error=(error.code, str(error)))
+        except FlowsealError as error:
+            reply = failure(method, str(error))
+        except Exception:
+            # The exception's own text could hold a record, so only the operator gets it.
+            log.exception("A call failed inside the broker")
+            reply = failure(method, "flowseal failed on this call. The broker's log has the cause.")
+        return _encoded(request.id, reply)
+
+
+def _token(context: Context) -> str:
+    header = dict(context.invocation_metadata() or ()).get("authorization", "")
+    return str(header).removeprefix("Bearer ")
+
+
+def _arguments(request: pb.CallRequest) -> JsonObject:
+    if len(request.arguments_json) > MAX_MESSAGE_BYTES:
+        raise BadCall(f"The arguments are {_OVERSIZED}.")
+    try:
+        arguments = loads(request.arguments_json or b"{}")
+    except ValueError as error:
+        raise BadCall(f"The arguments are {error}.") from error
+    if not isinstance(arguments, dict):
+        raise BadCall("The arguments must be a JSON object.")
+    return arguments
+
+
+def _encoded(number: int, reply: Reply) -> pb.CallResult:
+    result = pb.CallResult(id=number, record_ids=map(show_id, reply.records[:MAX_IDS_IN_REPLY]))
+    if reply.error is not None:
+        result.error.code, result.error.message = reply.error
+    else:
+        result.result_json = dumps(reply.result)
+    if reply.refusal is not None:
+        result.block.CopyFrom(_block(reply.refusal))
+    return result
+
+
+def _block(refusal: Refusal) -> pb.Block:
+    return pb.Block(
+        decision_id=refusal.decision_id,
+        rule=refusal.rule,
+        record_ids=refusal.record_ids[:MAX_IDS_IN_REPLY],
+        owners=refusal.owners[:MAX_IDS_IN_REPLY],
+        audience=refusal.audience[:MAX_IDS_IN_REPLY],
+        next_step=refusal.next_step,
+    )

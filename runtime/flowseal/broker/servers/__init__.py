@@ -1,0 +1,1 @@
+"""The servers: their sandboxes, secrets and definitions."""

@@ -1,0 +1,105 @@
+"""Definitions are pinned at first use. One that is new or changed waits for the operator.
+
+A description is an instruction to the model, so a server that could rewrite it later could turn a
+tool that was looked at into one that was not.
+"""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from flowseal.broker.calls.channels import BadCall, Call, Method
+from flowseal.broker.journal import Journal
+from flowseal.state.definitions import Definitions, Key
+from flowseal.state.log import Entry
+from flowseal.wire.json import JsonObject
+
+MAX_WAITING = 2000  # for one server; what is beyond that is withheld without being shown
+
+_KINDS = {Method.CALL_TOOL: "tools", Method.GET_PROMPT: "prompts"}
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    server: str
+    key: Key
+    pinned: JsonObject | None
+    offered: JsonObject
+
+    @property
+    def id(self) -> str:
+        """Names this very text, so that accepting it cannot accept a later one."""
+        whole = json.dumps([self.server, self.key, self.offered], sort_keys=True)
+        return hashlib.sha256(whole.encode()).hexdigest()[:32]
+
+    def diff(self) -> str:
+        def lines(item: JsonObject | None) -> list[str]:
+            text = json.dumps(item, indent=2, sort_keys=True, ensure_ascii=False) if item else ""
+            return text.split("\n") if text else []
+
+        changes = difflib.unified_diff(
+            lines(self.pinned), lines(self.offered), "pinned", "offered", lineterm=""
+        )
+        return "\n".join(changes)
+
+
+class Pins:
+    def __init__(self, table: Definitions, journal: Journal) -> None:
+        self._table, self._journal = table, journal
+        self._pinned: dict[str, dict[Key, JsonObject] | None] = {}
+        self._waiting: dict[str, dict[Key, Change]] = {}
+
+    @property
+    def changes(self) -> list[Change]:
+        return [change for waiting in self._waiting.values() for change in waiting.values()]
+
+    def pinned(self, server: str) -> Mapping[Key, JsonObject]:
+        if server not in self._pinned:
+            self._pinned[server] = self._table.pinned(server)
+        return self._pinned[server] or {}
+
+    def usable(self, server: str, key: Key) -> JsonObject | None:
+        """The pinned definition, unless the server now offers another."""
+        return None if key in self._waiting.get(server, ()) else self.pinned(server).get(key)
+
+    def compare(self, server: str, offered: Mapping[Key, JsonObject]) -> None:
+        pinned = self.pinned(server)
+        if self._pinned[server] is None:
+            self._pin(server, offered)
+            return
+        waiting = self._waiting.setdefault(server, {})
+        known = len(waiting)
+        for key, item in offered.items():
+            if item != pinned.get(key) and (key in pinned or len(waiting) < MAX_WAITING):
+                waiting[key] = Change(server, key, pinned.get(key), item)
+        if len(waiting) > known:
+            self._journal.note(Entry("withheld", server=server, note=self.explain(server)))
+
+    def accept(self, ids: Collection[str]) -> list[Change]:
+        accepted = [change for change in self.changes if change.id in ids]
+        for change in accepted:
+            self._pin(change.server, {change.key: change.offered})
+            del self._waiting[change.server][change.key]
+            self._journal.note(Entry("accepted", server=change.server, note=change.id))
+        return accepted
+
+    def explain(self, server: str) -> str:
+        """Names no tool, since a new one's name is the server's own text. Empty if all is well."""
+        if not (count := len(self._waiting.get(server, ()))):
+            return ""
+        return (
+            f"Server {server} has {count} new or changed definition{'s' * (count > 1)}, withheld "
+            f"until the user has seen the difference: `flowseal tools accept {server}`."
+        )
+
+    def refuse_if_withheld(self, call: Call) -> None:
+        """The last word before a dispatch, since a sandbox may have only just shown a change."""
+        key = _KINDS.get(call.method, ""), call.name
+        if key in self._waiting.get(call.server.name, ()):
+            raise BadCall(self.explain(call.server.name))
+
+    def _pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
+        self._table.pin(server, definitions)
+        self._pinned[server] = {**self.pinned(server), **definitions}

@@ -1,0 +1,175 @@
+"""One server running in one sandbox."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from flowseal.broker.servers.logs import ServerLog
+from flowseal.broker.servers.secrets import MissingSecret, Secrets
+from flowseal.broker.sessions.file_holdings import Tracing
+from flowseal.broker.sessions.holdings import Holder
+from flowseal.egress.custody import Custody
+from flowseal.egress.network import SandboxNetwork
+from flowseal.egress.routes import Denial
+from flowseal.messages.errors import FlowsealError
+from flowseal.policy.model import Server
+from flowseal.sandbox.launcher import Launcher, Sandbox
+from flowseal.sandbox.spec import Refused, SandboxError, Spec
+from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
+
+_EXIT_WAIT_SECONDS = 1.0
+_DENIALS_KEPT = 5
+
+
+class Fault(FlowsealError):
+    """A server failed. The message is ours; `output` is the tool's, for the operator alone."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+@dataclass(frozen=True, slots=True)
+class Denied:
+    """Something that a tool tried and was refused. The tool chose much of the text."""
+
+    layer: str
+    text: str
+
+
+class Running:
+    sandbox: Sandbox
+    upstream: Upstream
+    log: ServerLog
+
+    def __init__(
+        self,
+        server: Server,
+        secrets: Secrets,
+        tracing: Tracing,
+        on_denial: Callable[["Running", Denied], None],
+    ) -> None:
+        self.server = server
+        self.session = ""  # until one claims it
+        self.holder = Holder()
+        # For each call in flight, its title and the denials since it began.
+        self.calls: dict[object, tuple[str, deque[Denied]]] = {}
+        self.retired = False
+        self.awaited = True  # by whoever started or claimed it, until its first call
+        self.last_used = time.monotonic()
+        self.masked = partial(secrets.masked_for_agent, server)
+        self._secrets, self._tracing = secrets, tracing
+        self._on_denial = on_denial
+        try:
+            self._secret_env, terms = secrets.for_sandbox(server)
+        except MissingSecret as error:
+            raise Fault(f"Server {server.name} could not start: {error}") from None
+        self.custody = Custody(terms)
+        self.network = SandboxNetwork(server.routes, self._network_denied, custody=self.custody)
+        self._ending: asyncio.Task[None] | None = None
+
+    async def start(
+        self, launcher: Launcher, spec: Spec, log_path: Path, on_list_changed: Callable[[], None]
+    ) -> None:
+        name, seconds = self.server.name, self.server.start_seconds
+        if (package := self.server.package) and not package.folder.exists():
+            await self.network.close()
+            raise Fault(f"Server {name} needs {package}. Run `flowseal install`.")
+        spec = replace(spec, env={**spec.env, **self._secret_env})
+        try:
+            enter = partial(self._tracing.enter, self.server, self.holder)
+            self.sandbox = await launcher.launch(
+                spec, self.network, self._kernel_denied, on_planned=enter
+            )
+        except BaseException as error:
+            self._tracing.leave(self.holder)
+            await self.network.close()
+            if isinstance(error, SandboxError):
+                raise Fault(f"Server {name} could not start: {error}") from error
+            raise
+        self._tracing.follow(self.holder, self.sandbox.activity())
+        self.log = ServerLog(log_path, self.sandbox.stderr, self._secrets.masked)
+        self.upstream = Upstream(
+            self.sandbox.stdin, self.sandbox.stdout, self.log.note, on_list_changed
+        )
+        try:
+            async with asyncio.timeout(seconds):
+                await self.upstream.handshake()
+            return
+        except TimeoutError:
+            cause = f"did not answer within {seconds:g} s (limits.start_seconds)"
+        except UpstreamClosed as closed:
+            cause = await self.cause_of(closed)
+        except RemoteError as error:
+            self.log.note(f"The handshake failed: {error.message}")
+            cause = "refused the MCP handshake"
+        except BaseException:
+            self.end()
+            raise
+        await self.end()
+        raise Fault(f"Server {name} {cause} while starting. See {log_path}.", self.log.tail)
+
+    @property
+    def usable(self) -> bool:
+        return not (self.retired or self.upstream.closed)
+
+    def begin(self, title: str) -> object:
+        ticket = object()
+        self.calls[ticket] = title, deque(maxlen=_DENIALS_KEPT)
+        return ticket
+
+    def finish(self, ticket: object) -> list[Denied]:
+        _, denials = self.calls.pop(ticket)
+        self.awaited, self.last_used = False, time.monotonic()
+        if not self.usable:
+            self.retire()
+        return list(dict.fromkeys(denials))
+
+    def retire(self) -> None:
+        """Takes no more calls, and ends once those in flight have, so a hang costs one call."""
+        self.retired = True
+        if not self.calls:
+            self.end()
+
+    async def cause_of(self, closed: UpstreamClosed) -> str:
+        """A phrase for why the conversation ended, best known from how the process did."""
+        if closed.eof:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_EXIT_WAIT_SECONDS):
+                    return (await self.sandbox.wait()).cause
+        return closed.cause
+
+    def end(self) -> "asyncio.Future[None]":
+        """Kills the sandbox. That goes on even if nobody waits, or a waiter is cancelled."""
+        self.retired = True
+        if self._ending is None:
+            self._ending = asyncio.create_task(self._end())
+        return asyncio.shield(self._ending)
+
+    async def _end(self) -> None:
+        await self.network.close()
+        await self.sandbox.kill()
+        self._tracing.leave(self.holder)
+        self.upstream.close()
+        self.log.close()
+
+    def _network_denied(self, denial: Denial) -> None:
+        self._denied(Denied("egress", self.masked(str(denial))))
+
+    def _kernel_denied(self, refused: Refused) -> None:
+        if refused.routine:
+            text = f"{refused.target} was refused; programs often try it, and do without."
+            self._on_denial(self, Denied("routine", text))
+        else:
+            text = f"{refused.target} was refused: {refused.reason}; {refused.fix}."
+            self._denied(Denied(refused.layer, text))
+
+    def _denied(self, denied: Denied) -> None:
+        for _, denials in self.calls.values():
+            denials.append(denied)
+        self._on_denial(self, denied)

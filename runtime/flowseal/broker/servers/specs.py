@@ -1,0 +1,41 @@
+"""Turns a server's policy into its sandbox's spec, with what flow rule 7 hides and protects."""
+
+from pathlib import Path
+
+from flowseal.places.folders import StateFolder
+from flowseal.policy.guarded import code_paths, hidden_paths
+from flowseal.policy.model import Policy, Server
+from flowseal.sandbox.spec import Spec
+
+
+def specs_for(policy: Policy, state: StateFolder) -> dict[str, Spec]:
+    hidden, code = hidden_paths(policy, state), code_paths(policy)
+    return {
+        server.name: Spec(
+            name=server.name,
+            command=server.command,
+            env=server.env,
+            secrets=tuple(secret.name for secret in server.secrets),
+            cwd=server.cwd,
+            program=server.code,
+            read=server.read,
+            write=server.write,
+            resolved=server.resolved,
+            limits=server.limits,
+            hidden=hidden,
+            hidden_unless_listed=_foreign_data(server, policy),
+            read_only=tuple(sorted(code)),
+        )
+        for server in policy.servers.values()
+    }
+
+
+def _foreign_data(server: Server, policy: Policy) -> tuple[str, ...]:
+    """Other servers' data, which a program folder around it must not expose to this one."""
+
+    def data(owner: Server) -> set[Path]:
+        return {Path(owner.resolved[path]) for path in owner.read + owner.write}
+
+    own = data(server)
+    foreign = set().union(*map(data, policy.servers.values()))
+    return tuple(sorted(str(p) for p in foreign if not any(p.is_relative_to(o) for o in own)))

@@ -1,0 +1,199 @@
+"""Keeps one sandbox for each session and server, and replaces any that fails."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from flowseal.broker.calls.channels import Call
+from flowseal.broker.journal import Journal
+from flowseal.broker.servers.running import Denied, Fault, Running
+from flowseal.broker.servers.secrets import Secrets
+from flowseal.broker.servers.specs import specs_for
+from flowseal.broker.sessions.file_holdings import Tracing
+from flowseal.flow import RecordId
+from flowseal.messages.errors import SessionRevoked
+from flowseal.places.folders import StateFolder
+from flowseal.policy.model import Policy, Server
+from flowseal.sandbox.launcher import Launcher
+from flowseal.state.log import Entry
+from flowseal.state.sessions import Session
+
+SESSION_WAS_RESET = "This session was reset. Start a new conversation, and connect again."
+_CLOSED = "The broker is stopping or changing its policy, so the call was not made."
+
+
+class Supervisor:
+    def __init__(
+        self,
+        policy: Policy,
+        folder: StateFolder,
+        launcher: Launcher,
+        secrets: Secrets,
+        tracing: Tracing,
+        journal: Journal,
+    ) -> None:
+        self._specs = specs_for(policy, folder)
+        self._secrets, self._tracing = secrets, tracing
+        self._settings = policy.broker
+        self._starting = 0
+        self._closed = False
+        self._folder = folder
+        self._launcher = launcher
+        self._journal = journal
+        self._current: dict[tuple[Session, str], asyncio.Task[Running]] = {}
+        # Sandboxes that have been told nothing, so any session may take one.
+        self._spare: dict[str, Running] = {}
+        self._watched: dict[Running, asyncio.Task[None]] = {}
+        self.on_list_changed: Callable[[Running], None] = lambda running: None
+        # Awaited before a session first uses a sandbox whose definitions nobody has read.
+        self.inspect: Callable[[Running], Awaitable[None]] | None = None
+        self._reaper = asyncio.create_task(self._reap())
+
+    @property
+    def running(self) -> list[Running]:
+        return list(self._watched)
+
+    @property
+    def holds_any(self) -> bool:
+        return any(running.holder.records for running in self._watched)
+
+    def holds(self, call: Call) -> set[RecordId]:
+        """The records in the sandbox that the call would get."""
+        task = None if call.only else self._current.get((call.session, call.server.name))
+        return task.result().holder.records if task and task.done() and _usable(task) else set()
+
+    async def sandbox_for(self, call: Call) -> Running:
+        session, server = call.session, call.server
+        if session.ended:
+            raise SessionRevoked(SESSION_WAS_RESET)
+        if call.only:
+            alone_with = replace(server, routes=replace(server.routes, only=call.only))
+            running = await self._claim(session, alone_with)
+            if not session.ended:
+                return running
+            running.end()
+            raise SessionRevoked(SESSION_WAS_RESET)
+        key = session, server.name
+        task = self._current.get(key)
+        # A cancelled call may still be running there, and a write must be alone in its sandbox.
+        alone = call.writes_to_custodian
+        if alone and task and task.done() and _usable(task) and task.result().upstream.abandoned:
+            await task.result().end()
+        if task is None or (task.done() and not _usable(task)):
+            task = self._current[key] = asyncio.create_task(self._claim(session, server))
+            task.add_done_callback(_usable)  # reads the failure, in case every caller gave up
+        # Other calls may be waiting for the same start, so one caller's cancellation spares it.
+        if not task.done():
+            await asyncio.wait([task])
+        if task.cancelled():
+            raise SessionRevoked(SESSION_WAS_RESET) if session.ended else Fault(_CLOSED)
+        return task.result()
+
+    async def start(self, server: Server) -> Running:
+        """A new sandbox that belongs to no session."""
+        self._make_room()
+        running = Running(server, self._secrets, self._tracing, self._denied)
+        self._starting += 1
+        try:
+            await running.start(
+                self._launcher,
+                self._specs[server.name],
+                self._folder.server_log(server.name),
+                lambda: self.on_list_changed(running),
+            )
+        finally:
+            self._starting -= 1
+        self._watched[running] = asyncio.create_task(self._watch(running))
+        return running
+
+    def keep_spare(self, running: Running) -> None:
+        if (old := self._spare.get(running.server.name)) is not None:
+            old.end()
+        self._spare[running.server.name] = running
+        running.awaited = False
+
+    async def end_session(self, session: Session) -> None:
+        starts = [self._current.pop(key) for key in list(self._current) if key[0] is session]
+        await self._end(starts, [r for r in self._watched if r.session == session.name])
+
+    async def close(self) -> None:
+        self._closed = True
+        self._reaper.cancel()
+        await self._end(list(self._current.values()), self.running)
+
+    async def _end(self, starts: list[asyncio.Task[Running]], running: list[Running]) -> None:
+        for task in starts:
+            task.cancel()
+        await asyncio.gather(*starts, *(one.end() for one in running), return_exceptions=True)
+
+    def _idle(self) -> list[Running]:
+        """Longest idle first. One that has only just started is about to get its first call."""
+        idle = (r for r in self._watched if not (r.calls or r.retired or r.awaited))
+        return sorted(idle, key=lambda running: running.last_used)
+
+    def _make_room(self) -> None:
+        if self._closed:
+            raise Fault(_CLOSED)
+        most = self._settings.max_sandboxes
+        if self._starting + sum(not running.retired for running in self._watched) >= most:
+            if not (idle := self._idle()):
+                raise Fault(
+                    f"All {most} sandboxes are busy (broker.max_sandboxes), so the call was not "
+                    "made. Try again soon."
+                )
+            idle[0].end()
+
+    async def _reap(self) -> None:
+        seconds = self._settings.idle_seconds
+        while True:
+            await asyncio.sleep(min(seconds / 2, 30))
+            for running in self._idle():
+                if time.monotonic() - running.last_used > seconds:
+                    running.end()
+            for key, task in list(self._current.items()):
+                if task.done() and not _usable(task):
+                    del self._current[key]
+
+    async def _claim(self, session: Session, server: Server) -> Running:
+        running = None if server.routes.only else self._spare.pop(server.name, None)
+        if running is not None and (running.holder.records or running.holder.deposits):
+            running.end()  # it was starting, and so is blamed for a file that anybody opened
+        if running is None or not running.usable:
+            running = await self.start(server)
+            try:
+                if self.inspect is not None:
+                    await self.inspect(running)
+            except BaseException:
+                running.end()
+                raise
+        running.session = session.name
+        running.last_used = time.monotonic()
+        running.awaited = True
+        asyncio.get_running_loop().call_later(1, setattr, running, "awaited", False)
+        return running
+
+    async def _watch(self, running: Running) -> None:
+        try:
+            ended = await running.sandbox.wait()
+            if not running.retired:
+                running.log.note(f"flowseal: the server {ended.cause}")
+            running.retire()
+        finally:
+            del self._watched[running]
+
+    def _denied(self, running: Running, denied: Denied) -> None:
+        calls = ", ".join(sorted({title for title, _ in running.calls.values()}))
+        place = running.session, running.server.name, calls
+        note = self._secrets.masked(denied.text)
+        self._journal.note(Entry("denial", *place, denied.layer, note=note))
+
+
+def _usable(start: asyncio.Task[Running]) -> bool:
+    with suppress(Fault, asyncio.CancelledError):
+        running = start.result()
+        if not running.usable:
+            running.retire()
+        return running.usable
+    return False

@@ -1,0 +1,1 @@
+"""What sessions, sandboxes, files and custodians hold (flow rules 2 and 6)."""

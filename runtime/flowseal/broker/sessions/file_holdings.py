@@ -1,0 +1,228 @@
+"""Follows records from sandbox to file to sandbox (flow rule 6).
+
+What happens to a file is put down to every sandbox that can reach it and has run meanwhile. A
+folder that cannot be watched counts as read and changed, whole, by all that can reach it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from flowseal.broker.sessions import file_events, file_moves
+from flowseal.broker.sessions.file_events import Touch, Watcher
+from flowseal.broker.sessions.holdings import Holder, Holdings
+from flowseal.flow.stores import Store, file_at, folders_of, lies_in, path_of, share_data, within
+from flowseal.policy.model import Server
+from flowseal.sandbox.activity import Activity
+from flowseal.state.database import StateError
+from flowseal.state.tables import State
+
+# After a call, so that its last steps are not taken for activity when somebody else opens a file.
+_SETTLING_SECONDS = 0.1
+_PAUSE_SECONDS = 0.02  # so that the events of a build come in batches
+
+log = logging.getLogger("flowseal")
+
+
+@dataclass(eq=False)
+class _Traced:
+    holder: Holder
+    readable: set[str]
+    writable: set[str]
+    began: int
+    activity: Activity | None = None  # while it starts or ends, anything may be its doing
+    kept: dict[str, bool] | None = None  # None once it has run again
+
+
+class Tracing:
+    def __init__(self, servers: Collection[Server], state: State, holdings: Holdings) -> None:
+        self._state, self._holdings = state, holdings
+        self._traced: dict[Holder, _Traced] = {}
+        self._suspects: set[_Traced] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._looked_at = self._noted_at = file_events.now()
+        folders = {path for one in servers for path in folders_of(one.reach, writable=True)}
+        # Files that hold records may lie where the policy now lets tools only read.
+        readable = {path for one in servers for path in folders_of(one.reach)}
+        file_moves.catch_up(state, holdings)
+        held = [path_of(file) for file in state.stores.files]
+        held = [path for path in held if not within(path, folders)]
+        folders |= {top for top in readable if any(lies_in(path, top) for path in held)}
+        self._watcher = Watcher(folders)
+        self._note(stopped=False)
+        self._listening = asyncio.create_task(self._listen())
+
+    def enter(self, server: Server, holder: Holder) -> None:
+        """For a sandbox that is about to start, once the broker has searched its folders."""
+        self._look_quietly()
+        self._give_to_kept(but=None)
+        readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
+        traced = _Traced(holder, readable, writable, file_events.now())
+        holder.sources |= readable
+        holder.can_change_files = bool(writable)
+        self._go_blind(traced, self._watcher.blind)
+        if any(share_data(root, path) for root in self._watcher.roots for path in readable):
+            self._traced[holder] = traced
+
+    def follow(self, holder: Holder, activity: Activity) -> None:
+        if traced := self._traced.get(holder):
+            self._suspects.add(traced)
+            traced.activity = activity
+            self._look_soon()
+
+    def leave(self, holder: Holder) -> None:
+        """Once all its processes are gone."""
+        if traced := self._traced.get(holder):
+            traced.activity = None
+            self._look_quietly()
+            del self._traced[holder]
+            self._suspects.discard(traced)
+        self._holdings.dismiss(holder)
+
+    def before_call(self, server: Server) -> None:
+        if server.reach.folders:
+            self._look(refresh=True)
+            if len(self._traced) > 1:
+                self._give_to_kept(but=None)
+            self._note(stopped=False)
+
+    def after_call(self, holder: Holder) -> None:
+        """Brings the holder up to date, also with what passes through files that stay open."""
+        if (reader := self._traced.get(holder)) is None:
+            return
+        self._look(refresh=True)
+        self._give_to_kept(but=reader)
+        if self._state.stores.files or not self._holdings.is_settled:
+            self._apply([Touch(path, file_at(path)) for path in self._kept(reader)], [reader])
+        self._holdings.save()
+        asyncio.get_running_loop().call_soon(self._look_quietly)
+        self._look_soon()
+
+    def prune(self) -> None:
+        """Forgets the files that were seen to go."""
+        self._look(refresh=False)
+        self._state.stores.drop(file_moves.missing(self._state.stores.files, self._watcher.roots))
+
+    async def close(self) -> None:
+        """When no sandbox is left."""
+        for holder in {*self._traced, *self._holdings.unseen}:
+            self.leave(holder)
+        if self._timer is not None:
+            self._timer.cancel()
+        await self._holdings.clearing.close()
+        with suppress(StateError):  # the next start then takes it for a crash
+            self._holdings.save()
+            self.prune()
+            self._note(stopped=True)
+        self._listening.cancel()
+        await asyncio.wait([self._listening])
+        self._watcher.close()
+
+    async def _listen(self) -> None:
+        while True:
+            await self._watcher.wait()
+            self._look_quietly(refresh=False)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def _note(self, *, stopped: bool) -> None:
+        if self._holdings.is_settled:
+            self._noted_at = self._looked_at
+            with self._state.transaction(flush=False):
+                self._state.stores.note_watched(self._watcher.roots, self._looked_at, stopped)
+
+    def _look_soon(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_SETTLING_SECONDS, self._look_quietly)
+
+    def _look_quietly(self, refresh: bool = True) -> None:
+        with suppress(StateError):  # it is saved with the next call, or that call fails
+            self._look(refresh=refresh)
+
+    def _look(self, *, refresh: bool) -> None:
+        """`refresh` forgets that sandboxes have run, if nothing that matters has happened."""
+        watcher, moment = self._watcher, file_events.now()
+        touches, moved = watcher.take()
+        changed = any(touch.changed for touch in touches)
+        if touches and not changed:
+            loose = self._holdings.not_yet_on_disk()
+            files = self._state.stores.files
+            touches = [one for one in touches if one.store in files or one.store in loose]
+        if refresh or touches or watcher.overflowed:
+            surely = bool(touches) or watcher.overflowed
+            for traced in self._traced.values():
+                if traced.activity is None or traced.activity.has_run(surely=surely):
+                    traced.kept = None
+                    self._suspects.add(traced)
+        if watcher.overflowed:
+            watcher.overflowed = False
+            log.warning("file events were lost, so busy tools' folders hold records as a whole")
+            gone = file_moves.missing(self._holdings.files(), watcher.roots)
+            file_moves.look_for(self._holdings, gone, watcher.roots, self._looked_at)
+            for traced in self._suspects:
+                self._go_blind(traced, watcher.roots)
+        for traced in self._traced.values():
+            self._go_blind(traced, watcher.blind)
+        file_moves.follow_links(self._holdings, touches)
+        # Before, for what is then read under its new name; after, for what was written first.
+        file_moves.follow(self._holdings, moved, watcher.roots, self._looked_at)
+        self._apply(touches, self._suspects)
+        file_moves.follow(self._holdings, moved, watcher.roots, self._looked_at)
+        # An event that came since may be the doing of one that has just been seen to run.
+        if watcher.is_quiet:
+            self._suspects.clear()
+        self._looked_at = moment
+        self._holdings.save()
+        if changed and moment > self._noted_at + 10**9:
+            self._note(stopped=False)
+
+    def _apply(self, touches: list[Touch], suspects: Collection[_Traced]) -> None:
+        if not touches:
+            return
+        holdings, reads = self._holdings, [touch for touch in touches if touch.reads]
+        read = {t: {one.store for one in reads if within(one.path, t.readable)} for t in suspects}
+        changed = {traced: self._changed_by(traced, touches) for traced in suspects}
+        # Their order is unknown, so each may have read what another wrote.
+        gained = True
+        while gained:
+            for traced, stores in changed.items():
+                holdings.give(traced.holder, stores)
+            gained = sum(holdings.take(t.holder, stores) for t, stores in read.items()) > 0
+        for traced, stores in changed.items():
+            traced.holder.changes += bool(stores)
+
+    def _changed_by(self, traced: _Traced, touches: list[Touch]) -> set[Store]:
+        stores = set()
+        for touch in touches:
+            if touch.changed >= traced.began and within(touch.path, traced.writable):
+                stores.add(touch.store)
+                if touch.hidden:
+                    stores |= {top for top in traced.writable if lies_in(touch.path, top)}
+        return stores
+
+    def _give_to_kept(self, but: _Traced | None) -> None:
+        """A write through a mapping sends no event, so it is looked for when a reader may come."""
+        for traced in self._traced.values():
+            if traced is not but and traced.writable:
+                written = (path for path, can_write in self._kept(traced).items() if can_write)
+                self._apply(list(map(file_events.perhaps_changed, written)), [traced])
+
+    def _kept(self, traced: _Traced) -> dict[str, bool]:
+        if traced.kept is None and traced.activity is not None:
+            try:
+                kept = traced.activity.kept_files().items()
+            except PermissionError:
+                self._go_blind(traced, self._watcher.roots)
+                return {}
+            traced.kept = {path: writes for path, writes in kept if within(path, traced.readable)}
+        return traced.kept or {}
+
+    def _go_blind(self, traced: _Traced, roots: Iterable[str]) -> None:
+        holder = traced.holder
+        for root in roots:
+            parts = {max(root, top, key=len) for top in traced.readable if share_data(root, top)}
+            if not holder.sources.issuperset(map(file_at, parts)):
+                holder.sources.update(map(file_at, parts))
+                self._holdings.expose(holder, {p for p in parts if within(p, traced.writable)})

@@ -1,0 +1,1 @@
+"""`flowseal audit` and `flowseal why`."""

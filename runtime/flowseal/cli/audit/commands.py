@@ -1,0 +1,151 @@
+"""`flowseal audit` and `flowseal why`."""
+
+import json as jsonlib
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, NamedTuple, get_args
+
+import typer
+
+from flowseal.cli.audit.explaining import explanation
+from flowseal.cli.audit.reading import Filter, as_json, moment, open_log, when
+from flowseal.cli.audit.report import page
+from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.output import say, say_json
+from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder
+from flowseal.state.log import Event, Head
+from flowseal.state.records import read_id
+
+_POLL_SECONDS = 0.25
+
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2h, 7d or 2026-01-31.")]
+
+app = typer.Typer(invoke_without_command=True, no_args_is_help=False)
+
+
+class _Given(NamedTuple):
+    """The options that stood before a subcommand."""
+
+    wanted: Filter
+    json: bool
+
+
+@app.callback()
+def audit(
+    context: typer.Context,
+    event: Annotated[list[str] | None, typer.Option(help="Such as block. Repeatable.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    server: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    party: Annotated[str | None, typer.Option(help="An owner or a hearer.")] = None,
+    since: Since = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Print one JSON object a line.")] = False,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show the log of decisions, denials and consent, verify it, or draw it."""
+    events = tuple(name.strip().lower() for name in event or ())
+    if unknown := set(events) - set(get_args(Event)):
+        raise UsageError(f"{min(unknown)} is no event. Use one of: {', '.join(get_args(Event))}.")
+    wanted = Filter(events, session, server, party, moment(since) if since else 0)
+    if command := context.invoked_subcommand:
+        if follow or jsonl or (command == "verify" and wanted != Filter()):
+            raise UsageError(
+                "--follow and --jsonl go with `audit` alone, and verify has no filter."
+            )
+        if state is not None:
+            os.environ["FLOWSEAL_STATE"] = str(state)
+        context.obj = _Given(wanted, json)
+        return
+    if json and follow:
+        raise UsageError("--json prints one whole object. To follow, use --jsonl.")
+    with open_log(StateFolder.find(state)) as log:
+        if json:
+            say_json({"entries": list(map(as_json, filter(wanted.admits, log.after())))})
+            return
+        last = 0
+        while True:
+            for logged in log.after(last):
+                last = logged.number
+                if wanted.admits(logged):
+                    line = f"{when(logged.at)} {logged.id} {logged.entry}"
+                    print(jsonlib.dumps(as_json(logged)) if jsonl else line, flush=follow)
+            if not follow:
+                return
+            time.sleep(_POLL_SECONDS)
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    head: Annotated[
+        str | None, typer.Option(metavar="dN:HASH", help="What an earlier run printed.")
+    ] = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Check the hash chain. Exits 1 if an entry was changed or removed."""
+    noted = Head.read(head or "")
+    if head is not None and noted is None:
+        raise UsageError("--head takes what `audit verify` printed: d17:, say, and 64 hex digits.")
+    with open_log(StateFolder.find(state)) as log:
+        found = log.verify(noted)
+    first = found.first
+    if json or context.obj.json:
+        facts = {"entries": found.entries, "first": first and first.id, "head": str(found.head)}
+        say_json({"ok": found.fault is None, **facts, "fault": found.fault})
+    elif found.fault:
+        say(f"The log has been changed: {found.fault}.")
+    else:
+        start = f", from {first.id} at {when(first.at)}" if first else ""
+        say(f"{found.entries:,} entries are sound{start}. Keep this elsewhere: {found.head}")
+    raise typer.Exit(1 if found.fault else 0)
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("flowseal-audit.html"),
+    since: Since = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Write one HTML page of who learned whose data, and what was blocked."""
+    wanted = replace(context.obj.wanted, since=moment(since)) if since else context.obj.wanted
+    with open_log(StateFolder.find(state)) as log:
+        html = page(filter(wanted.admits, log.after()), log.verify())
+    file.touch(0o600)
+    file.write_text(html, encoding="utf-8")
+    if json or context.obj.json:
+        say_json({"report": str(file)})
+    else:
+        say(f"Wrote {file}.")
+
+
+def why(
+    id: Annotated[str, typer.Argument(metavar="ID")],
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Explain one decision, such as d17, and how to allow what it stopped."""
+    with open_log(StateFolder.find(state)) as log:
+        logged = log.find(read_id(id, "d") or 0)
+    if logged is None:
+        raise UsageError(
+            f"The log has no entry {id}. A block gives its id, as does `flowseal audit`."
+        )
+    reason, ways = explanation(logged.entry)
+    if json:
+        say_json(as_json(logged) | {"reason": reason, "to_allow": ways})
+        return
+    lines = [f"{when(logged.at)} {logged.id} {logged.entry}", "", reason]
+    lines += ["", "To allow it:", *(f"- {way}" for way in ways)] if ways else []
+    say("\n".join(map(printable, lines)))

@@ -1,0 +1,100 @@
+"""Finds the broker and holds the token, across the broker's restarts."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+
+from flowseal.frontends.client.admin import Admin
+from flowseal.frontends.client.autostart import ensure_broker
+from flowseal.frontends.client.channel import open_channel, open_door
+from flowseal.frontends.client.confined import confined_token
+from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
+from flowseal.places.folders import StateFolder, named_policy
+from flowseal.places.leases import Lease
+
+PathName = str | os.PathLike[str]
+Metadata = tuple[tuple[str, str], ...]
+
+_REVOKE_SECONDS = 2
+
+
+class Access:
+    """One token for life: a new one after a reset would let the old conversation speak freely."""
+
+    def __init__(
+        self,
+        session: str = "default",
+        policy: PathName | None = None,
+        state: PathName | None = None,
+        token: str | None = None,
+        autostart: bool = True,
+    ) -> None:
+        self._session = session
+        self._policy = named_policy(policy)
+        self._state = StateFolder.find(state)
+        self._confined = confined_token()
+        self._token = (self._confined or token or os.environ.get("FLOWSEAL_TOKEN", "")).strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise UsageError("The token has characters that no token has. Copy it again.")
+        self.given = bool(self._token)
+        named_socket = os.environ.get("FLOWSEAL_SOCKET")
+        if named_socket and not self.given:
+            raise UsageError("FLOWSEAL_SOCKET is set, so FLOWSEAL_TOKEN must be set too.")
+        self._socket = Path(named_socket).absolute() if named_socket else self._state.agent_socket
+        self._autostart = autostart and not named_socket
+        self._lock = threading.Lock()
+        self._released = False
+        self._lease: Lease | None = None
+
+    @property
+    def session_to_confirm(self) -> str | None:
+        """A session that the caller asked for, although a given token decides it."""
+        return self._session if self.given and self._session != "default" else None
+
+    def open(self) -> tuple[grpc.Channel, Metadata]:
+        channel = open_door() if self._confined else open_channel(self.reach()[0])
+        return channel, (("authorization", f"Bearer {self._token}"),)
+
+    def reach(self) -> tuple[Path, str]:
+        """The agent socket and the token, once a broker runs."""
+        if self._autostart:
+            sockets = [self._socket] if self.given else [self._socket, self._state.admin_socket]
+            ensure_broker(self._state, self._policy, sockets)
+        if not self.given:
+            self._sign_in()
+        return self._socket, self._token
+
+    def release(self) -> None:
+        """Ends the token, if it is our own."""
+        with self._lock:
+            self._released = True
+            token = "" if self.given else self._token
+            if self._lease:
+                self._lease.end()
+        if token:
+            with suppress(FlowsealError):
+                Admin(self._state, None, _REVOKE_SECONDS).revoke_token(token)
+
+    def _sign_in(self) -> None:
+        admin = Admin(self._state, self._policy)
+        if self._token or not self._policy:
+            # A restarted broker must run the policy that this client began under, named or not.
+            self._policy = Path(admin.status().policy_path)
+        if not self._token:
+            self._token = admin.issue_token(self._session, lease=self._leased()).token
+
+    def _leased(self) -> int:
+        with self._lock:
+            if self._released:
+                raise UsageError("This client is closed. Make a new one.")
+            try:
+                self._lease = self._lease or Lease(self._state.path)
+            except OSError as error:
+                raise BrokerUnavailable(
+                    f"No broker can be used in {self._state.path}: {error.strerror}. "
+                    "Check --state, or start one: flowseal serve"
+                ) from None
+            return self._lease.number

@@ -1,0 +1,177 @@
+"""The asyncio Python client."""
+
+import asyncio
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Self
+
+from flowseal.frontends.client import privacy, values
+from flowseal.frontends.client.access import Access, PathName
+from flowseal.frontends.client.link import Link, Outcome
+from flowseal.frontends.client.privacy import (
+    AccessRequest,
+    Declassified,
+    Ownership,
+    Record,
+    Release,
+)
+from flowseal.frontends.client.values import (
+    CallTimeout,
+    Progress,
+    Prompt,
+    Resource,
+    Tool,
+    ToolResult,
+)
+from flowseal.messages.errors import FlowsealError
+from flowseal.v1 import agent_pb2 as pb
+from flowseal.wire.json import Json, JsonObject
+
+OnProgress = Callable[[Progress], Awaitable[None] | None]
+
+
+class AsyncClient:
+    """`Client` for asyncio. Cancelling a task cancels its call."""
+
+    def __init__(
+        self,
+        session: str = "default",
+        policy: PathName | None = None,
+        state: PathName | None = None,
+        token: str | None = None,
+        *,
+        autostart: bool = True,
+    ) -> None:
+        self._link = Link(Access(session, policy, state, token, autostart))
+        self._close = weakref.finalize(self, self._link.close)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.to_thread(self._link.connect)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Cancels the calls in flight. The session keeps its records."""
+        await asyncio.to_thread(self._close)
+
+    async def list_tools(self) -> list[Tool]:
+        return values.tools_of(await asyncio.to_thread(self._link.catalog))
+
+    async def problems(self) -> list[str]:
+        """Why a server or a tool is missing, one sentence each."""
+        return list((await asyncio.to_thread(self._link.catalog)).problems)
+
+    async def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Json] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        timeout: float | None = None,
+    ) -> ToolResult:
+        """A block or a tool's failure is a result with `is_error`, and raises nothing.
+
+        `on_progress` runs in the calling task, and may be a coroutine function.
+        """
+        return values.tool_result(
+            await self._ask(pb.METHOD_CALL_TOOL, name, arguments, timeout, on_progress)
+        )
+
+    async def list_prompts(self) -> list[Prompt]:
+        return values.prompts_of(await asyncio.to_thread(self._link.catalog))
+
+    async def get_prompt(
+        self, name: str, arguments: Mapping[str, str] | None = None, *, timeout: float | None = None
+    ) -> list[JsonObject]:
+        """The prompt's messages."""
+        outcome = await self._ask(pb.METHOD_GET_PROMPT, name, arguments, timeout)
+        return list(values.payload_of(outcome)["messages"])
+
+    async def list_resources(self, *, timeout: float | None = None) -> list[Resource]:
+        return values.resources_of(await self._ask(pb.METHOD_LIST_RESOURCES, "", None, timeout))
+
+    async def list_resource_templates(self) -> list[Resource]:
+        return values.templates_of(await asyncio.to_thread(self._link.catalog))
+
+    async def read_resource(self, uri: str, *, timeout: float | None = None) -> list[JsonObject]:
+        """The resource's contents."""
+        outcome = await self._ask(pb.METHOD_READ_RESOURCE, uri, None, timeout)
+        return list(values.payload_of(outcome)["contents"])
+
+    async def list_records(self, owner: str | None = None) -> list[Record]:
+        """The private records that the session holds, from every page."""
+        records: list[Record] = []
+        cursor = None
+        while True:
+            arguments = {"owner": owner, "cursor": cursor}
+            page, cursor = privacy.page_of(await self.call("list_records", arguments))
+            records += page
+            if cursor is None:
+                return records
+
+    async def check_data_owners(self, record_ids: Iterable[str]) -> list[Ownership]:
+        arguments = {"record_ids": privacy.listed(record_ids)}
+        return privacy.owners_of(await self.call("check_data_owners", arguments))
+
+    async def request_access(
+        self, record_ids: Iterable[str], destination: str, purpose: str = ""
+    ) -> AccessRequest:
+        """Asks for consent, and returns at once. Asking again only checks the status."""
+        ids = privacy.listed(record_ids)
+        arguments = {"record_ids": ids, "destination": destination, "purpose": purpose}
+        return privacy.request_of(await self.call("request_access", arguments))
+
+    async def declassify(self, text: str, destination: str) -> Declassified:
+        """The text without the sentences that the destination may not be told."""
+        arguments = {"text": text, "destination": destination}
+        return privacy.declassified_of(await self.call("declassify", arguments))
+
+    async def release(
+        self, text: str, audience: str | Iterable[str], questions: Iterable[str] = ()
+    ) -> Release:
+        """Asks whether the caller may itself say this to outsiders, who have asked `questions`."""
+        request = text, privacy.listed(audience), privacy.listed(questions)
+        return privacy.release_of(await asyncio.to_thread(self._link.release, *request))
+
+    async def _ask(
+        self,
+        method: "pb.Method.ValueType",
+        name: str,
+        arguments: Mapping[str, Json] | None,
+        timeout: float | None,
+        on_progress: OnProgress | None = None,
+    ) -> pb.CallResult:
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[Outcome | pb.Progress] = asyncio.Queue()
+
+        def put(event: Outcome | pb.Progress) -> None:
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                loop.call_soon_threadsafe(events.put_nowait, event)
+
+        cancel = self._link.start(
+            method, name, dict(arguments or {}), put, put if on_progress else None
+        )
+        limit = asyncio.timeout(timeout)
+        try:
+            async with limit:
+                while isinstance(event := await events.get(), pb.Progress):
+                    reported = on_progress(values.progress_of(event)) if on_progress else None
+                    if inspect.isawaitable(reported):
+                        await reported
+        except TimeoutError:
+            if limit.expired():
+                raise CallTimeout.after(timeout) from None
+            raise
+        finally:
+            cancel()
+        if isinstance(event, FlowsealError):
+            raise event
+        return event

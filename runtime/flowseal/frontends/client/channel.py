@@ -1,0 +1,80 @@
+"""gRPC channels to the broker's sockets, and what their failures mean."""
+
+import socket
+from pathlib import Path
+
+import grpc
+
+from flowseal.frontends.client.confined import DOOR
+from flowseal.messages.errors import (
+    BrokerUnavailable,
+    FlowsealError,
+    PolicyRefused,
+    SessionRevoked,
+    UsageError,
+)
+from flowseal.places.folders import socket_target
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # A call is sent once: the tool may have acted on it even though no answer came.
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    # A shared subchannel would make a new channel sit out the back-off of a broker that died.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_CALLERS_FAULT = (
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.NOT_FOUND,
+)
+
+
+def listens(path: Path) -> bool:
+    """Whether a process accepts connections there. A killed broker leaves its socket behind."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(socket_target(path).removeprefix("unix:"))
+        except BlockingIOError:
+            return True
+        except PermissionError:
+            raise BrokerUnavailable(
+                f"{path}: permission denied. Run as the broker's user, or name another --state."
+            ) from None
+        except OSError:
+            return False
+    return True
+
+
+def open_channel(path: Path) -> grpc.Channel:
+    if not listens(path):
+        raise BrokerUnavailable(f"No broker runs in {path.parent}. Start one: flowseal serve")
+    return grpc.insecure_channel(socket_target(path), _OPTIONS)
+
+
+def open_door() -> grpc.Channel:
+    """The agent socket, from inside `flowseal run`."""
+    return grpc.insecure_channel("ipv4:{}:{}".format(*DOOR), _OPTIONS)
+
+
+def explain(error: grpc.RpcError) -> FlowsealError:
+    code, details = error.code(), error.details() or error.code().name
+    if code == grpc.StatusCode.UNAUTHENTICATED:
+        return SessionRevoked(
+            "This session was reset, or its token is not valid. "
+            "Start a new conversation, then reconnect to flowseal."
+        )
+    if code == grpc.StatusCode.PERMISSION_DENIED:
+        return PolicyRefused(details)
+    if code in _CALLERS_FAULT:
+        return UsageError(details)
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return BrokerUnavailable("The broker stopped before it answered.")
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return BrokerUnavailable("The broker did not answer in time. See broker.log in its state.")
+    if code == grpc.StatusCode.ABORTED:
+        return FlowsealError(details)
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return FlowsealError("The running broker is of another version. Run: flowseal stop")
+    return FlowsealError(f"The broker failed: {details}")

@@ -1,0 +1,237 @@
+"""Calls side by side on one Exchange stream, for the gateway and both Python clients.
+
+Starting and cancelling a call never block. Answers arrive on the stream's own thread. A stream
+that ends fails its calls and is not resumed; the next call opens another.
+"""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
+
+import grpc
+
+from flowseal.frontends.client.access import Access, Metadata
+from flowseal.frontends.client.channel import explain
+from flowseal.messages.errors import BrokerUnavailable, FlowsealError, PolicyRefused, UsageError
+from flowseal.v1 import agent_pb2 as pb
+from flowseal.v1.agent_pb2_grpc import AgentStub
+from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, JsonObject, dumps
+
+Outcome = pb.CallResult | FlowsealError
+Cancel = Callable[[], None]
+
+_LOST = (
+    "The broker stopped before it answered. The call may or may not have taken effect, "
+    "and it was not sent again. The next call reconnects."
+)
+_CLOSED = "This client is closed. Make a new one."
+
+
+@dataclass(frozen=True, slots=True)
+class _Waiter:
+    on_outcome: Callable[[Outcome], None]
+    on_progress: Callable[[pb.Progress], None] | None
+
+
+class Link:
+    def __init__(self, access: Access) -> None:
+        self.on_catalog_changed: Callable[[], None] = lambda: None
+        self._access = access
+        self._lock = threading.Lock()
+        self._stream: _Stream | None = None
+        self._closed = False
+        self._pid = os.getpid()
+
+    def connect(self) -> None:
+        """Waits until the broker is reached, starting it if need be."""
+        self._current().connected()
+
+    def catalog(self) -> pb.Catalog:
+        with self._unary() as (stub, metadata):
+            return stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata)
+
+    def release(self, text: str, audience: list[str], questions: list[str]) -> pb.ReleaseResponse:
+        try:
+            request = pb.ReleaseRequest(audience=audience, text=text, questions=questions)
+        except UnicodeError:
+            raise UsageError("The text cannot be checked: it holds a lone surrogate.") from None
+        if request.ByteSize() > MAX_MESSAGE_BYTES:
+            raise UsageError(f"The text cannot be checked: it is {TOO_LARGE}.")
+        with self._unary() as (stub, metadata):
+            return stub.Release(request, metadata=metadata)
+
+    def start(
+        self,
+        method: "pb.Method.ValueType",
+        name: str,
+        arguments: JsonObject | None,
+        on_outcome: Callable[[Outcome], None],
+        on_progress: Callable[[pb.Progress], None] | None = None,
+    ) -> Cancel:
+        """Sends a call. Unless it is cancelled, `on_outcome` is called exactly once."""
+        try:
+            payload = dumps(arguments) if arguments else b""
+            # gRPC would end the whole stream over one message that is too large.
+            if len(payload) + len(name.encode()) > MAX_MESSAGE_BYTES:
+                raise ValueError(TOO_LARGE)
+        except ValueError as error:
+            raise UsageError(f"The call cannot be sent: {error}.") from None
+        request = pb.CallRequest(
+            method=method, name=name, arguments_json=payload, want_progress=on_progress is not None
+        )
+        return self._current().start(request, _Waiter(on_outcome, on_progress))
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:  # The token and the stream are still the parent's.
+            return
+        with self._lock:
+            was_closed, self._closed = self._closed, True
+        if was_closed:
+            return
+        if self._stream:
+            self._stream.close()
+        self._access.release()
+
+    @contextmanager
+    def _unary(self) -> Iterator[tuple[AgentStub, Metadata]]:
+        stream = self._current()
+        connection = stream.connected()
+        try:
+            yield connection
+        except grpc.RpcError as error:
+            raise stream.failure or explain(error) from None
+        except ValueError:  # How gRPC says that the stream's end has just closed the channel.
+            raise stream.failure or BrokerUnavailable(_LOST) from None
+
+    def _current(self) -> "_Stream":
+        if os.getpid() != self._pid:
+            raise UsageError("A client does not survive a fork. Make one in each process.")
+        with self._lock:
+            if self._closed:
+                raise UsageError(_CLOSED)
+            if self._stream is None or self._stream.failure:
+                again = self._stream is not None
+                self._stream = _Stream(self._access, lambda: self.on_catalog_changed(), again)
+            return self._stream
+
+
+class _Stream:
+    def __init__(self, access: Access, on_catalog_changed: Callable[[], None], again: bool) -> None:
+        self.failure: FlowsealError | None = None
+        self._access, self._on_catalog_changed, self._again = access, on_catalog_changed, again
+        self._lock = threading.RLock()
+        self._ids = itertools.count(1)
+        self._waiters: dict[int, _Waiter] = {}
+        self._outbox: SimpleQueue[pb.ClientMessage | None] = SimpleQueue()
+        self._settled = threading.Event()
+        self._channel: grpc.Channel | None = None
+        self._connection: tuple[AgentStub, Metadata] | None = None
+        self._thread = threading.Thread(target=self._run, name="flowseal-link", daemon=True)
+        self._thread.start()
+
+    def connected(self) -> tuple[AgentStub, Metadata]:
+        self._settled.wait()
+        if not self._connection:
+            raise self.failure or BrokerUnavailable(_LOST)
+        return self._connection
+
+    def start(self, request: pb.CallRequest, waiter: _Waiter) -> Cancel:
+        with self._lock:
+            number = request.id = next(self._ids)
+            if not (failure := self.failure):
+                self._waiters[number] = waiter
+        if failure:
+            waiter.on_outcome(failure)
+        else:
+            self._outbox.put(pb.ClientMessage(call=request))
+        return partial(self._cancel, number)
+
+    def close(self) -> None:
+        self._end(UsageError(_CLOSED))
+        if self._connection and threading.current_thread() is not self._thread:
+            self._thread.join(1)
+
+    def _cancel(self, number: int) -> None:
+        if self._take(number):
+            self._outbox.put(pb.ClientMessage(cancel=number))
+
+    def _take(self, number: int) -> _Waiter | None:
+        with self._lock:
+            return self._waiters.pop(number, None)
+
+    def _outgoing(self) -> Iterator[pb.ClientMessage]:
+        while (message := self._outbox.get()) is not None:
+            # A call that was given up while the broker was starting must not run after all.
+            if message.cancel or message.call.id in self._waiters:
+                yield message
+
+    def _run(self) -> None:
+        failure: FlowsealError = BrokerUnavailable(_LOST)
+        try:
+            self._exchange()
+        except grpc.RpcError as error:
+            if not isinstance(explained := explain(error), BrokerUnavailable):
+                failure = explained
+        except FlowsealError as error:
+            failure = error
+        except ValueError:
+            if not self.failure:  # Otherwise `close` has closed the channel under us.
+                raise
+        finally:
+            self._end(failure)
+
+    def _exchange(self) -> None:
+        self._channel, metadata = self._access.open()
+        if self.failure:
+            return
+        stub = AgentStub(self._channel)
+        if self._access.given:
+            _knock(stub, metadata)
+        if wanted := self._access.session_to_confirm:
+            bound = stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata).session
+            if bound != wanted:
+                raise UsageError(
+                    f"The token is bound to session {bound!r}, so it cannot use {wanted!r}. "
+                    "Leave out the session."
+                )
+        messages = stub.Exchange(self._outgoing(), metadata=metadata)
+        self._connection = stub, metadata
+        self._settled.set()
+        for message in messages:
+            kind = message.WhichOneof("message")
+            if kind == "result":
+                if waiter := self._take(message.result.id):
+                    waiter.on_outcome(message.result)
+            elif kind == "progress":
+                waiter = self._waiters.get(message.progress.id)
+                if waiter and waiter.on_progress:
+                    waiter.on_progress(message.progress)
+            # A broker that has restarted may offer other tools than before.
+            if kind == "catalog_changed" or self._again:
+                self._again = False
+                self._on_catalog_changed()
+
+    def _end(self, failure: FlowsealError) -> None:
+        with self._lock:
+            failure = self.failure = self.failure or failure
+            waiters, self._waiters = self._waiters, {}
+        self._settled.set()
+        self._outbox.put(None)
+        if self._channel:
+            self._channel.close()
+        for waiter in waiters.values():
+            waiter.on_outcome(failure)
+
+
+def _knock(stub: AgentStub, metadata: Metadata) -> None:
+    """A client that asks for no token must learn otherwise that the broker takes nobody new."""
+    try:
+        list(stub.Exchange(iter(()), metadata=metadata))
+    except grpc.RpcError as error:
+        if isinstance(refusal := explain(error), PolicyRefused):
+            raise refusal from None

@@ -1,0 +1,246 @@
+"""One MCP client's connection, whatever carries it.
+
+`receive` never waits for the broker. Answers come later, from other threads.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from flowseal.frontends.client.link import Cancel, Link, Outcome
+from flowseal.frontends.client.values import CallRefused, payload_of
+from flowseal.frontends.gateway.listings import NOTICE, Listings
+from flowseal.frontends.gateway.requests import Refusal, Request, read_request
+from flowseal.frontends.gateway.revisions import suit, suit_code
+from flowseal.messages.errors import FlowsealError
+from flowseal.messages.instructions import INSTRUCTIONS
+from flowseal.v1 import agent_pb2 as pb
+from flowseal.wire import rpc
+from flowseal.wire.identity import IMPLEMENTATION
+from flowseal.wire.json import Json, JsonObject
+
+MAX_IN_FLIGHT = 1024
+
+Notify = Callable[[JsonObject], None]
+Finish = Callable[[JsonObject | None], None]
+
+# Each relayed method, with its name at the broker and the parameter that says what is wanted.
+_RELAYED = {
+    "tools/call": (pb.METHOD_CALL_TOOL, "name"),
+    "prompts/get": (pb.METHOD_GET_PROMPT, "name"),
+    "resources/read": (pb.METHOD_READ_RESOURCE, "uri"),
+    "resources/list": (pb.METHOD_LIST_RESOURCES, None),
+}
+_LISTED = ("tools/list", "prompts/list", "resources/templates/list")
+_CAPABILITIES = {kind: {"listChanged": True} for kind in ("tools", "prompts", "resources")}
+# Nothing here comes from the broker, since some clients give a handshake only five seconds.
+_INTRODUCTION = {"capabilities": _CAPABILITIES, "instructions": INSTRUCTIONS}
+
+
+@dataclass(eq=False, slots=True)
+class _Open:
+    """A request that has yet to be answered."""
+
+    request: Request
+    notify: Notify
+    finish: Finish
+    cancel: Cancel | None = None
+    subscribed: JsonObject | None = None
+
+
+class Connection:
+    """`announce` sends a notification that belongs to no request."""
+
+    def __init__(self, link: Link, listings: Listings, announce: Notify) -> None:
+        self._link, self._listings, self._announce = link, listings, announce
+        self._lock = threading.Lock()
+        self._open: dict[rpc.RequestId, _Open] = {}
+        self._revision = rpc.HANDSHAKE_REVISIONS[-1]
+        self._initialized = False
+
+    def receive(self, message: Json, notify: Notify, finish: Finish) -> None:
+        """Takes one message. `finish` is called once: with the response, or with None if the
+        message needs none or was cancelled. Until then `notify` gets its notifications."""
+        if not isinstance(message, dict):
+            finish(rpc.failure(None, rpc.INVALID_REQUEST, "A message must be a JSON object."))
+        elif "id" not in message and isinstance(message.get("method"), str):
+            self._take_notification(message["method"], message.get("params"))
+            finish(None)
+        elif "method" not in message and ("result" in message or "error" in message):
+            finish(None)
+        else:
+            try:
+                entry = self._admit(_Open(read_request(message, self._revision), notify, finish))
+            except Refusal as refusal:
+                known_id = message["id"] if rpc.is_request_id(message.get("id")) else None
+                finish(rpc.failure(known_id, refusal.code, refusal.message, refusal.data))
+            else:
+                self._attempt(entry, partial(self._dispatch, entry))
+
+    def receive_batch(
+        self,
+        messages: list[Json],
+        notify: Notify,
+        finish: Callable[[JsonObject | list[JsonObject]], None],
+    ) -> None:
+        """Only revision 2025-03-26 has batches. `finish` gets all the responses at once."""
+        if not 0 < len(messages) <= MAX_IN_FLIGHT:
+            refusal = f"A batch holds 1 to {MAX_IN_FLIGHT} messages."
+            finish(rpc.failure(None, rpc.INVALID_REQUEST, refusal))
+            return
+        lock, responses, size = threading.Lock(), [], len(messages)
+
+        def collect(response: JsonObject | None) -> None:
+            with lock:
+                responses.append(response)
+                if len(responses) == size:
+                    finish([each for each in responses if each])
+
+        for message in messages:
+            self.receive(message, notify, collect)
+
+    def end_subscriptions(self) -> None:
+        for entry in self._subscriptions():
+            self._succeed(entry, {"_meta": {rpc.SUBSCRIPTION_KEY: entry.request.id}})
+
+    def cancel_all(self) -> None:
+        with self._lock:
+            entries = list(self._open.values())
+        for entry in entries:
+            self._cancel(entry)
+
+    def _admit(self, entry: _Open) -> _Open:
+        with self._lock:
+            if entry.request.id in self._open:
+                raise Refusal(rpc.INVALID_REQUEST, "A request with this id is still in flight.")
+            if len(self._open) >= MAX_IN_FLIGHT:
+                raise Refusal(
+                    rpc.INTERNAL_ERROR, f"{MAX_IN_FLIGHT} requests are in flight. Wait for some."
+                )
+            self._open[entry.request.id] = entry
+        return entry
+
+    def _dispatch(self, entry: _Open) -> JsonObject | None:
+        """The result, or None if it will come later."""
+        request = entry.request
+        stateless = request.revision == rpc.STATELESS_REVISION
+        if request.method == "tools/call" and request.params.get("name") == NOTICE:
+            self._later(entry, self._reconnect)
+        elif request.method in _RELAYED:
+            self._relay(entry)
+        elif request.method in _LISTED:
+            self._later(entry, partial(self._listings.result, request.method))
+        elif request.method == "ping":
+            return {}
+        elif request.method == "initialize":
+            wanted = request.params.get("protocolVersion")
+            known = rpc.HANDSHAKE_REVISIONS
+            self._revision = str(wanted) if wanted in known else known[-1]
+            return {
+                "protocolVersion": self._revision,
+                "serverInfo": IMPLEMENTATION,
+                **_INTRODUCTION,
+            }
+        elif request.method == "server/discover" and stateless:
+            return {"supportedVersions": [rpc.STATELESS_REVISION], **_INTRODUCTION}
+        elif request.method == "subscriptions/listen" and stateless:
+            self._subscribe(entry)
+        else:
+            raise Refusal(rpc.METHOD_NOT_FOUND, f"flowseal does not relay {request.method[:100]}.")
+        return None
+
+    def _reconnect(self) -> JsonObject:
+        self._link.connect()
+        self.announce_changes()
+        return {"content": [{"type": "text", "text": "The policy is in force, with its tools."}]}
+
+    def _relay(self, entry: _Open) -> None:
+        request = entry.request
+        method, key = _RELAYED[request.method]
+        entry.cancel = self._link.start(
+            method,
+            request.text(key) if key else "",
+            request.object("arguments") if key == "name" else None,
+            partial(self._take_outcome, entry),
+            None if request.progress_token is None else partial(self._report_progress, entry),
+        )
+
+    def _take_outcome(self, entry: _Open, outcome: Outcome) -> None:
+        self._attempt(entry, partial(payload_of, outcome))
+
+    def _report_progress(self, entry: _Open, report: pb.Progress) -> None:
+        params = {"progressToken": entry.request.progress_token, "progress": report.progress}
+        if report.HasField("total"):
+            params["total"] = report.total
+        if report.HasField("message"):
+            params["message"] = report.message
+        entry.notify(rpc.notification("notifications/progress", params))
+
+    def _subscribe(self, entry: _Open) -> None:
+        wanted = entry.request.object("notifications")
+        honoured = {flag: True for flag in rpc.LIST_CHANGES.values() if wanted.get(flag)}
+        params = {"notifications": honoured, "_meta": {rpc.SUBSCRIPTION_KEY: entry.request.id}}
+        entry.notify(rpc.notification("notifications/subscriptions/acknowledged", params))
+        entry.subscribed = honoured
+
+    def _subscriptions(self) -> list[_Open]:
+        with self._lock:
+            return [entry for entry in self._open.values() if entry.subscribed is not None]
+
+    def announce_changes(self) -> None:
+        for method, flag in rpc.LIST_CHANGES.items():
+            if self._initialized:
+                self._announce(rpc.notification(method))
+            for entry in self._subscriptions():
+                if flag in (entry.subscribed or ()):
+                    meta = {rpc.SUBSCRIPTION_KEY: entry.request.id}
+                    entry.notify(rpc.notification(method, {"_meta": meta}))
+
+    def _take_notification(self, method: str, params: Json) -> None:
+        if method == "notifications/initialized":
+            self._initialized = True
+        elif method == "notifications/cancelled" and isinstance(params, dict):
+            request_id = params.get("requestId")
+            if rpc.is_request_id(request_id) and (entry := self._open.get(request_id)):
+                self._cancel(entry)
+
+    def _cancel(self, entry: _Open) -> None:
+        if entry.cancel:
+            entry.cancel()
+        self._close(entry, None)
+
+    def _later(self, entry: _Open, work: Callable[[], JsonObject]) -> None:
+        threading.Thread(target=self._attempt, args=(entry, work), daemon=True).start()
+
+    def _attempt(self, entry: _Open, work: Callable[[], JsonObject | None]) -> None:
+        request = entry.request
+        try:
+            if (result := work()) is not None:
+                self._succeed(entry, result)
+        except Refusal as refusal:
+            self._close(entry, rpc.failure(request.id, refusal.code, refusal.message))
+        except CallRefused as refused:
+            code = suit_code(request.revision, refused.code)
+            self._close(entry, rpc.failure(request.id, code, str(refused)))
+        except FlowsealError as error:
+            if request.method == "tools/call":
+                # Clients show a result to the model, but often only log a protocol error.
+                text = {"type": "text", "text": f"flowseal: {error}"}
+                self._succeed(entry, {"content": [text], "isError": True})
+            else:
+                self._close(entry, rpc.failure(request.id, rpc.INTERNAL_ERROR, str(error)))
+        except Exception as error:
+            text_of_fault = f"The gateway failed: {type(error).__name__}: {error}"
+            self._close(entry, rpc.failure(request.id, rpc.INTERNAL_ERROR, text_of_fault))
+
+    def _succeed(self, entry: _Open, result: JsonObject) -> None:
+        request = entry.request
+        self._close(entry, rpc.success(request.id, suit(request.revision, request.method, result)))
+
+    def _close(self, entry: _Open, response: JsonObject | None) -> None:
+        with self._lock:
+            if self._open.get(entry.request.id) is not entry:
+                return
+            del self._open[entry.request.id]
+        entry.finish(response)

@@ -1,0 +1,117 @@
+"""Carries a connection on standard input and output: pipes, sockets, terminals or files."""
+
+import os
+import select
+import threading
+from collections.abc import Callable
+
+from flowseal.frontends.client.link import Link
+from flowseal.frontends.gateway.listings import Listings
+from flowseal.frontends.gateway.protocol import Connection
+from flowseal.frontends.gateway.requests import salvage_id
+from flowseal.wire import rpc
+from flowseal.wire.json import TOO_LARGE, Json, JsonObject, OverLimit, dumps, loads
+from flowseal.wire.lines import Lines, LongLine
+
+_READ_BYTES = 256 * 1024
+# Reading slows down here, so that a long script of requests is paced rather than refused. It
+# never stops, since the next line may be a cancellation.
+_BUSY = 256
+_BUSY_SECONDS = 0.1
+
+
+class Stdio:
+    def __init__(self, link: Link, warn: Callable[[str], None], stdin: int, stdout: int) -> None:
+        self._stdin, self._stdout = stdin, stdout
+        self._connection = Connection(link, Listings(link, warn), self._write)
+        self._writing = threading.Lock()
+        self._answered = threading.Condition()
+        self._unanswered = 0
+        self._client_gone = False
+        link.on_catalog_changed = self._connection.announce_changes
+
+    def serve(self) -> None:
+        """Returns when the input has ended and what was read has been answered."""
+        try:
+            self._serve()
+        finally:
+            # After a signal, nothing may wait on a client that has stopped reading.
+            self._client_gone = True
+
+    def _serve(self) -> None:
+        lines = Lines()
+        while not self._client_gone and (chunk := self._read()):
+            for line in lines.feed(chunk):
+                self._take(line)
+        self._take(lines.rest())
+        self._connection.end_subscriptions()
+        while not self._wait_until_below(1) and not self._hung_up():
+            pass
+
+    def _take(self, line: bytes | LongLine) -> None:
+        if isinstance(line, LongLine):
+            self._refuse(line.head, line.tail, OverLimit(TOO_LARGE))
+            return
+        if not line or line.isspace():
+            return
+        try:
+            message = loads(line)
+        except ValueError as error:
+            self._refuse(line, line, error)
+            return
+        if self._unanswered >= _BUSY and isinstance(message, dict) and "id" in message:
+            self._wait_until_below(_BUSY)
+        with self._answered:
+            self._unanswered += 1
+        if isinstance(message, list):
+            self._connection.receive_batch(message, self._write, self._finish)
+        else:
+            self._connection.receive(message, self._write, self._finish)
+
+    def _refuse(self, head: bytes, tail: bytes, error: ValueError) -> None:
+        code = rpc.INVALID_REQUEST if isinstance(error, OverLimit) else rpc.PARSE_ERROR
+        self._write(rpc.failure(salvage_id(head, tail), code, f"The message is {error}."))
+
+    def _finish(self, response: JsonObject | list[JsonObject] | None) -> None:
+        if response:
+            self._write(response)
+        with self._answered:
+            self._unanswered -= 1
+            self._answered.notify()
+
+    def _wait_until_below(self, count: int) -> bool:
+        with self._answered:
+            return self._answered.wait_for(lambda: self._unanswered < count, _BUSY_SECONDS)
+
+    def _hung_up(self) -> bool:
+        events = _poll(self._stdout, 0, timeout=0)
+        return self._client_gone or bool(events)
+
+    def _read(self) -> bytes:
+        while True:
+            try:
+                return os.read(self._stdin, _READ_BYTES)
+            except BlockingIOError:  # The flag belongs to whoever shares the descriptor.
+                _poll(self._stdin, select.POLLIN)
+            except OSError:
+                return b""
+
+    def _write(self, message: Json) -> None:
+        if self._client_gone:
+            return
+        unwritten = memoryview(dumps(message) + b"\n")
+        with self._writing:
+            while unwritten and not self._client_gone:
+                try:
+                    unwritten = unwritten[os.write(self._stdout, unwritten) :]
+                except BlockingIOError:
+                    _poll(self._stdout, select.POLLOUT)
+                except OSError:
+                    self._client_gone = True
+
+
+def _poll(descriptor: int, events: int, timeout: int | None = None) -> list[tuple[int, int]]:
+    """Errors and hang-ups are reported whatever the events."""
+    poller = select.poll()
+    poller.register(descriptor, events)
+    return poller.poll(timeout)

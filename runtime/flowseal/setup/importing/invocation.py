@@ -1,0 +1,119 @@
+"""One entry in a form that no longer depends on its client."""
+
+import io
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from flowseal.messages.errors import UsageError
+from flowseal.setup.importing.configs import Entry, Untakeable
+from flowseal.setup.importing.saved import Saved
+from flowseal.setup.importing.variables import Unset, Variables, reference
+
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+_TOOL_FILTERS = ("enabled_tools", "disabled_tools", "disabledTools", "includeTools", "excludeTools")
+_LIMITS = {"startup_timeout_sec": "start_seconds", "tool_timeout_sec": "call_seconds"}
+
+
+@dataclass
+class Invocation:
+    """Any of its texts may hold a `variables.REFERENCE`."""
+
+    argv: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: Path | None = None
+    workspace: Path | None = None
+    url: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, float] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def locate(self, written: str) -> Path:
+        path = Path(os.path.expanduser(written))
+        base = self.cwd or self.workspace
+        if base is None and not path.is_absolute():
+            raise Untakeable(
+                f"the path {written} is relative to no known folder. Write it in full."
+            )
+        return Path(os.path.abspath((base or Path()) / path))
+
+
+def read_invocation(entry: Entry) -> Invocation:
+    raw, variables = entry.value, Variables(entry)
+    if not isinstance(raw, dict):
+        raise Untakeable("it is not a table of settings. Give it a `command` or a `url`.")
+    result = Invocation(workspace=entry.workspace, spellings=variables.spellings)
+    result.limits = {ours: raw[key] for key, ours in _LIMITS.items() if key in raw}
+    if key := next((key for key in _TOOL_FILTERS if raw.get(key)), None):
+        result.notes.append(f"Its `{key}` was not carried over: the gateway offers all its tools.")
+    if raw.get("command"):
+        _read_command(raw, variables, result)
+    elif url := next(filter(None, map(raw.get, _URL_KEYS)), None):
+        result.url = variables.expand(url, "url").strip()
+        _read_remote(raw, variables, result)
+    else:
+        raise Untakeable("it has neither a `command` nor a `url`. Give it one.")
+    return result
+
+
+def _read_command(raw: dict[str, Any], variables: Variables, result: Invocation) -> None:
+    command = raw["command"] if isinstance(raw["command"], list) else [raw["command"]]
+    for word in [*command, *_typed(raw, "args", list)]:
+        previous = result.argv[-1] if result.argv else ""
+        option = previous if previous.startswith("-") and "=" not in previous else ""
+        if isinstance(word, str) and word.startswith("-"):
+            option = word.partition("=")[0]
+        result.argv.append(variables.expand(word, option))
+    if raw.get("cwd"):
+        result.cwd = result.locate(_plain(variables.expand(raw["cwd"], "cwd"), "cwd"))
+    if raw.get("envFile"):
+        file = result.locate(_plain(variables.expand(raw["envFile"], "envFile"), "envFile"))
+        try:
+            text = io.StringIO(Saved.read(file).text, newline=None)
+        except UsageError as error:
+            raise Untakeable(f"its envFile {error}") from None
+        values = dotenv_values(stream=text, interpolate=False)
+        result.env |= {k: v for k, v in values.items() if v is not None and "\0" not in v}
+    for item in _typed(raw, "env_vars", list):
+        name = str(item.get("name") if isinstance(item, dict) else item)
+        try:
+            result.env[name] = variables.from_env(name, name)
+        except Unset:
+            result.notes.append(f"{name} is not set here, so it was left out of `env`.")
+    for name, value in _typed(raw, "env", dict).items():
+        try:
+            if value is not None:
+                result.env[name] = variables.expand(value, name)
+        except Unset:
+            result.notes.append(f"{name} comes from a variable that is not set. Add it to `env`.")
+
+
+def _read_remote(raw: dict[str, Any], variables: Variables, result: Invocation) -> None:
+    if key := next((key for key in ("oauth", "auth", "headersHelper") if raw.get(key)), None):
+        raise Untakeable(f"the client signs in to it (`{key}`). Give it a token in `headers`.")
+    for name, value in (_typed(raw, "headers", dict) | _typed(raw, "http_headers", dict)).items():
+        result.headers[name] = variables.expand(value, name)
+    for name, variable in _typed(raw, "env_http_headers", dict).items():
+        result.headers[name] = reference(str(variable))
+    if variable := raw.get("bearer_token_env_var"):
+        result.headers["Authorization"] = f"Bearer {reference(str(variable))}"
+    elif token := raw.get("bearer_token"):
+        result.headers["Authorization"] = f"Bearer {variables.expand(token, 'bearer_token')}"
+
+
+def _typed(raw: dict[str, Any], key: str, kind: type) -> Any:
+    value = raw.get(key) or kind()
+    if not isinstance(value, kind):
+        form = 'a list, like ["a", "b"]' if kind is list else "a table of names and values"
+        raise Untakeable(f"its `{key}` has the wrong form. Write it as {form}.")
+    return value
+
+
+def _plain(text: str, key: str) -> str:
+    if "\0" in text:
+        raise Untakeable(f"its `{key}` uses a variable with no known path. Write the path in full.")
+    return text

@@ -1,0 +1,96 @@
+"""Settles a draft's version and command, which takes the registry and an installation."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from flowseal.places.packages import Package
+from flowseal.policy.profiles import profiles
+from flowseal.sandbox.spec import Layers
+from flowseal.setup.importing.configs import Untakeable
+from flowseal.setup.importing.draft import Draft
+from flowseal.setup.importing.runners import Wanted
+from flowseal.setup.importing.variables import REFERENCE
+from flowseal.setup.install.installer import Progress, install, resolve
+from flowseal.setup.install.settings import text_of
+
+
+def pin(draft: Draft, layers: Layers, progress: Progress) -> None:
+    """Raises InstallError, SandboxError or Untakeable."""
+    table = draft.table
+    profile = profiles().get(table.get("profile", ""), {})
+    if wanted := draft.wanted:
+        package = _exact(wanted) or _chosen(wanted, profile.get("package"), layers, progress)
+        usual = tuple(profile.get("companions", ()))
+        package = replace(package, companions=tuple(dict.fromkeys(usual + wanted.companions)))
+        install(package, layers, progress)
+        if str(package) != profile.get("package"):
+            table["package"] = str(package)
+            if profile:
+                draft.notes.append(
+                    f"The profile was tested with {profile['package']}. To use that version, "
+                    "remove `package` and run `flowseal install`."
+                )
+        if package.companions != usual:
+            table["companions"] = list(package.companions)
+        if not profile:
+            table["command"] = [_command_of(package, wanted), *table.pop("args")]
+    _name_secrets(draft)
+
+
+def _exact(wanted: Wanted) -> Package | None:
+    joint = "@" if wanted.registry == "npm" else ""
+    with suppress(ValueError):
+        return Package.parse(f"{wanted.registry}:{wanted.name}{joint}{wanted.versions}")
+    return None
+
+
+def _chosen(wanted: Wanted, tested: str | None, layers: Layers, progress: Progress) -> Package:
+    if tested and wanted.versions in ("", "latest") and "[" not in wanted.name:
+        return Package.parse(tested)
+    progress(f"Asking the registry for the version of {wanted.key} ...")
+    return resolve(wanted.registry, wanted.name, wanted.versions, layers)
+
+
+def _command_of(package: Package, wanted: Wanted) -> str:
+    """The one that was named, else the package's only one, else the one with its name."""
+    own_name = wanted.name.partition("[")[0].rpartition("/")[2]
+    offered = _commands(package, own_name)
+    choices = [wanted.command] if wanted.command else [own_name, *offered[: len(offered) == 1]]
+    for name in choices:
+        if "/" not in name and (package.folder / "bin" / name).exists():
+            return name
+    raise Untakeable(
+        f"{package} has no command {choices[0]}. Name one of its own ({', '.join(offered)}), "
+        "with `npx -p` or `uvx --from`."
+    )
+
+
+def _commands(package: Package, own_name: str) -> list[str]:
+    if package.registry == "npm":
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            manifest = package.folder / "node_modules" / package.name / "package.json"
+            scripts = json.loads(text_of(manifest))["bin"]
+            by_script = {script: name for name, script in reversed(scripts.items())}
+            return [name.rpartition("/")[2] for name in by_script.values()]
+        return [own_name]
+    prefix = re.sub(r"[-_.]+", "_", own_name).lower() + "-"
+    records = package.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
+    text = "".join(text_of(r) for r in records if r.parent.name.lower().startswith(prefix))
+    return re.findall(r"(?m)^\.\./\.\./\.\./bin/([^,/]+),", text)
+
+
+def _name_secrets(draft: Draft) -> None:
+    table = draft.table
+    named = partial(REFERENCE.sub, r"{secret:\1}")
+    for key in table.keys() & {"command", "args"}:
+        if any(map(REFERENCE.search, table[key])):
+            draft.notes.append(
+                "It takes a token as an argument. Unless it is a Python or Node script, other "
+                "users of this machine can read that. If it can take a variable, use that instead."
+            )
+        table[key] = list(map(named, table[key]))
+    for name, value in table.get("env", {}).items():
+        table["env"][name] = named(value)

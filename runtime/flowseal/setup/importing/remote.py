@@ -1,0 +1,68 @@
+"""Drafts a remote server, with the tokens taken out of its URL and headers."""
+
+import base64
+import re
+from itertools import pairwise
+from urllib.parse import unquote
+
+from flowseal.policy.remote import carries_credential
+from flowseal.setup.importing.configs import Untakeable
+from flowseal.setup.importing.draft import Draft
+from flowseal.setup.importing.invocation import Invocation
+from flowseal.setup.importing.tokens import holds_a_token
+from flowseal.setup.importing.variables import REFERENCE
+
+_URL = re.compile(r"(https?://)(?:([^/?#]*)@)?([^/?#\0]+)((?:[/?][^#]*)?)(#.*)?", re.IGNORECASE)
+
+
+def from_mcp_remote(call: Invocation) -> None:
+    """`mcp-remote URL --header ...` only bridges stdio to a URL, as flowseal does itself."""
+    words = [REFERENCE.sub(lambda m: call.env.get(m[1], m[0]), word) for word in call.argv]
+    call.url = next((word for word in words if _URL.match(word)), "?")
+    for option, value in pairwise(words):
+        if option == "--header":
+            name, _, text = value.partition(":")
+            call.headers[name.strip()] = text.strip()
+
+
+def draft_remote(call: Invocation) -> Draft:
+    if not (url := _URL.fullmatch(call.url)):
+        raise Untakeable("its `url` names no http:// or https:// host. Write the host in full.")
+    scheme, login, host, rest = url[1].lower(), url[2], url[3], url[4]
+    draft, headers = Draft(), dict(call.headers)
+    if login:
+        if "\0" in login:
+            raise Untakeable("its `url` has a variable for a login. Send that in `headers`.")
+        pair = unquote(login if ":" in login else f"{login}:").encode()
+        headers.setdefault("Authorization", f"Basic {base64.b64encode(pair).decode()}")
+
+    def hidden(name: str, text: str, expose: bool) -> str:
+        literal = holds_a_token("" if "\0" in text else name, REFERENCE.sub("", text))
+        text = draft.hide_parts(name or "URL_TOKEN", text, literal)
+        for secret in REFERENCE.findall(text) if expose else ():
+            draft.secrets[secret]["expose"] = True
+        return REFERENCE.sub(r"${\1}", text)
+
+    path, mark, query = rest.partition("?")
+    path = "/".join(hidden("", segment, True) for segment in path.split("/"))
+    pairs = (pair.partition("=") if "=" in pair else ("", "", pair) for pair in query.split("&"))
+    query = "&".join(key + equals + hidden(key, value, True) for key, equals, value in pairs)
+    draft.table["url"] = f"{scheme}{host}{path}{mark}{query}"
+    for name, value in headers.items():
+        # The broker fills in a placeholder only in the headers that are known to carry one.
+        expose = not (name.lower() == "cookie" or carries_credential(name.lower()))
+        found = re.match(r"(?i)(bearer|token) +", value)
+        lead = found[0] if found else ""
+        text = hidden("token" if lead else name, value[len(lead) :], expose)
+        draft.table.setdefault("headers", {})[name] = lead + text
+    if exposed := [name for name, secret in draft.secrets.items() if secret.get("expose")]:
+        draft.notes.append(
+            f"{', '.join(exposed)} goes where the broker cannot fill it in, so it has "
+            "expose = true: flowseal's bridge to the server holds the real value."
+        )
+    if not draft.secrets:
+        draft.notes.append(
+            "If your client signs in to it with OAuth, flowseal cannot. Give it a token in "
+            "`headers` and `secrets`, or remove it from the policy."
+        )
+    return draft

@@ -1,0 +1,86 @@
+"""Installs PyPI packages with uv: wheels with the credentials, and any build without them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flowseal.sandbox.runtime import find_runtime
+from flowseal.setup.install.pypi_settings import read_pypi_settings
+from flowseal.setup.install.settings import InstallError, Settings, hosts_of, text_of
+from flowseal.setup.install.workshop import StepFailed, Workshop
+
+_OPTIONS = ("--no-python-downloads", "--no-progress", "--color=never", "--quiet")
+_NEEDS_A_BUILD = re.compile(r"(?i)no usable wheels|building .* is disabled|--no-build|no wheels")
+# A file that does not compile is no fault: packages ship templates and test data named *.py.
+_COMPILE = "import compileall; compileall.compile_dir('lib', quiet=2, workers=0)"
+
+
+class Pypi:
+    def __init__(self) -> None:
+        self._uv = _find_uv()
+        self.interpreter = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        self._runtime = find_runtime([self.interpreter], {}).paths
+        self._settings = read_pypi_settings()
+        self._default = frozenset() if self._settings.default else hosts_of(self._default_index())
+
+    async def resolve(self, shop: Workshop, name: str, wanted: str) -> str:
+        (shop.folder / "wanted.in").write_text(f"{name}{wanted}\n")
+        arguments = ["pip", "compile", "--no-header", "--no-annotate", "--no-deps", "wanted.in"]
+        await self._fetch(shop, [*arguments, "--python", self.interpreter, "-o", "pinned.txt"])
+        answer = shop.folder / "pinned.txt"  # which a build may have replaced
+        text = text_of(answer) if answer.is_file() and not answer.is_symlink() else ""
+        if pinned := re.search(r"==(\S+)", text):
+            return pinned[1]
+        raise InstallError("the index names no version of it. Check the package's name")
+
+    async def install(self, shop: Workshop, requirements: Sequence[str]) -> None:
+        venv = ["venv", "--relocatable", "--no-project", "--allow-existing", "--no-config"]
+        await self._run(shop, [*venv, "--python", self.interpreter, "."], None)
+        arguments = ["pip", "install", "--link-mode=copy", "--python", "bin/python"]
+        await self._fetch(shop, [*arguments, *requirements])
+        # A read-only copy caches no bytecode. With -S, no package's .pth file runs.
+        await shop.run([self.interpreter, "-I", "-S", "-c", _COMPILE], None)
+
+    async def _fetch(self, shop: Workshop, arguments: list[str]) -> None:
+        private, plain = (self._settings.for_step(logins=logins) for logins in (True, False))
+        if private != plain:
+            try:
+                return await self._run(shop, [*arguments, "--no-build"], private)
+            except StepFailed as error:
+                if not _NEEDS_A_BUILD.search(" ".join(str(error).split())):
+                    raise
+        try:
+            return await self._run(shop, arguments, self._settings.for_build())
+        except StepFailed as error:
+            if private == plain:
+                raise
+            raise InstallError(
+                "part of it has no wheel, and a build is never given your credentials. If they "
+                f"are what it lacks, publish a wheel to your index. In the build, {error}"
+            ) from None
+
+    async def _run(self, shop: Workshop, arguments: list[str], settings: Settings | None) -> None:
+        settings = settings and replace(settings, hosts=settings.hosts | self._default)
+        await shop.run([self._uv, *_OPTIONS, *arguments], settings, self._runtime)
+
+    def _default_index(self) -> list[str]:
+        """uv has no command that prints its settings, but its help names the default index."""
+        ask = [self._uv, "pip", "install", "--help"]
+        text = subprocess.run(ask, capture_output=True, text=True, check=False).stdout
+        return re.findall(r"--default-index\b[^-]*?<(https://[^>\s]+)>", text)[:1]
+
+
+def _find_uv() -> str:
+    try:
+        from uv import find_uv_bin
+
+        found: str | None = find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        found = shutil.which("uv")
+    if not found:
+        raise InstallError(f"it needs uv. Install that with `{sys.executable} -m pip install uv`")
+    return os.path.realpath(find_runtime([found], {}).executable)
