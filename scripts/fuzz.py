@@ -20,11 +20,10 @@ from urllib.parse import unquote
 import dns.message
 import h11
 
-from flowseal.egress.custody import Custody, RequestRule, Secret, Terms
+from flowseal.egress.custody import Custody, Secret, Terms
 from flowseal.egress.mail import commands, mailboxes, message
 from flowseal.egress.mail import refusal as mail
 from flowseal.egress.nameserver import Nameserver
-from flowseal.egress.routes import Routes
 from flowseal.egress.stubs import Stubs
 from flowseal.egress.web import fields, heads
 from flowseal.egress.web.credentials import Cookies, Credentials
@@ -33,6 +32,8 @@ from flowseal.egress.web.rules import Rules, check_field
 from flowseal.egress.web.watch import Watch
 from flowseal.flow import Host, Subdomains
 from flowseal.flow.hosts import canonical_host
+from flowseal.policy.requests import RequestRule
+from flowseal.policy.routes import Routes
 
 HOST = Host("api.test", 443)
 ROUTES = Routes(frozenset({HOST, Subdomains("wide.test", 443)}))

@@ -9,10 +9,11 @@ from pathlib import Path
 from scripts.speed.timing import Run, compare
 
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Routes
 from flowseal.flow.parties import Host
+from flowseal.policy.limits import Layers
+from flowseal.policy.routes import Routes
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers, Spec
+from flowseal.sandbox.spec import Spec
 
 _HOST = Host("api.example", 443)  # allowed, and never dialled
 _VIEW = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")

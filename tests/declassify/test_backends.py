@@ -14,9 +14,9 @@ from flowseal.declassify.backends import open_declassifier
 from flowseal.declassify.interface import Observation, Outcome
 from flowseal.flow import Content, Label
 from flowseal.messages.errors import UsageError
+from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers
 from support import unprivileged
 from support.models import models
 
@@ -160,7 +160,7 @@ from flowseal.declassify.interface import Observation
 from flowseal.flow import Content, Label
 from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers
+from flowseal.policy.limits import Layers
 
 async def main():
     launcher = Launcher(Layers())

@@ -17,9 +17,9 @@ from flowseal.declassify.hosted.prompt import Case, NoVerdict, Shown, prompt_for
 from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
 from flowseal.declassify.local import LocalDeclassifier
 from flowseal.flow import Content, Label, Person
+from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers
 from support.models import models
 from support.openai_server import HANGS, OpenAIServer, Reply, calls, fails, rules, says
 

@@ -1,8 +1,8 @@
 import pytest
 
 from flowseal.egress import upstream
+from flowseal.policy.limits import Layers
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers
 from support.certificates import Authority
 from support.websites import NAME, website
 

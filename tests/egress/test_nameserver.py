@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from flowseal.egress.nameserver import Nameserver
 from flowseal.egress.pacing import MAX_REPEATS, MAX_REPORTS, REPORT_SECONDS, PacedReports
-from flowseal.egress.routes import Denial, Routes
 from flowseal.egress.stubs import Stubs
 from flowseal.flow.parties import Host, Subdomains
+from flowseal.policy.routes import Denial, Routes
 
 ROUTES = Routes(frozenset({Host("api.test", 443), Subdomains("wild.test", 443)}))
 

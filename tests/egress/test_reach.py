@@ -9,7 +9,7 @@ import pytest
 from flowseal.egress import netlink
 from flowseal.egress.network import MAX_LISTENERS
 from flowseal.egress.probe import probe_redirect
-from flowseal.sandbox.spec import SandboxError
+from flowseal.messages.errors import SandboxError
 from support import unprivileged
 from support.networked import ObservedNetwork, routes, run, site
 
@@ -192,7 +192,7 @@ import asyncio, json, sys
 sys.path[:] = json.loads(sys.argv[1])
 from flowseal.egress.probe import probe_redirect
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers
+from flowseal.policy.limits import Layers
 from support.networked import ObservedNetwork, routes, run
 
 async def main(port):

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
+from flowseal.policy.limits import Layers
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers, Spec
+from flowseal.sandbox.spec import Spec
 from support import unprivileged
 from support.installed import installed_profile
 from support.registries import TOKEN, Registry, tarball, wheel

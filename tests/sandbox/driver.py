@@ -9,8 +9,10 @@ import json
 import os
 import sys
 
+from flowseal.messages.errors import SandboxError
+from flowseal.policy.limits import Layers, Limits
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers, Limits, SandboxError, Spec
+from flowseal.sandbox.spec import Spec
 
 
 async def run(request):

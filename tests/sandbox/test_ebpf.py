@@ -14,12 +14,13 @@ from pathlib import Path
 import pytest
 
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Routes
 from flowseal.flow.parties import Host
+from flowseal.policy.limits import Layers
+from flowseal.policy.routes import Routes
 from flowseal.sandbox.ebpf.attachment import bpf
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.pacing import MAX_ALIKE
-from flowseal.sandbox.spec import Layers, Spec
+from flowseal.sandbox.spec import Spec
 
 PROG_GET_FD_BY_ID = 13
 ALONE = {"seccomp": "off", "landlock": "off"}

@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
+from flowseal.policy.limits import Layers
 from flowseal.sandbox import landlock
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers
 
 
 def test_python_runs_with_its_packages_threads_and_children(host):

@@ -12,9 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from flowseal.messages.errors import SandboxError
+from flowseal.policy.limits import Layers
 from flowseal.sandbox.cgroups import own_folders
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers, SandboxError, Spec
+from flowseal.sandbox.spec import Spec
 
 STUBBORN = ("sh", "-c", "trap '' TERM HUP; setsid sleep 60 & echo ready; exec sleep 60")
 

@@ -6,7 +6,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.sandbox.view import trace
+from flowseal.places.paths import trace
 
 
 def tree(folder):

@@ -10,9 +10,10 @@ import textwrap
 
 import pytest
 
+from flowseal.policy.limits import Layers
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.pacing import MAX_ALIKE, MAX_NOTICES
-from flowseal.sandbox.spec import Layers, Spec
+from flowseal.sandbox.spec import Spec
 
 PRELUDE = "import ctypes, os\nlibc = ctypes.CDLL(None, use_errno=True)\n"
 UNDER_A_LISTENER = """

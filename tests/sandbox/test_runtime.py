@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.sandbox.runtime import find_runtime
-from flowseal.sandbox.spec import SandboxError
+from flowseal.messages.errors import SandboxError
+from flowseal.places.runtimes import find_runtime
 
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 

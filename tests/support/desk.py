@@ -12,9 +12,9 @@ from flowseal.flow import Content, Host, Label, Person, Reach, Trust
 from flowseal.flow.observation import Message, message_of
 from flowseal.flow.rules import Invocation, Rule, Service
 from flowseal.policy import values
+from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings, Policy
 from flowseal.policy.selectors import Selector
-from flowseal.sandbox.spec import Layers
 from flowseal.state.tables import State
 
 ME = Person("me@example.org")

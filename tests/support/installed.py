@@ -6,8 +6,8 @@ from dataclasses import replace
 from unittest import mock
 
 from flowseal.places.packages import Package
+from flowseal.policy.limits import Layers
 from flowseal.policy.profiles import profiles
-from flowseal.sandbox.spec import Layers
 from flowseal.setup.install.installer import install
 from support.rig import SERVERS
 

@@ -13,10 +13,10 @@ from aiosmtpd.smtp import SMTP, AuthResult
 
 from flowseal.egress.custody import Custody, Permit, Secret, Terms
 from flowseal.egress.mail.serve import serve_mail
-from flowseal.egress.routes import Routes
 from flowseal.egress.tls import authority_pem
 from flowseal.egress.upstream import Dialler, Unreached
 from flowseal.flow import Host, Person, Trust
+from flowseal.policy.routes import Routes
 
 MODES = ("plain", "starttls", "tls")
 USER = "me@example.org"

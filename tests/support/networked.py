@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Routes
 from flowseal.flow.hosts import parse_endpoint
 from flowseal.flow.parties import ANYONE
+from flowseal.policy.routes import Routes
 from flowseal.sandbox.spec import Spec
 
 _PRELUDE = """

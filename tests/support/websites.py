@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 import h11
 import jmespath
 
-from flowseal.egress.custody import Custody, Permit, RequestRule, Secret, Terms
+from flowseal.egress.custody import Custody, Permit, Secret, Terms
 from flowseal.egress.network import SandboxNetwork
 from flowseal.egress.upstream import LOOPBACK
 from flowseal.flow import Host, Person
+from flowseal.policy.requests import RequestRule
 from support import networked
 
 NAME = "api.test"

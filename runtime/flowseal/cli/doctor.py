@@ -11,11 +11,12 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
-from flowseal.messages.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError, SandboxError
+from flowseal.places.runtimes import SYSTEM_PATH
+from flowseal.policy.limits import Layers
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.runtime import SYSTEM_PATH
-from flowseal.sandbox.spec import Layers, SandboxError, Spec
+from flowseal.sandbox.spec import Spec
 
 _DELEGATE = (
     "For exact limits, give the broker a cgroup of its own: "

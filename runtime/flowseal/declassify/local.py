@@ -19,8 +19,9 @@ from flowseal.declassify.models.store import ModelsUnavailable
 from flowseal.declassify.models.supply import Supply
 from flowseal.flow import RecordId
 from flowseal.messages.errors import FlowsealError
+from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox.launcher import Launcher, Sandbox
-from flowseal.sandbox.spec import MIB, Limits, Spec
+from flowseal.sandbox.spec import Spec
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
-from flowseal.egress.addresses import Address, unwrapped
 from flowseal.flow.hosts import canonical_host, literal_address
 from flowseal.flow.parties import Host, Parties, Subdomains
+from flowseal.policy.addresses import Address, unwrapped
 
 # Gives a name's addresses, and the name that its CNAME records lead to.
 Resolver = Callable[[str], Awaitable[Sequence[Address | str]]]

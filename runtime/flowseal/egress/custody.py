@@ -1,29 +1,11 @@
 """What a sandbox may say to the hosts that the broker listens in on, and when. No I/O."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from flowseal.flow import Host, Parties, Party, Person, Trust, includes
-from flowseal.wire.json import JsonObject
-
-# From {body, query} of a request to the people that it names; None if they are ambiguous.
-Recipients = Callable[[JsonObject], frozenset[Person] | None]
-
-
-@dataclass(frozen=True, slots=True)
-class RequestRule:
-    """`method` is upper-case or "*". `host` is a name, or a name and port; None is any custodian.
-
-    In `path`, a `*` at the end stands for anything, and elsewhere for part of one segment.
-    """
-
-    method: str
-    path: str
-    host: str | Host | None = None
-    recipients: Recipients | None = None
-    # With this, the rule opens only for the request of this digest, which the host turned away.
-    repeats: bytes | None = None
+from flowseal.policy.requests import RequestRule
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from socket import AF_INET, AF_INET6
 
-from flowseal.egress.addresses import Address
-from flowseal.egress.routes import LOOPBACK_NAMES, WEB_PORTS, Routes
 from flowseal.egress.stubs import Stubs
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host
+from flowseal.policy.addresses import Address
+from flowseal.policy.routes import LOOPBACK_NAMES, WEB_PORTS, Routes
 
 LOOPBACK: dict[int, Address] = {AF_INET: IPv4Address("127.0.0.1"), AF_INET6: IPv6Address("::1")}
 _EVERY_IPV4, _EVERY_IPV6 = IPv4Address(0), IPv6Address(0)

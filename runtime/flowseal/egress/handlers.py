@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from flowseal.egress.custody import Custody, Terms
 from flowseal.egress.relay import relay
-from flowseal.egress.routes import Denial, Routes
 from flowseal.egress.upstream import Dialler
 from flowseal.flow.parties import Host, includes
+from flowseal.policy.routes import Denial, Routes
 
 if TYPE_CHECKING:
     from flowseal.egress.web.serve import Web

@@ -13,18 +13,18 @@ from ipaddress import ip_address
 from socket import AF_INET, AF_INET6, AF_NETLINK, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM
 
 from flowseal.egress import handlers, refusals
-from flowseal.egress.addresses import Address
 from flowseal.egress.aliases import Resolver
 from flowseal.egress.custody import Custody, Terms
 from flowseal.egress.doors import LOOPBACK, Door, bindable, doors_for
 from flowseal.egress.nameserver import MAX_QUERY, Nameserver
 from flowseal.egress.pacing import PacedReader, PacedReports
-from flowseal.egress.routes import Denial, Routes
 from flowseal.egress.sockets import reset_on_close
 from flowseal.egress.stubs import Stubs
 from flowseal.egress.upstream import Dialler, Unreached, system_resolver
 from flowseal.flow.parties import Host
-from flowseal.sandbox.spec import SandboxError
+from flowseal.messages.errors import SandboxError
+from flowseal.policy.addresses import Address
+from flowseal.policy.routes import Denial, Routes
 
 MAX_CONNECTIONS = 256
 MAX_LISTENERS = 64

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from flowseal.egress.routes import Denial
+from flowseal.policy.routes import Denial
 
 EVENTS_PER_TICK = 100
 TICK_SECONDS = 0.1

@@ -4,8 +4,8 @@ import os
 import sys
 
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Routes
 from flowseal.flow.parties import Host
+from flowseal.policy.routes import Routes
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import Spec
 

@@ -10,7 +10,7 @@ import struct
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from flowseal.egress.addresses import Address
+from flowseal.policy.addresses import Address
 
 SOCKETS = (
     (socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP),

@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from ipaddress import IPv4Address
 
-from flowseal.egress.addresses import STUB_RANGE, Address
-from flowseal.egress.routes import Routes, is_local_or_literal
 from flowseal.flow.parties import Host
+from flowseal.policy.addresses import STUB_RANGE, Address
+from flowseal.policy.routes import Routes, is_local_or_literal
 
 MAX_WILDCARD_NAMES = 4096
 

@@ -15,10 +15,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from flowseal.egress.routes import LOOPBACK_NAMES
 from flowseal.flow.hosts import canonical_host, literal_address
 from flowseal.flow.parties import Host
 from flowseal.messages.errors import FlowsealError
+from flowseal.policy.routes import LOOPBACK_NAMES
 from flowseal.sandbox.kernel import memfd_create
 
 _DAY = timedelta(days=1)

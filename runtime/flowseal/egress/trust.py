@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from flowseal.egress.tls import authority_pem
-from flowseal.sandbox.spec import SandboxError
+from flowseal.messages.errors import SandboxError
 
 _OURS = "/etc/flowseal-ca.pem"
 _BUNDLE = "/etc/flowseal-ca-bundle.pem"

@@ -10,12 +10,12 @@ from ipaddress import ip_address
 
 import psutil
 
-from flowseal.egress.addresses import Address
 from flowseal.egress.aliases import RefusedAddresses, Resolver, names_asked_for
 from flowseal.egress.doors import LOOPBACK
-from flowseal.egress.routes import Denial, Routes
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import Host
+from flowseal.policy.addresses import Address
+from flowseal.policy.routes import Denial, Routes
 
 CONNECT_SECONDS = 30
 MAX_LOOKUPS = 8

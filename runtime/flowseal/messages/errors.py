@@ -25,3 +25,7 @@ class BrokerUnavailable(FlowsealError):
 
 class SessionRevoked(FlowsealError):
     """The token is unknown, or its session was reset."""
+
+
+class SandboxError(FlowsealError):
+    """A sandbox could not be started."""

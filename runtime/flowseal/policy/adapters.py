@@ -7,21 +7,20 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import flowseal.adapters
+from flowseal.messages.errors import SandboxError
+from flowseal.places.runtimes import find_runtime
 from flowseal.policy.folders import ListedPath, absence, absolute
 from flowseal.policy.lines import Place
 from flowseal.policy.problems import Findings, did_you_mean, quoted
 from flowseal.policy.programs import compile_program
 from flowseal.policy.remote import sent_headers
 from flowseal.policy.schema import ServerTable
-from flowseal.sandbox.arguments import SECRET
-from flowseal.sandbox.runtime import find_runtime
-from flowseal.sandbox.spec import SandboxError
+from flowseal.policy.values import SECRET
 from flowseal.wire.json import JsonObject
 
 KINDS = ("command", "programs", "functions", "url")
 
-_FOLDER = os.path.dirname(os.path.realpath(flowseal.adapters.__file__))
+_FOLDER = os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(__file__)), "../adapters"))
 _MAX_SETTING_BYTES = 128 * 1024 - 1  # Linux's limit for one argument
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 

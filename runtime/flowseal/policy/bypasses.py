@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 
 from flowseal.flow import ANYONE, Folder, Host, Label, Party
+from flowseal.places.paths import is_within
 from flowseal.policy.folders import ListedPath, nearest
 from flowseal.policy.lines import Place
 from flowseal.policy.problems import quoted
 from flowseal.policy.servers import Compiled, Setting
-from flowseal.sandbox.plan import is_within
 
 _MAX_NAMED = 5
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from flowseal.egress.routes import LOOPBACK_NAMES
 from flowseal.flow import Host
 from flowseal.policy import values
 from flowseal.policy.custody import compile_source
 from flowseal.policy.folders import absolute
 from flowseal.policy.model import ConsentSettings, OwnerMail, Server
 from flowseal.policy.problems import Findings
+from flowseal.policy.routes import LOOPBACK_NAMES
 from flowseal.policy.schema import PolicyTable
 
 _ANY_LOOPBACK_PORT = Host("127.0.0.1", 0)

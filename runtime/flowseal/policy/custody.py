@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from flowseal.egress.custody import RequestRule
 from flowseal.flow import Host, Parties, Party, Person
 from flowseal.flow.people import parse_people
 from flowseal.policy.folders import absolute
 from flowseal.policy.lines import Place
 from flowseal.policy.model import SecretSource
 from flowseal.policy.problems import Findings
+from flowseal.policy.requests import RequestRule
 from flowseal.policy.schema import RequestTable, SecretTable, ServerTable, SourceTable
 from flowseal.policy.selectors import Selector, SelectorError
 from flowseal.policy.values import ANY_REQUEST

@@ -5,11 +5,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from flowseal.messages.errors import SandboxError
 from flowseal.places.folders import StateFolder, models_folder, xdg
 from flowseal.places.packages import servers_folder
+from flowseal.places.runtimes import find_runtime
 from flowseal.policy.model import Policy, Server
-from flowseal.sandbox.runtime import find_runtime
-from flowseal.sandbox.spec import SandboxError
 
 
 def hidden_paths(policy: Policy | None, state: StateFolder) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from flowseal.policy.bypasses import refuse_bypasses, refuse_data_as_program
 from flowseal.policy.consent import compile_consent, kept_from_page
 from flowseal.policy.folders import Sharing, absolute
 from flowseal.policy.judge import base_url
+from flowseal.policy.limits import Layers
 from flowseal.policy.model import BrokerSettings, DeclassifierSettings, Policy
 from flowseal.policy.problems import Findings, PolicyError
 from flowseal.policy.profiles import apply_profiles
@@ -19,7 +20,6 @@ from flowseal.policy.schema import DeclassifierTable
 from flowseal.policy.servers import Setting, compile_server
 from flowseal.policy.source import parse_toml, read_text
 from flowseal.policy.validation import Validated, validate
-from flowseal.sandbox.spec import Layers
 
 __all__ = ["PolicyError", "load_policy"]
 

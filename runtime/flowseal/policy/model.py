@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from flowseal.egress.custody import RequestRule
-from flowseal.egress.routes import Routes
 from flowseal.flow import Host, Parties, Trust
 from flowseal.flow.rules import Rule, Service
 from flowseal.places.folders import models_folder
 from flowseal.places.packages import Package
+from flowseal.policy.limits import Layers, Limits
+from flowseal.policy.requests import RequestRule
+from flowseal.policy.routes import Routes
 from flowseal.policy.selectors import Selector, SelectorError
-from flowseal.sandbox.spec import Layers, Limits
 from flowseal.wire.json import JsonObject
 
 Backend = Literal["local", "openai", "none"]

@@ -3,14 +3,12 @@
 import re
 from urllib.parse import quote, urlsplit
 
-from flowseal.egress.custody import RequestRule
-from flowseal.egress.web.credentials import is_key_header
-from flowseal.egress.web.heads import header_name
 from flowseal.flow import Host
 from flowseal.policy import values
 from flowseal.policy.custody import opts_out
 from flowseal.policy.lines import Place
 from flowseal.policy.problems import Findings
+from flowseal.policy.requests import RequestRule, header_name, is_key_header
 from flowseal.policy.schema import RequestTable, ServerTable
 
 _VARIABLE = re.compile(r"\$\{([^}]*)\}")

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from flowseal.egress.custody import RequestRule
 from flowseal.flow import ANYONE, PUBLIC, Label, Party
 from flowseal.flow.parties import in_full
 from flowseal.policy.model import Policy, Server, ToolRule
+from flowseal.policy.requests import RequestRule
 from flowseal.wire.json import JsonObject
 
 _BACKENDS = {

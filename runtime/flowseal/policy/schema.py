@@ -16,11 +16,11 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from flowseal.egress.custody import RequestRule
 from flowseal.flow import Party, Person
 from flowseal.flow.rules import Kind
 from flowseal.places.packages import Package
 from flowseal.policy import judge, values
+from flowseal.policy.limits import MIB, Layers, Limits, Mode
 from flowseal.policy.model import (
     Backend,
     BrokerSettings,
@@ -28,8 +28,8 @@ from flowseal.policy.model import (
     Custodian,
     DeclassifierSettings,
 )
+from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector
-from flowseal.sandbox.spec import MIB, Layers, Limits, Mode
 
 MAX_ENTRIES = 1000
 MAX_PEOPLE = 20_000

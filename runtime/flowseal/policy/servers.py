@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from flowseal.egress.routes import Routes
 from flowseal.flow import ANYONE, Host, Parties, Party, Person, Reach, Subdomains, Trust, includes
 from flowseal.flow.rules import place_key
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
+from flowseal.places.paths import is_within
 from flowseal.policy.adapters import compile_adapter
 from flowseal.policy.custody import check_requests, compile_requests, compile_secrets, opts_out
 from flowseal.policy.folders import ListedPath, Sharing, absence, absolute
+from flowseal.policy.limits import Limits
 from flowseal.policy.lines import Place
 from flowseal.policy.model import Server
 from flowseal.policy.problems import Findings, quoted
 from flowseal.policy.remote import shown_url, with_remote_host
+from flowseal.policy.routes import Routes
 from flowseal.policy.rules import compile_rules
 from flowseal.policy.schema import ServerTable
-from flowseal.sandbox.plan import is_within
-from flowseal.sandbox.spec import Limits
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ import re
 from decimal import Decimal
 from urllib.parse import urlsplit
 
-from flowseal.egress.custody import RequestRule
 from flowseal.flow import ANYONE, Domain, Host, Party, Person, Subdomains
 from flowseal.flow.hosts import canonical_host, parse_endpoint
 from flowseal.flow.people import parse_people
@@ -12,6 +11,7 @@ from flowseal.flow.provenance import ANY_ARGUMENT
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.model import Custodian
 from flowseal.policy.problems import quoted
+from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector, SelectorError
 
 DEFAULT_PORTS = {
@@ -217,3 +217,6 @@ def prefix(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{0,64}", text.strip()):
         raise ValueError('cannot start a tool\'s name. Use up to 64 letters, digits, "_-.".')
     return text.strip()
+
+
+SECRET = re.compile(r"\{secret:(\w+)\}", re.ASCII)

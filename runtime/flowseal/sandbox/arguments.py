@@ -6,12 +6,10 @@ in it, and fill in their own copy before the tool's code runs.
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 
-from flowseal.sandbox.runtime import PYTHON
-
-SECRET = re.compile(r"\{secret:(\w+)\}", re.ASCII)
+from flowseal.places.runtimes import PYTHON
+from flowseal.policy.values import SECRET
 
 _IN_PYTHON = f"""\
 import os, re, runpy, sys

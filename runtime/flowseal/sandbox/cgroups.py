@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from flowseal.places.paths import is_within
 from flowseal.sandbox.kernel import read_file, write_file
-from flowseal.sandbox.plan import is_within
 
 _CONTROLLERS = ("memory", "pids")
 _BROKER_LEAF = "flowseal-broker"

@@ -9,11 +9,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from flowseal.messages.errors import SandboxError
 from flowseal.sandbox.cgroups import Cgroup
 from flowseal.sandbox.channel import PACKET_BYTES
 from flowseal.sandbox.ebpf.attachment import Programs
 from flowseal.sandbox.running import NeverCloned
-from flowseal.sandbox.spec import SandboxError
 
 # The package's own __init__ is skipped, since it may import more than the standard library.
 _BOOTSTRAP = """import sys

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from flowseal.sandbox.spec import SandboxError
+from flowseal.messages.errors import SandboxError
 
 _CAP_SYS_ADMIN = 21
 

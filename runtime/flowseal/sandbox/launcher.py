@@ -9,6 +9,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
+from flowseal.messages.errors import SandboxError
+from flowseal.places.runtimes import SYSTEM_PATH
+from flowseal.policy.limits import Layers, Limits
 from flowseal.sandbox import kernel, landlock
 from flowseal.sandbox.connection import ForkServer
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
@@ -18,8 +21,7 @@ from flowseal.sandbox.plan import IPC_NAMESPACE, LIMITS, NETWORK_NAMESPACE, Plan
 from flowseal.sandbox.planning import draw_up
 from flowseal.sandbox.protected import home_placeholders
 from flowseal.sandbox.running import NeverCloned, Sandbox, Witness
-from flowseal.sandbox.runtime import SYSTEM_PATH
-from flowseal.sandbox.spec import Layers, Limits, Network, Refused, SandboxError, Spec
+from flowseal.sandbox.spec import Network, Refused, Spec
 
 __all__ = ["Launcher", "Sandbox"]
 

@@ -67,15 +67,3 @@ class Plan(NamedTuple):
     tag: int
     """Names the sandbox in what the eBPF programs report. 0: nobody listens for refusals."""
     terminals: bool = False
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def ancestors(path: str) -> list[str]:
-    """The folders that hold a normalised path, nearest first, without the root."""
-    found = []
-    while path := path.rpartition("/")[0]:
-        found.append(path)
-    return found

@@ -1,7 +1,6 @@
 """Finds the files through which a tool could later run code outside its sandbox."""
 
 import os
-import pwd
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -9,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from flowseal.sandbox.plan import ancestors
+from flowseal.places.paths import ancestors, homes
 
 SEARCH_ENTRIES = 200_000
 """How many names are read under each listed folder, nearest first."""
@@ -51,13 +50,6 @@ class Findings:
     placeholders: dict[str, bytes | None] = field(default_factory=dict)
     """Protected paths that must also be kept from being created."""
     banned: set[str] = field(default_factory=set)
-
-
-def homes() -> set[str]:
-    found = {os.path.expanduser("~")}
-    with suppress(KeyError):
-        found.add(pwd.getpwuid(os.geteuid()).pw_dir)
-    return {os.path.realpath(home) for home in found if os.path.isabs(home)}
 
 
 def home_placeholders() -> set[str]:

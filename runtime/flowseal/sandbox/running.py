@@ -11,11 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from flowseal.messages.errors import SandboxError
+from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox import kernel
 from flowseal.sandbox.activity import Activity
 from flowseal.sandbox.channel import PACKET_BYTES
 from flowseal.sandbox.pacing import Notice, Pace
-from flowseal.sandbox.spec import MIB, Exit, Limits, Network, Refused, SandboxError, Usage
+from flowseal.sandbox.spec import Exit, Network, Refused, Usage
 
 _ANCILLARY_BYTES = 2048
 _FATAL_CALL = Notice(

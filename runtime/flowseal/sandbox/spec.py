@@ -3,35 +3,9 @@
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
-from flowseal.messages.errors import FlowsealError
-
-Mode = Literal["required", "auto", "off"]
-
-MIB = 1 << 20
-
-
-class SandboxError(FlowsealError):
-    """A sandbox could not be started."""
-
-
-@dataclass(frozen=True)
-class Layers:
-    """The layers that can be switched. Namespaces and limits always apply."""
-
-    seccomp: Mode = "required"
-    landlock: Mode = "auto"
-    ebpf: Mode = "auto"
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Bytes of memory, processes (a thread counts as one), and bytes of scratch disk."""
-
-    memory: int = 1024 * MIB
-    processes: int = 256
-    scratch: int = 256 * MIB
+from flowseal.policy.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -49,7 +23,7 @@ class Spec:
     read_only: tuple[str, ...] = ()
     """Read-only where a writable path holds them. Naming one here does not make it visible."""
     cwd: str | None = None
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     hidden_unless_listed: tuple[str, ...] = ()
     """Other servers' data: invisible, except for what this spec lists at or inside them."""
     resolved: Mapping[str, str] = field(default_factory=dict)

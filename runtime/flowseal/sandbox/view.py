@@ -3,54 +3,19 @@
 import os
 from collections.abc import Iterable
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from flowseal.messages.errors import SandboxError
+from flowseal.places.paths import SYSTEM, Route, ancestors, is_within, trace
 from flowseal.sandbox import protected
-from flowseal.sandbox.plan import SCRATCH, Mount, Owner, Placeholder, View, ancestors, is_within
-from flowseal.sandbox.spec import SandboxError, Spec
+from flowseal.sandbox.plan import SCRATCH, Mount, Owner, Placeholder, View
+from flowseal.sandbox.spec import Spec
 
-SYSTEM = (
-    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
-    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/os-release"),
-    *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/crypto-policies"),
-    *("/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf"),
-    *("/etc/pki/ca-trust", "/etc/ca-certificates/extracted"),
-    *("/etc/mime.types", "/etc/protocols", "/etc/services"),
-)
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # Listing one of these does not lend a tool root's right to read what is in it.
 _NEVER_LENT = ("/boot", "/etc", "/run", "/usr", "/var")
-_MAX_LINKS = 40
 
 Access = Literal["read", "write", "cover"]
-
-
-class Route(NamedTuple):
-    """Where a path leads, and what must exist for it to lead there."""
-
-    real: str
-    links: dict[str, str]
-    folders: list[str]
-
-
-def trace(path: str) -> Route:
-    here, links, folders, followed = "", {}, [], 0
-    remaining = path.split("/")[::-1]
-    while remaining:
-        name = remaining.pop()
-        if name == "..":
-            folders.append(here or "/")
-            here = here.rpartition("/")[0]
-        elif name not in ("", "."):
-            place = f"{here}/{name}"
-            if followed < _MAX_LINKS and os.path.islink(place):
-                followed += 1
-                text = links[place] = os.readlink(place)
-                remaining += text.split("/")[::-1]
-                here = "" if text.startswith("/") else here
-            else:
-                here = place
-    return Route(here or "/", links, folders)
 
 
 @cache

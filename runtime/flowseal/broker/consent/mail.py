@@ -5,9 +5,9 @@ import time
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
-from flowseal.egress.routes import LOOPBACK_NAMES
 from flowseal.flow.parties import in_full
 from flowseal.policy.model import OwnerMail
+from flowseal.policy.routes import LOOPBACK_NAMES
 from flowseal.state.consents import Request
 
 SECONDS = 30

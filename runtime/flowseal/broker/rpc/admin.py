@@ -21,7 +21,8 @@ from flowseal.broker.sessions.retention import erase
 from flowseal.flow import Content, Party, Person
 from flowseal.messages.errors import FlowsealError, PolicyRefused, UsageError
 from flowseal.policy import values
-from flowseal.sandbox.spec import MIB, Usage
+from flowseal.policy.limits import MIB
+from flowseal.sandbox.spec import Usage
 from flowseal.state.consents import Request
 from flowseal.state.log import Entry
 from flowseal.state.records import read_id, show_id

@@ -15,11 +15,11 @@ from flowseal.broker.sessions.file_holdings import Tracing
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.egress.custody import Custody
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Denial
-from flowseal.messages.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.policy.model import Server
+from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
-from flowseal.sandbox.spec import Refused, SandboxError, Spec
+from flowseal.sandbox.spec import Refused, Spec
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
 _EXIT_WAIT_SECONDS = 1.0

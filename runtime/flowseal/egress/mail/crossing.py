@@ -11,9 +11,9 @@ from flowseal.egress.custody import Custody
 from flowseal.egress.mail.link import Ended, Link
 from flowseal.egress.mail.logins import Keyring
 from flowseal.egress.mail.refusal import Refused
-from flowseal.egress.routes import Denial
 from flowseal.egress.upstream import Unreached
 from flowseal.flow import Host
+from flowseal.policy.routes import Denial
 
 
 @dataclass(frozen=True, slots=True)

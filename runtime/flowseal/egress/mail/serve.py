@@ -14,9 +14,9 @@ from flowseal.egress.mail.logins import Keyring
 from flowseal.egress.mail.refusal import Refused
 from flowseal.egress.mail.smtp import SmtpSession
 from flowseal.egress.relay import relay
-from flowseal.egress.routes import Denial
 from flowseal.egress.upstream import Dialler
 from flowseal.flow import Host
+from flowseal.policy.routes import Denial
 
 
 async def serve_mail(

@@ -11,26 +11,11 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 
 from flowseal.egress.custody import Secret
-from flowseal.egress.web.heads import Header, Refused, Request, header_name
+from flowseal.egress.web.heads import Header, Refused, Request
+from flowseal.policy.requests import header_name, is_key_header
 
 MAX_COOKIES = 1024
 
-# One vendor's word at most, because object stores keep `x-amz-meta-api-key` and its like.
-_KEY_HEADER = re.compile(
-    r"(?:x-)?(?:(?P<vendor>[a-z0-9]+)-)?"
-    r"(?:(?:api|auth|access|secret|subscription|application|app|license)-?(?:key|token|secret)"
-    r"|token|authorization|authentication|auth)"
-    r"|ocp-apim-subscription-key|x-rapidapi-key|x-postmark-(?:server|account)-token"
-    r"|x-amz-security-token|cf-access-client-secret"
-)
-# These tokens name a page, a lock or a request, and hosts keep or repeat them.
-_NOT_VENDORS = frozenset(
-    (
-        *("meta", "metadata", "csrf", "xsrf", "idempotency", "request", "client", "trace"),
-        *("correlation", "debug", "echo", "page", "next", "continuation", "sync", "lock"),
-        *("upload", "consistency", "atlassian"),
-    )
-)
 _SCHEME = re.compile(rb'((?:[A-Za-z][A-Za-z-]{0,23} +)?(?:[A-Za-z_]{1,16}=)?("?))(\S+?)(\2)')
 # What services that take the key as the user name ask for as the password.
 _FILLERS = (b"", b"x", b"X", b"x-oauth-basic", b"api_token")
@@ -50,12 +35,6 @@ _DOUBTFUL_FIELDS = frozenset(("key", "auth", "secret", "sig", "appid", "bearer")
 _LIKE_A_KEY = re.compile(rb"(?=.*[0-9])[\w+=-]{20,}")
 
 _OWN = "have the tool use the secret's variable, or set `expose = true` on the secret"
-
-
-def is_key_header(name: str) -> bool:
-    """Whether a header of this lower-case name carries a credential."""
-    key = _KEY_HEADER.fullmatch(name)
-    return key is not None and key["vendor"] not in _NOT_VENDORS
 
 
 class Cookies:

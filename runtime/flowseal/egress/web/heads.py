@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import h11
 
-from flowseal.egress.routes import LOOPBACK_NAMES
 from flowseal.flow.hosts import canonical_host
 from flowseal.flow.parties import Host
+from flowseal.policy.requests import header_name
+from flowseal.policy.routes import LOOPBACK_NAMES
 
 MAX_HEAD = 64 * 1024
 
@@ -58,11 +59,6 @@ class Request:
 
     def header(self, wanted: str) -> bytes:
         return next((value for name, value in self.headers if header_name(name) == wanted), b"")
-
-
-def header_name(name: bytes) -> str:
-    """CGI and its heirs cannot tell `A_B` from `A-B`."""
-    return name.decode("latin-1").lower().replace("_", "-").replace(".", "-")
 
 
 def is_complete(data: bytes) -> bool:

@@ -9,7 +9,6 @@ from contextlib import suppress
 import h11
 
 from flowseal.egress.guesses import Guesses
-from flowseal.egress.routes import Denial
 from flowseal.egress.sockets import reset_on_close
 from flowseal.egress.tls import BadAuthorities, client_context
 from flowseal.egress.upstream import CONNECT_SECONDS, Dialler, Unreached, failure
@@ -17,6 +16,7 @@ from flowseal.egress.web import heads
 from flowseal.egress.web.heads import MAX_HEAD, Refused
 from flowseal.egress.web.streams import Stream
 from flowseal.flow.parties import Host
+from flowseal.policy.routes import Denial
 
 _SETTLE_SECONDS = 0.05
 

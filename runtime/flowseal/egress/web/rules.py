@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from flowseal.egress.custody import Custody, Permit, RequestRule
+from flowseal.egress.custody import Custody, Permit
 from flowseal.egress.web import paths
-from flowseal.egress.web.heads import Refused, Request, header_name, is_called
+from flowseal.egress.web.heads import Refused, Request, is_called
 from flowseal.flow.parties import Host, Person
+from flowseal.policy.requests import RequestRule, header_name
 from flowseal.wire.json import JsonObject
 
 # By these, frameworks and proxies serve another method, path or site than the request line's.

@@ -10,7 +10,6 @@ from http import HTTPStatus
 import h11
 
 from flowseal.egress.custody import Custody
-from flowseal.egress.routes import LOOPBACK_NAMES, Denial, Routes
 from flowseal.egress.tls import server_context
 from flowseal.egress.upstream import Dialler, Unreached
 from flowseal.egress.web.credentials import Cookies, Credentials
@@ -21,6 +20,7 @@ from flowseal.egress.web.responses import Responder
 from flowseal.egress.web.rules import Rules
 from flowseal.egress.web.streams import Stream
 from flowseal.flow.parties import ANYONE, Host, includes
+from flowseal.policy.routes import LOOPBACK_NAMES, Denial, Routes
 
 _LINGER_SECONDS = 5
 _SHOWN = 200

@@ -9,9 +9,8 @@ from flowseal.egress.network import MAX_CONNECTIONS, SandboxNetwork
 from flowseal.frontends.client.access import Access
 from flowseal.frontends.client.channel import listens
 from flowseal.frontends.client.confined import DOOR, TOKEN_FILE
-from flowseal.messages.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.places.folders import socket_target
-from flowseal.sandbox.spec import SandboxError
 
 _CHUNK = 128 * 1024
 

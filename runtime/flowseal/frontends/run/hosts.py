@@ -2,7 +2,6 @@
 
 import re
 
-from flowseal.egress.routes import Denial, Routes
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host, Party, Subdomains, covers
 from flowseal.frontends.run.request import Request
@@ -10,6 +9,7 @@ from flowseal.messages.errors import UsageError
 from flowseal.policy import values
 from flowseal.policy.consent import page_hosts, page_port
 from flowseal.policy.model import Policy
+from flowseal.policy.routes import Denial, Routes
 
 _PROPOSED = re.compile(r'add "(.+)" to the server')
 

@@ -9,7 +9,6 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Routes
 from flowseal.frontends.client.access import Access
 from flowseal.frontends.client.admin import Admin
 from flowseal.frontends.client.confined import confined_token
@@ -20,10 +19,12 @@ from flowseal.frontends.run.request import Request
 from flowseal.frontends.run.streams import Streams
 from flowseal.messages.errors import BrokerUnavailable, UsageError
 from flowseal.places.folders import StateFolder, named_policy
+from flowseal.policy.limits import Layers
 from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy
+from flowseal.policy.routes import Routes
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Exit, Layers, Refused, Spec
+from flowseal.sandbox.spec import Exit, Refused, Spec
 
 MAX_NOTICES = 20
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from flowseal.egress.routes import Routes
 from flowseal.frontends.run.request import Request
 from flowseal.messages.errors import UsageError
 from flowseal.policy.model import Policy
+from flowseal.policy.routes import Routes
 from flowseal.policy.values import url_host
 
 AUTHORITY_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")

@@ -9,14 +9,14 @@ from pathlib import Path
 import flowseal
 from flowseal.frontends.run.request import Request
 from flowseal.frontends.run.variables import AUTHORITY_FILES
-from flowseal.messages.errors import UsageError
+from flowseal.messages.errors import SandboxError, UsageError
 from flowseal.places.folders import StateFolder
+from flowseal.places.paths import SYSTEM, is_within
+from flowseal.places.runtimes import find_runtime
 from flowseal.policy.guarded import code_paths, hidden_paths
+from flowseal.policy.limits import MIB, Limits
 from flowseal.policy.model import Policy
-from flowseal.sandbox.plan import is_within
-from flowseal.sandbox.runtime import find_runtime
-from flowseal.sandbox.spec import MIB, Limits, SandboxError, Spec
-from flowseal.sandbox.view import SYSTEM
+from flowseal.sandbox.spec import Spec
 
 LIMITS = Limits(memory=8192 * MIB, processes=4096, scratch=4096 * MIB)
 

@@ -4,8 +4,8 @@ from ipaddress import ip_address
 from socket import SOCK_DGRAM, SOCK_STREAM
 from typing import Any
 
-from flowseal.egress.routes import Routes
 from flowseal.flow import ANYONE, Host
+from flowseal.policy.routes import Routes
 from flowseal.selftest.policy import LISTED, LISTED_PORT, OTHER_PORT, UNLISTED, WILDCARD
 from flowseal.selftest.trial import Probe, ProbeClass, Run, Skip, Trial, family_of
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from flowseal.messages.errors import UsageError
+from flowseal.messages.errors import SandboxError, UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import servers_folder
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.model import Policy
 from flowseal.policy.profiles import profiles
-from flowseal.sandbox.spec import SandboxError
 from flowseal.setup.importing.clashes import prefixes
 from flowseal.setup.importing.configs import Config, Entry, Untakeable
 from flowseal.setup.importing.draft import Draft

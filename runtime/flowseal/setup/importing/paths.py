@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from flowseal.sandbox.view import SYSTEM
+from flowseal.places.paths import SYSTEM
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.tokens import names_a_token, words_of

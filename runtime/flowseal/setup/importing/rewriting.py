@@ -16,7 +16,7 @@ from typing import Any
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.places.folders import StateFolder, models_folder
 from flowseal.places.packages import servers_folder
-from flowseal.sandbox.runtime import SYSTEM_PATH
+from flowseal.places.runtimes import SYSTEM_PATH
 from flowseal.setup.importing.configs import Config, Section, read_config
 from flowseal.setup.importing.importer import Imported, is_gateway
 from flowseal.setup.importing.policy_file import digest

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from flowseal.messages.errors import SandboxError
 from flowseal.policy.model import Policy, Server
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import SandboxError, Spec
+from flowseal.sandbox.spec import Spec
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
 TRIAL_SECONDS = 20

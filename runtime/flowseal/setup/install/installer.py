@@ -10,9 +10,10 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Literal
 
+from flowseal.messages.errors import SandboxError
 from flowseal.places.packages import Package, servers_folder
+from flowseal.policy.limits import Layers
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import Layers, SandboxError
 from flowseal.setup.install.npm import Npm
 from flowseal.setup.install.pypi import Pypi
 from flowseal.setup.install.settings import InstallError

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flowseal.sandbox.runtime import find_runtime
+from flowseal.places.runtimes import find_runtime
 from flowseal.setup.install.npm_settings import read_npm_settings
 from flowseal.setup.install.settings import InstallError, Settings, text_of
 from flowseal.setup.install.workshop import Workshop

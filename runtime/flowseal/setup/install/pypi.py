@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flowseal.sandbox.runtime import find_runtime
+from flowseal.places.runtimes import find_runtime
 from flowseal.setup.install.pypi_settings import read_pypi_settings
 from flowseal.setup.install.settings import InstallError, Settings, hosts_of, text_of
 from flowseal.setup.install.workshop import StepFailed, Workshop

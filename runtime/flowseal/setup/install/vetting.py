@@ -9,8 +9,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from flowseal.sandbox.runtime import find_runtime
-from flowseal.sandbox.spec import SandboxError
+from flowseal.messages.errors import SandboxError
+from flowseal.places.runtimes import find_runtime
 from flowseal.setup.install.settings import InstallError, text_of
 
 

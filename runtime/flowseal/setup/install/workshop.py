@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from flowseal.egress.addresses import Address
 from flowseal.egress.custody import Custody
 from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.routes import Denial, Routes, is_local_or_literal
 from flowseal.egress.tls import authority_pem
 from flowseal.egress.upstream import system_resolver
 from flowseal.flow import ANYONE, Host, Parties
 from flowseal.flow.hosts import literal_address
+from flowseal.policy.addresses import Address
+from flowseal.policy.limits import MIB, Limits
+from flowseal.policy.routes import Denial, Routes, is_local_or_literal
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.spec import MIB, Limits, Spec
+from flowseal.sandbox.spec import Spec
 from flowseal.setup.install.settings import BUNDLE, InstallError, Settings
 
 STEP_SECONDS = 1200

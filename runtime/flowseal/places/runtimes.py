@@ -12,10 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from flowseal.sandbox.plan import is_within
-from flowseal.sandbox.protected import homes
-from flowseal.sandbox.spec import SandboxError
-from flowseal.sandbox.view import SYSTEM, trace
+from flowseal.messages.errors import SandboxError
+from flowseal.places.paths import SYSTEM, homes, is_within, trace
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 

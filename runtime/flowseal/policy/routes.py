@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from flowseal.egress.addresses import Address, is_public, unwrapped
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host, Parties, Subdomains, enclosing, includes
+from flowseal.policy.addresses import Address, is_public, unwrapped
 
 WEB_PORTS = (80, 443)
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")

@@ -1,0 +1,26 @@
+"""The layers and limits that a policy sets for its sandboxes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Mode = Literal["required", "auto", "off"]
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The layers that can be switched. Namespaces and limits always apply."""
+
+    seccomp: Mode = "required"
+    landlock: Mode = "auto"
+    ebpf: Mode = "auto"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bytes of memory, processes (a thread counts as one), and bytes of scratch disk."""
+
+    memory: int = 1024 * MIB
+    processes: int = 256
+    scratch: int = 256 * MIB
