@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from flowseal.adapters.arguments import command_line
 from flowseal.adapters.checking import ToolError
+from flowseal.cli.policy.report import as_json, in_words
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.programs import split_word
-from flowseal.policy.report import as_json, in_words
 
 
 @pytest.fixture(scope="module")

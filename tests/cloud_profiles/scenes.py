@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 
 # These tests provoke many blocks for one recipient, and each must be judged on its own.
 DECLASSIFIER = "[declassifier]\nretries = 1000\n"

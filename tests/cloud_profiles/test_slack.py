@@ -25,7 +25,7 @@ from cloud_profiles.slack_api import (
     Slack,
 )
 from flowseal.messages.errors import FlowsealError
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 from support.certificates import Authority
 from support.installed import installed_profile
 from support.rig import Rig, toml

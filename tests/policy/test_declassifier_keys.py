@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from flowseal.policy import report
+from flowseal.cli.policy import report
 
 OPENAI = '[declassifier]\nbackend = "openai"\n'
 

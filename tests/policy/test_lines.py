@@ -5,7 +5,7 @@ import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.policy.lines import lines_of
+from flowseal.policy.reading.lines import lines_of
 
 SPELLINGS = '''\
 a = """

@@ -6,9 +6,9 @@ import tomllib
 import jsonschema
 import pytest
 
+from flowseal.cli.policy.editor_schema import json_schema
+from flowseal.cli.policy.suggest import suggest
 from flowseal.places.shipped import shipped
-from flowseal.policy.editor_schema import json_schema
-from flowseal.policy.suggest import suggest
 from support.stage import Stage, header
 
 

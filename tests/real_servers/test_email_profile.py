@@ -18,7 +18,7 @@ import pytest
 import tomlkit
 from anyio.from_thread import start_blocking_portal
 
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 from support.certificates import Authority
 from support.dovecot import Dovecot, dovecot
 from support.mail_servers import PASSWORD, USER, MailServer, smtp_server

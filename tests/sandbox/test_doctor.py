@@ -9,7 +9,8 @@ from flowseal.sandbox.diagnosis import namespace_fixes
 DOCTOR = [sys.executable, "-m", "flowseal", "doctor"]
 WITHOUT_CALL = """
 import os, sys
-from flowseal.sandbox import kernel, seccomp
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import seccomp
 seccomp.ALLOWED.update(kernel.NUMBERS, sethostname=(170, 161))
 del seccomp.ALLOWED[sys.argv[1]]
 kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from flowseal.policy.limits import Layers
-from flowseal.sandbox import landlock
+from flowseal.sandbox.forkserver import landlock
 from flowseal.sandbox.launcher import Launcher
 
 

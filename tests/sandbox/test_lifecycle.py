@@ -14,7 +14,7 @@ import pytest
 
 from flowseal.messages.errors import SandboxError
 from flowseal.policy.limits import Layers
-from flowseal.sandbox.cgroups import own_folders
+from flowseal.sandbox.forkserver.cgroups import own_folders
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import Spec
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.sandbox.cgroups import own_folders
+from flowseal.sandbox.forkserver.cgroups import own_folders
 
 MIB = 1 << 20
 HOGS = {

@@ -11,14 +11,15 @@ import textwrap
 import pytest
 
 from flowseal.policy.limits import Layers
+from flowseal.sandbox.forkserver.pacing import MAX_ALIKE, MAX_NOTICES
 from flowseal.sandbox.launcher import Launcher
-from flowseal.sandbox.pacing import MAX_ALIKE, MAX_NOTICES
 from flowseal.sandbox.spec import Spec
 
 PRELUDE = "import ctypes, os\nlibc = ctypes.CDLL(None, use_errno=True)\n"
 UNDER_A_LISTENER = """
 import os, sys
-from flowseal.sandbox import kernel, seccomp
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import seccomp
 kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
 everything = seccomp._assemble([(6, 0, 0, seccomp.RET_ALLOW)])
 os.set_inheritable(seccomp.install(seccomp.Filter((), everything, everything), True), True)
@@ -107,7 +108,8 @@ def test_under_another_listener_calls_are_still_refused_and_status_says_so(host)
 def test_a_call_is_refused_when_the_listener_is_gone(host):
     code = """
 import ctypes, errno, os
-from flowseal.sandbox import kernel, seccomp
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import seccomp
 libc = ctypes.CDLL(None, use_errno=True)
 kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
 os.close(seccomp.install(seccomp.allow_list(kernel.MACHINE, seccomp.ALWAYS), True))

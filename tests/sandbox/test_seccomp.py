@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.sandbox import kernel, seccomp
-from flowseal.sandbox.listener import explain
-from flowseal.sandbox.syscalls import ALLOWED, OPAQUE
-from flowseal.sandbox.unlisted import NOTABLE, ROUTINE
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import seccomp
+from flowseal.sandbox.forkserver.listener import explain
+from flowseal.sandbox.forkserver.syscalls import ALLOWED, OPAQUE
+from flowseal.sandbox.forkserver.unlisted import NOTABLE, ROUTINE
 
 REFUSALS = (*seccomp.ALWAYS, *seccomp.UNIX_SOCKETS, *seccomp.MEMORY_FILES)
 FILTERS = {machine: seccomp.allow_list(machine, REFUSALS) for machine in kernel.MACHINES}

@@ -7,7 +7,7 @@ from unittest import mock
 
 from flowseal.places.packages import Package
 from flowseal.policy.limits import Layers
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 from flowseal.setup.install.installer import install
 from support.rig import SERVERS
 

@@ -16,7 +16,7 @@ COMMANDS = {
     "selftest": "selftest:selftest",
     "import": "importing:import_servers",
     "install": "install:install",
-    "policy": "policy:app",
+    "policy": "policy.commands:app",
     "declassify": "declassify:declassify",
     "models": "models:app",
     "mcp": "mcp:mcp",

@@ -1,4 +1,12 @@
-"""The policy file: its schema, its selectors, and the check of flow rule 7 at load.
+"""The policy: what the operator wrote, checked and compiled. `load` reads top to bottom.
+
+| Job | Where |
+|---|---|
+| From the file to tables of the right shape, with each fault on its line | `reading/` |
+| From tables to servers; the checks across keys, flow rule 7 among them | `compiling/` |
+| What the broker then uses | `model`, `routes`, `requests`, `limits`, `selectors`, `guarded` |
+| People, hosts and sizes as they are written | `values`, `addresses` |
+| The forms in which services print their results | `formats/` |
 
 Runs in: the broker.
 A bug here: can leak anything.

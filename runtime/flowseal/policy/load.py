@@ -6,20 +6,20 @@ from pathlib import Path
 from flowseal.flow import ANYONE, Trust
 from flowseal.places.folders import StateFolder, models_folder
 from flowseal.policy.adapters import KINDS, check_kind
-from flowseal.policy.bypasses import refuse_bypasses, refuse_data_as_program
-from flowseal.policy.consent import compile_consent, kept_from_page
-from flowseal.policy.folders import Sharing, absolute
+from flowseal.policy.compiling.bypasses import refuse_bypasses, refuse_data_as_program
+from flowseal.policy.compiling.consent import compile_consent, kept_from_page
+from flowseal.policy.compiling.folders import Sharing, absolute
+from flowseal.policy.compiling.realms import check_realms
+from flowseal.policy.compiling.rules import check_lookups, check_rule
+from flowseal.policy.compiling.servers import Setting, compile_server
 from flowseal.policy.judge import base_url
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import BrokerSettings, DeclassifierSettings, Policy
-from flowseal.policy.problems import Findings, PolicyError
-from flowseal.policy.profiles import apply_profiles
-from flowseal.policy.realms import check_realms
-from flowseal.policy.rules import check_lookups, check_rule
-from flowseal.policy.schema import DeclassifierTable
-from flowseal.policy.servers import Setting, compile_server
-from flowseal.policy.source import parse_toml, read_text
-from flowseal.policy.validation import Validated, validate
+from flowseal.policy.reading.problems import Findings, PolicyError
+from flowseal.policy.reading.profiles import apply_profiles
+from flowseal.policy.reading.schema import DeclassifierTable
+from flowseal.policy.reading.source import parse_toml, read_text
+from flowseal.policy.reading.validation import Validated, validate
 
 __all__ = ["PolicyError", "load_policy"]
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from flowseal.adapters.checking import ToolError, check
-from flowseal.policy.lines import Place
-from flowseal.policy.problems import Findings, did_you_mean, quoted
-from flowseal.policy.schema import ArgumentTable, ProgramTable
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
+from flowseal.policy.reading.schema import ArgumentTable, ProgramTable
 from flowseal.policy.shells import Word, code_fault
 from flowseal.wire.json import JsonObject
 

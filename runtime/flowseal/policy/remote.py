@@ -5,11 +5,11 @@ from urllib.parse import quote, urlsplit
 
 from flowseal.flow import Host
 from flowseal.policy import values
-from flowseal.policy.custody import opts_out
-from flowseal.policy.lines import Place
-from flowseal.policy.problems import Findings
+from flowseal.policy.compiling.custody import opts_out
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings
+from flowseal.policy.reading.schema import RequestTable, ServerTable
 from flowseal.policy.requests import RequestRule, header_name, is_key_header
-from flowseal.policy.schema import RequestTable, ServerTable
 
 _VARIABLE = re.compile(r"\$\{([^}]*)\}")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")

@@ -10,7 +10,7 @@ from flowseal.flow.people import parse_people
 from flowseal.flow.provenance import ANY_ARGUMENT
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.model import Custodian
-from flowseal.policy.problems import quoted
+from flowseal.policy.reading.problems import quoted
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector, SelectorError
 

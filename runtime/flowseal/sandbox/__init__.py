@@ -1,5 +1,9 @@
-"""Runs a tool in its own namespaces. The broker uses `spec` and `launcher`.
+"""Runs a tool in its own namespaces. Callers use `spec` and `launcher`.
 
-Runs in: the broker and the fork server.
+The broker turns a spec into a plan (`planning`, `view`, `protected`, `arguments`), sends it to the
+fork server (`connection`), and keeps a handle on the sandbox (`running`, `activity`). All that
+carries a plan out is under `forkserver/`. Both sides make their system calls through `kernel`.
+
+Runs in: the broker; `forkserver/` in the fork server and in each sandbox's PID 1.
 A bug here: can leak anything.
 """

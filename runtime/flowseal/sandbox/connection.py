@@ -10,16 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowseal.messages.errors import SandboxError
-from flowseal.sandbox.cgroups import Cgroup
-from flowseal.sandbox.channel import PACKET_BYTES
-from flowseal.sandbox.ebpf.attachment import Programs
+from flowseal.sandbox.forkserver.cgroups import Cgroup
+from flowseal.sandbox.forkserver.channel import PACKET_BYTES
+from flowseal.sandbox.forkserver.ebpf import Programs
 from flowseal.sandbox.running import NeverCloned
 
 # The package's own __init__ is skipped, since it may import more than the standard library.
 _BOOTSTRAP = """import sys
 package = sys.modules["flowseal"] = type(sys)("flowseal")
 package.__path__ = [sys.argv[1]]
-from flowseal.sandbox.forkserver import main
+from flowseal.sandbox.forkserver.server import main
 main(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])"""
 _EXIT_SECONDS = 10
 

@@ -12,12 +12,13 @@ from contextlib import ExitStack
 from flowseal.messages.errors import SandboxError
 from flowseal.places.runtimes import SYSTEM_PATH
 from flowseal.policy.limits import Layers, Limits
-from flowseal.sandbox import kernel, landlock
+from flowseal.sandbox import kernel
 from flowseal.sandbox.connection import ForkServer
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
 from flowseal.sandbox.ebpf.loaded import Loaded
-from flowseal.sandbox.placeholders import remove_abandoned
-from flowseal.sandbox.plan import IPC_NAMESPACE, LIMITS, NETWORK_NAMESPACE, Plan
+from flowseal.sandbox.forkserver import landlock
+from flowseal.sandbox.forkserver.placeholders import remove_abandoned
+from flowseal.sandbox.forkserver.plan import IPC_NAMESPACE, LIMITS, NETWORK_NAMESPACE, Plan
 from flowseal.sandbox.planning import draw_up
 from flowseal.sandbox.protected import home_placeholders
 from flowseal.sandbox.running import NeverCloned, Sandbox, Witness

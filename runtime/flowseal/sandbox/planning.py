@@ -5,7 +5,7 @@ import os
 from flowseal.messages.errors import SandboxError
 from flowseal.places.runtimes import find_runtime
 from flowseal.sandbox.arguments import command_line, filled
-from flowseal.sandbox.plan import HOME, HOSTNAME, LIMITS, TOOL_ID, Plan
+from flowseal.sandbox.forkserver.plan import HOME, HOSTNAME, LIMITS, TOOL_ID, Plan
 from flowseal.sandbox.spec import Network, Spec
 from flowseal.sandbox.view import plan_view
 

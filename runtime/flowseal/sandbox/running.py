@@ -15,8 +15,8 @@ from flowseal.messages.errors import SandboxError
 from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox import kernel
 from flowseal.sandbox.activity import Activity
-from flowseal.sandbox.channel import PACKET_BYTES
-from flowseal.sandbox.pacing import Notice, Pace
+from flowseal.sandbox.forkserver.channel import PACKET_BYTES
+from flowseal.sandbox.forkserver.pacing import Notice, Pace
 from flowseal.sandbox.spec import Exit, Network, Refused, Usage
 
 _ANCILLARY_BYTES = 2048

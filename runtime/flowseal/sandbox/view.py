@@ -8,7 +8,7 @@ from typing import Literal
 from flowseal.messages.errors import SandboxError
 from flowseal.places.paths import SYSTEM, Route, ancestors, is_within, trace
 from flowseal.sandbox import protected
-from flowseal.sandbox.plan import SCRATCH, Mount, Owner, Placeholder, View
+from flowseal.sandbox.forkserver.plan import SCRATCH, Mount, Owner, Placeholder, View
 from flowseal.sandbox.spec import Spec
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")

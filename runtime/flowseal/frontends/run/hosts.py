@@ -7,7 +7,7 @@ from flowseal.flow.parties import ANYONE, Host, Party, Subdomains, covers
 from flowseal.frontends.run.request import Request
 from flowseal.messages.errors import UsageError
 from flowseal.policy import values
-from flowseal.policy.consent import page_hosts, page_port
+from flowseal.policy.compiling.consent import page_hosts, page_port
 from flowseal.policy.model import Policy
 from flowseal.policy.routes import Denial, Routes
 

@@ -8,13 +8,13 @@ import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from flowseal.sandbox import identity
-from flowseal.sandbox.cgroups import find_unified
 from flowseal.sandbox.ebpf.assembler import assemble
-from flowseal.sandbox.ebpf.attachment import ENTRY, Programs, bpf
 from flowseal.sandbox.ebpf.programs import EVENT, Act, Setting, programs
+from flowseal.sandbox.forkserver import identity
+from flowseal.sandbox.forkserver.cgroups import find_unified
+from flowseal.sandbox.forkserver.ebpf import ENTRY, Programs, bpf
+from flowseal.sandbox.forkserver.pacing import Notice
 from flowseal.sandbox.kernel import StepFailed, step
-from flowseal.sandbox.pacing import Notice
 
 _MAP_CREATE, _PROG_LOAD = 0, 5
 _MAP_TYPE_HASH, _MAP_TYPE_RINGBUF = 1, 27

@@ -34,7 +34,7 @@ from flowseal.sandbox.ebpf.assembler import (
     shift_right,
     store,
 )
-from flowseal.sandbox.ebpf.attachment import FOREIGN, OWN
+from flowseal.sandbox.forkserver.ebpf import FOREIGN, OWN
 
 R0, R1, R2, R3, R4, _, CONTEXT, SANDBOX, COOKIE, _, FRAME = Register
 

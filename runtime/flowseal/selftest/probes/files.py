@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from flowseal.sandbox.forkserver.plan import SCRATCH
 from flowseal.sandbox.kernel import AT_FDCWD
-from flowseal.sandbox.plan import SCRATCH
 from flowseal.selftest.arena import checked, libc
 from flowseal.selftest.trial import Probe, ProbeClass, Run, Skip, Trial, within
 

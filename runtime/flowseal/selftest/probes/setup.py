@@ -6,7 +6,8 @@ import struct
 from collections.abc import Callable
 from socket import AF_INET, SOCK_STREAM
 
-from flowseal.sandbox import kernel, seccomp
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import seccomp
 from flowseal.selftest import policy
 from flowseal.selftest.runners import Brokered, NoAnswer
 from flowseal.selftest.trial import Probe, ProbeClass, Run, Trial

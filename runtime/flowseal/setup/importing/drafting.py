@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowseal.places.folders import xdg
 from flowseal.places.runtimes import SYSTEM_PATH, find_runtime
-from flowseal.policy.profiles import Document, profiles
+from flowseal.policy.reading.profiles import Document, profiles
 from flowseal.setup.importing import git, profiled
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft

@@ -13,7 +13,7 @@ from flowseal.places.folders import StateFolder
 from flowseal.places.packages import servers_folder
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.model import Policy
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 from flowseal.setup.importing.clashes import prefixes
 from flowseal.setup.importing.configs import Config, Entry, Untakeable
 from flowseal.setup.importing.draft import Draft

@@ -8,7 +8,7 @@ from functools import partial
 
 from flowseal.places.packages import Package
 from flowseal.policy.limits import Layers
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.runners import Wanted

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flowseal.policy.profiles import Document, profiles
+from flowseal.policy.reading.profiles import Document, profiles
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.runners import Wanted, stem

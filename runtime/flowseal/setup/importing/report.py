@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from flowseal.policy import report
+from flowseal.cli.policy import report
 from flowseal.policy.model import Policy, Server
 from flowseal.setup.importing.importer import Imported, Outcome
 from flowseal.wire.json import JsonObject

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from flowseal.sandbox import kernel
-from flowseal.sandbox.syscalls import ALLOWED, OPAQUE
+from flowseal.sandbox.forkserver.syscalls import ALLOWED, OPAQUE
 
 AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 RET_ALLOW = 0x7FFF0000

@@ -8,9 +8,9 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from flowseal.policy.lines import Place
-from flowseal.policy.problems import MAX_SHOWN, Findings, did_you_mean, quoted
-from flowseal.policy.schema import PolicyTable, Table
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import MAX_SHOWN, Findings, did_you_mean, quoted
+from flowseal.policy.reading.schema import PolicyTable, Table
 
 _WRONG_TYPE = {
     "string_type": 'must be text. Put it in "quotes".',

@@ -8,8 +8,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from flowseal.policy.lines import first_line_deeper_than
-from flowseal.policy.problems import PolicyError, Problem
+from flowseal.policy.reading.lines import first_line_deeper_than
+from flowseal.policy.reading.problems import PolicyError, Problem
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 16

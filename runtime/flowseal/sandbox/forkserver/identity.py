@@ -4,7 +4,7 @@ import os
 import signal
 
 from flowseal.sandbox import kernel
-from flowseal.sandbox.plan import TOOL_ID, Owner
+from flowseal.sandbox.forkserver.plan import TOOL_ID, Owner
 
 # Above the ranges that useradd, subuid and systemd hand out, and below 2**31.
 _FIRST_SPARE_ID = 0x70000000

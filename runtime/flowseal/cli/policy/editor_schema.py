@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from flowseal.policy.profiles import profiles
-from flowseal.policy.schema import PolicyTable
+from flowseal.policy.reading.profiles import profiles
+from flowseal.policy.reading.schema import PolicyTable
 from flowseal.wire.json import JsonObject
 
 _TEXT = {"type": "string"}

@@ -10,8 +10,8 @@ from typing import Any
 
 from flowseal.places.folders import xdg
 from flowseal.places.shipped import shipped
-from flowseal.policy.folders import absolute
-from flowseal.policy.problems import Findings, did_you_mean, quoted
+from flowseal.policy.compiling.folders import absolute
+from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
 
 Document = dict[str, Any]
 

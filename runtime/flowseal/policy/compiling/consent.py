@@ -5,12 +5,12 @@ from pathlib import Path
 
 from flowseal.flow import Host
 from flowseal.policy import values
-from flowseal.policy.custody import compile_source
-from flowseal.policy.folders import absolute
+from flowseal.policy.compiling.custody import compile_source
+from flowseal.policy.compiling.folders import absolute
 from flowseal.policy.model import ConsentSettings, OwnerMail, Server
-from flowseal.policy.problems import Findings
+from flowseal.policy.reading.problems import Findings
+from flowseal.policy.reading.schema import PolicyTable
 from flowseal.policy.routes import LOOPBACK_NAMES
-from flowseal.policy.schema import PolicyTable
 
 _ANY_LOOPBACK_PORT = Host("127.0.0.1", 0)
 _EVERY_ADDRESS = ("0.0.0.0", "::")

@@ -7,9 +7,9 @@ from pathlib import Path, PurePath
 from typing import TypeVar
 
 from flowseal.flow import Folder, Parties
-from flowseal.policy.lines import Place
-from flowseal.policy.problems import Findings, quoted
-from flowseal.policy.schema import PathTable
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings, quoted
+from flowseal.policy.reading.schema import PathTable
 
 _T = TypeVar("_T")
 

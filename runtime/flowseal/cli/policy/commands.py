@@ -1,4 +1,4 @@
-"""`flowseal policy`."""
+"""`flowseal policy check`, `suggest` and `schema`."""
 
 from contextlib import closing
 from difflib import unified_diff
@@ -18,7 +18,7 @@ app = typer.Typer(help="Check a policy file, or get help writing it.", rich_mark
 @app.command()
 def check(policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False) -> None:
     """Validate the policy and say who can learn what. Starts no tool."""
-    from flowseal.policy import report
+    from flowseal.cli.policy import report
     from flowseal.policy.load import PolicyError, load_policy
 
     path = policy_path(policy)
@@ -52,9 +52,9 @@ def suggest(
 
     It reads the log and the pinned definitions, runs no tool and changes nothing.
     """
-    from flowseal.policy import suggest as suggesting
+    from flowseal.cli.policy import suggest as suggesting
     from flowseal.policy.load import load_policy
-    from flowseal.policy.source import read_text
+    from flowseal.policy.reading.source import read_text
     from flowseal.state.database import Database
     from flowseal.state.definitions import Definitions
     from flowseal.state.log import Log
@@ -93,6 +93,6 @@ def suggest(
 @app.command()
 def schema(policy: PolicyOption = None, state: StateOption = None) -> None:
     """Print the policy's JSON Schema, for editors."""
-    from flowseal.policy.editor_schema import json_schema
+    from flowseal.cli.policy.editor_schema import json_schema
 
     say_json(json_schema())

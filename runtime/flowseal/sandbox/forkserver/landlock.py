@@ -4,9 +4,9 @@ import os
 import stat
 import struct
 
+from flowseal.sandbox.forkserver.mounts import DEVICES, PTYS, TTY
+from flowseal.sandbox.forkserver.plan import SCRATCH, View
 from flowseal.sandbox.kernel import call
-from flowseal.sandbox.mounts import DEVICES, PTYS, TTY
-from flowseal.sandbox.plan import SCRATCH, View
 
 EXECUTE = 1 << 0
 WRITE_FILE = 1 << 1

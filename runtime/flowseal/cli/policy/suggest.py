@@ -15,7 +15,7 @@ from tomlkit.items import Comment, InlineTable, Table, Whitespace
 
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.model import Policy, Server
-from flowseal.policy.profiles import profiles
+from flowseal.policy.reading.profiles import profiles
 from flowseal.wire.json import JsonObject
 
 MAX_PROPOSALS = 200

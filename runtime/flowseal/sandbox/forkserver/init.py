@@ -14,14 +14,22 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from flowseal.sandbox import identity, kernel, landlock, mounts, seccomp
-from flowseal.sandbox.cgroups import Cgroup
-from flowseal.sandbox.channel import report
-from flowseal.sandbox.ebpf.attachment import claim_namespace
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import identity, landlock, mounts, seccomp
+from flowseal.sandbox.forkserver.cgroups import Cgroup
+from flowseal.sandbox.forkserver.channel import report
+from flowseal.sandbox.forkserver.ebpf import claim_namespace
+from flowseal.sandbox.forkserver.listener import Listener
+from flowseal.sandbox.forkserver.plan import (
+    HOSTNAME,
+    IPC_NAMESPACE,
+    LIMITS,
+    NETWORK_NAMESPACE,
+    Owner,
+    Plan,
+)
+from flowseal.sandbox.forkserver.watch import Watch
 from flowseal.sandbox.kernel import StepFailed, step
-from flowseal.sandbox.listener import Listener
-from flowseal.sandbox.plan import HOSTNAME, IPC_NAMESPACE, LIMITS, NETWORK_NAMESPACE, Owner, Plan
-from flowseal.sandbox.watch import Watch
 
 # A signal meant for the broker must not stop the clearing up. Its exit is what ends us.
 IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)

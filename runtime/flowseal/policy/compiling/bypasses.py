@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from flowseal.flow import ANYONE, Folder, Host, Label, Party
 from flowseal.places.paths import is_within
-from flowseal.policy.folders import ListedPath, nearest
-from flowseal.policy.lines import Place
-from flowseal.policy.problems import quoted
-from flowseal.policy.servers import Compiled, Setting
+from flowseal.policy.compiling.folders import ListedPath, nearest
+from flowseal.policy.compiling.servers import Compiled, Setting
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import quoted
 
 _MAX_NAMED = 5
 

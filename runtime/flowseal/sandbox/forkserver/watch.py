@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from flowseal.sandbox.memory import Meter
+from flowseal.sandbox.forkserver.memory import Meter
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
 # With very many protected paths, checks are spaced out to take at most this share of a core.

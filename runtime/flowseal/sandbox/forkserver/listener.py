@@ -13,10 +13,11 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from flowseal.sandbox import kernel, seccomp
-from flowseal.sandbox.channel import report
-from flowseal.sandbox.pacing import Notice, Pace
-from flowseal.sandbox.unlisted import NOTABLE, ROUTINE
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import seccomp
+from flowseal.sandbox.forkserver.channel import report
+from flowseal.sandbox.forkserver.pacing import Notice, Pace
+from flowseal.sandbox.forkserver.unlisted import NOTABLE, ROUTINE
 
 _NOTIF_RECV, _NOTIF_SEND, _NOTIF_SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _SYNC_WAKE_UP = 1

@@ -5,12 +5,12 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from flowseal.flow.rules import Kind
-from flowseal.policy.custody import compile_requests
+from flowseal.policy.compiling.custody import compile_requests
 from flowseal.policy.formats import FORMATS
-from flowseal.policy.lines import Place
 from flowseal.policy.model import Lookup, ToolRule
-from flowseal.policy.problems import Findings, did_you_mean
-from flowseal.policy.schema import RuleTable, ServerTable, ToolTable
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings, did_you_mean
+from flowseal.policy.reading.schema import RuleTable, ServerTable, ToolTable
 from flowseal.policy.selectors import Selector
 
 _BUILT_IN = ("args", "result")

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from flowseal.flow import Host, Parties, Party, Person
 from flowseal.flow.people import parse_people
-from flowseal.policy.folders import absolute
-from flowseal.policy.lines import Place
+from flowseal.policy.compiling.folders import absolute
 from flowseal.policy.model import SecretSource
-from flowseal.policy.problems import Findings
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings
+from flowseal.policy.reading.schema import RequestTable, SecretTable, ServerTable, SourceTable
 from flowseal.policy.requests import RequestRule
-from flowseal.policy.schema import RequestTable, SecretTable, ServerTable, SourceTable
 from flowseal.policy.selectors import Selector, SelectorError
 from flowseal.policy.values import ANY_REQUEST
 from flowseal.wire.json import JsonObject

@@ -12,14 +12,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from flowseal.sandbox import kernel
-from flowseal.sandbox.cgroups import Cgroup, is_running
-from flowseal.sandbox.placeholders import remove_abandoned, remove_banned
+from flowseal.sandbox.forkserver.cgroups import Cgroup, is_running
+from flowseal.sandbox.forkserver.placeholders import remove_abandoned, remove_banned
 
 _WAIT = 'read -r farewell || exec "$@"'
 _BOOTSTRAP = """import sys
 package = sys.modules["flowseal"] = type(sys)("flowseal")
 package.__path__ = [sys.argv[1]]
-from flowseal.sandbox.sweeper import main
+from flowseal.sandbox.forkserver.sweeper import main
 main()"""
 _INVENTORY_FD = 1
 _PATIENCE_SECONDS = 10
@@ -54,7 +54,7 @@ class Sweeper:
 
     def _start(self) -> None:
         waiting, self._pipe = os.pipe()
-        package = os.path.dirname(os.path.dirname(__file__))
+        package = __file__.rsplit("/", 3)[0]
         python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, package]
         try:
             if (parent := kernel.clone(0)) == 0:

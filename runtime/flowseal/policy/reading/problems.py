@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
-from flowseal.policy.lines import Place, lines_of
+from flowseal.policy.reading.lines import Place, lines_of
 
 MAX_SHOWN = 50
 _MAX_QUOTED = 200

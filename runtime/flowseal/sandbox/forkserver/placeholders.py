@@ -11,8 +11,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from flowseal.sandbox.forkserver.plan import Placeholder
 from flowseal.sandbox.kernel import open_exact
-from flowseal.sandbox.plan import Placeholder
 
 # An even number of seconds, which every filesystem can store.
 _STAMP = 946_728_002

@@ -12,16 +12,21 @@ from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
 from flowseal.places.paths import is_within
 from flowseal.policy.adapters import compile_adapter
-from flowseal.policy.custody import check_requests, compile_requests, compile_secrets, opts_out
-from flowseal.policy.folders import ListedPath, Sharing, absence, absolute
+from flowseal.policy.compiling.custody import (
+    check_requests,
+    compile_requests,
+    compile_secrets,
+    opts_out,
+)
+from flowseal.policy.compiling.folders import ListedPath, Sharing, absence, absolute
+from flowseal.policy.compiling.rules import compile_rules
 from flowseal.policy.limits import Limits
-from flowseal.policy.lines import Place
 from flowseal.policy.model import Server
-from flowseal.policy.problems import Findings, quoted
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings, quoted
+from flowseal.policy.reading.schema import ServerTable
 from flowseal.policy.remote import shown_url, with_remote_host
 from flowseal.policy.routes import Routes
-from flowseal.policy.rules import compile_rules
-from flowseal.policy.schema import ServerTable
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from flowseal.places.paths import is_within
+from flowseal.sandbox.forkserver.plan import SCRATCH, Mount, Owner, Plan
 from flowseal.sandbox.kernel import AT_FDCWD, StepFailed, call, open_exact, step
-from flowseal.sandbox.plan import SCRATCH, Mount, Owner, Plan
 
 MOUNT_ATTR_RDONLY = 0x1
 MOUNT_ATTR_NOSUID = 0x2

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from flowseal.flow import Party, Person
 from flowseal.flow.parties import in_full
-from flowseal.policy.lines import Place
 from flowseal.policy.model import Server
-from flowseal.policy.problems import Findings, did_you_mean, quoted
-from flowseal.policy.schema import PolicyTable
+from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
+from flowseal.policy.reading.schema import PolicyTable
 
 
 def check_realms(policy: PolicyTable, servers: Sequence[Server], findings: Findings) -> None:

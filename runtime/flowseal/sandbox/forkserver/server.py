@@ -16,13 +16,14 @@ import socket
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from flowseal.sandbox import cgroups, identity, init, kernel, landlock, seccomp
-from flowseal.sandbox.channel import report
-from flowseal.sandbox.ebpf.attachment import Programs
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import cgroups, identity, init, landlock, seccomp
+from flowseal.sandbox.forkserver.channel import report
+from flowseal.sandbox.forkserver.ebpf import Programs
+from flowseal.sandbox.forkserver.placeholders import Placeholders, remove_banned
+from flowseal.sandbox.forkserver.plan import LIMITS, Owner, Plan
+from flowseal.sandbox.forkserver.sweeper import Inventory, Sweeper
 from flowseal.sandbox.kernel import StepFailed, step
-from flowseal.sandbox.placeholders import Placeholders, remove_banned
-from flowseal.sandbox.plan import LIMITS, Owner, Plan
-from flowseal.sandbox.sweeper import Inventory, Sweeper
 
 
 class _Child(NamedTuple):

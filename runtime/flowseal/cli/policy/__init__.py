@@ -1,0 +1,1 @@
+"""`flowseal policy`: its commands, and the reports that only they print."""
