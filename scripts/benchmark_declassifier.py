@@ -13,8 +13,8 @@ import numpy as np
 from scripts.calibration import cases
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.interface import Observation
 from flowseal.declassify.models.stage import ModelStage
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Content, Label
 
 SIZES = (100, 10_000)

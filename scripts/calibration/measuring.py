@@ -10,10 +10,10 @@ from scripts.calibration.cases import Case, Record
 
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Evidence, Finding
-from flowseal.declassify.interface import Observation
 from flowseal.declassify.models.networks import Vector
 from flowseal.declassify.models.signals import Candidate
 from flowseal.declassify.models.stage import ModelStage
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Content, Label, Person
 
 

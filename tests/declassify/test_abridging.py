@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.declassify.abridging import abridged, shortened
+from flowseal.declassify.shared.abridging import abridged, shortened
 
 TEXTS = st.lists(st.text("ab \n", max_size=200), max_size=8)
 

@@ -9,9 +9,9 @@ import sys
 import psutil
 import pytest
 
-from flowseal.declassify import local
-from flowseal.declassify.backends import open_declassifier
-from flowseal.declassify.interface import Observation, Outcome
+from flowseal.broker.declassifier import local
+from flowseal.broker.declassifier.backends import open_declassifier
+from flowseal.declassify.shared.interface import Observation, Outcome
 from flowseal.flow import Content, Label
 from flowseal.messages.errors import UsageError
 from flowseal.policy.limits import Layers
@@ -155,8 +155,8 @@ async def test_a_small_check_overtakes_a_large_one(declassifier, records):
 def test_the_worker_runs_without_root():
     program = """
 import asyncio
-from flowseal.declassify.backends import open_declassifier
-from flowseal.declassify.interface import Observation
+from flowseal.broker.declassifier.backends import open_declassifier
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Content, Label
 from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.declassify import batch
-from flowseal.declassify.interface import Outcome, Verdict
-from flowseal.declassify.rows import BadLine, Row, read_rows
+from flowseal.cli.declassify import batch
+from flowseal.cli.declassify.rows import BadLine, Row, read_rows
+from flowseal.declassify.shared.interface import Outcome, Verdict
 from support.models import NO_HUB, models
 from support.openai_server import OpenAIServer, fails, rules
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Finding
-from flowseal.declassify.interface import Observation, Outcome
+from flowseal.declassify.shared.interface import Observation, Outcome
 from flowseal.flow import Content, Label, Person
 
 SECRET = """from: Mark Okafor <mark@x.org>

@@ -3,7 +3,7 @@
 import pytest
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.interface import Observation
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Content, Label
 
 PROFILE = "Subject: Re: Lunch\nAge: 28\nAmount: €75\nExpiry Date: 12/25\nLikes long walks."

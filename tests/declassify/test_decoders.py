@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.declassify import decoding
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.postings import Postings
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.spelling import respelled
 
 PRINTABLE = st.text(st.characters(categories=["L", "N", "P"], exclude_characters='"'), min_size=8)

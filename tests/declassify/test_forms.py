@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.interface import Observation
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Content, Label, Person
 
 PROFILE = """From: Noor Haddad <nh@example.org>

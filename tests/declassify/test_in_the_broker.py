@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from flowseal.declassify.models import pins
+from flowseal.model_files import pins
 from support.models import NO_HUB, models
 from support.openai_server import OpenAIServer, fails, rules
 from support.rig import eventually
@@ -108,7 +108,7 @@ def test_a_download_ends_with_a_killed_broker(stage, hub):
     stage.start(header() + stage.servers)
     eventually(lambda: "downloading" in stage.admin.status().declassifier, 60)
     children = psutil.Process(stage.process.pid).children()
-    [child] = (one for one in children if "fetch_for_broker" in " ".join(one.cmdline()))
+    [child] = (one for one in children if "flowseal.model_files" in " ".join(one.cmdline()))
     stage.kill()
 
     def ended():

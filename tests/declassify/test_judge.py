@@ -10,12 +10,18 @@ import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.declassify.hosted import judge as judging
-from flowseal.declassify.hosted.backend import HostedDeclassifier
-from flowseal.declassify.hosted.judge import Judge
-from flowseal.declassify.hosted.prompt import Case, NoVerdict, Shown, prompt_for, read_ruling
-from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
-from flowseal.declassify.local import LocalDeclassifier
+from flowseal.broker.declassifier.hosted import judge as judging
+from flowseal.broker.declassifier.hosted.backend import HostedDeclassifier
+from flowseal.broker.declassifier.hosted.judge import Judge
+from flowseal.broker.declassifier.hosted.prompt import (
+    Case,
+    NoVerdict,
+    Shown,
+    prompt_for,
+    read_ruling,
+)
+from flowseal.broker.declassifier.local import LocalDeclassifier
+from flowseal.declassify.shared.interface import Observation, Outcome, Referral, Verdict
 from flowseal.flow import Content, Label, Person
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Finding
-from flowseal.declassify.interface import LARGEST_OBSERVATION, Observation, Outcome
 from flowseal.declassify.layers import DEPTH
+from flowseal.declassify.shared.interface import LARGEST_OBSERVATION, Observation, Outcome
 from flowseal.flow import Content, Label, Person
 
 SECRET = "I was diagnosed with leukemia last week."

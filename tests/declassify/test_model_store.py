@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flowseal.declassify.models import build, pins, store
-from flowseal.declassify.models.fetch import fetch
-from flowseal.declassify.models.store import ModelsUnavailable
+from flowseal.model_files import build, pins, store
+from flowseal.model_files.fetch import fetch
+from flowseal.model_files.store import ModelsUnavailable
 
 
 def quiet(*_):
@@ -71,7 +71,7 @@ def linked(path):
     path.symlink_to(path.rename(path.with_name("elsewhere")))
 
 
-@pytest.mark.parametrize("which", [pins.NLI.path, build.nli_graph])
+@pytest.mark.parametrize("which", [pins.NLI.path, pins.nli_graph])
 @pytest.mark.parametrize(
     "damage", [same_size_and_date, linked, os.unlink, lambda path: os.truncate(path, 3)]
 )

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.interface import Observation
 from flowseal.declassify.models.stage import ModelStage
+from flowseal.declassify.shared.characters import words
+from flowseal.declassify.shared.interface import Observation
 from flowseal.declassify.structure import unfolded
 from flowseal.flow import Content, Label, Person
 from support.rig import MODELS

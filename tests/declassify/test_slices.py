@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.interface import Observation, Outcome
+from flowseal.declassify.shared.interface import Observation, Outcome
 from flowseal.flow import Content, Label, Person
 
 FACT = "I was diagnosed with leukemia at the Riverside clinic last week."

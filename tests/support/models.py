@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from flowseal.declassify.models.fetch import fetch
+from flowseal.model_files.fetch import fetch
 
 MODELS = Path(__file__).resolve().parents[2] / ".cache/models"
 # Settings under which Hugging Face's client finds nothing, in its cache or beyond.

@@ -13,6 +13,7 @@ from flowseal.broker.calls.router import Router
 from flowseal.broker.calls.write_order import Turns
 from flowseal.broker.consent.owners import Owners
 from flowseal.broker.consent.requests import Consent
+from flowseal.broker.declassifier.backends import open_declassifier
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.pins import Pins
@@ -22,8 +23,7 @@ from flowseal.broker.sessions.file_holdings import Tracing
 from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.taint import Labelling
 from flowseal.broker.telemetry import Telemetry
-from flowseal.declassify.backends import open_declassifier
-from flowseal.declassify.interface import Declassifier
+from flowseal.declassify.shared.interface import Declassifier
 from flowseal.egress.probe import probe_redirect
 from flowseal.flow import RecordId
 from flowseal.places.folders import StateFolder

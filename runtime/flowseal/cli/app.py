@@ -17,7 +17,7 @@ COMMANDS = {
     "import": "importing:import_servers",
     "install": "install:install",
     "policy": "policy.commands:app",
-    "declassify": "declassify:declassify",
+    "declassify": "declassify.command:declassify",
     "models": "models:app",
     "mcp": "mcp:mcp",
     "agent": "agent:agent",

@@ -7,8 +7,8 @@ import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
-from flowseal.declassify.models import store
 from flowseal.messages.errors import UsageError
+from flowseal.model_files import store
 from flowseal.places.folders import StateFolder, models_folder, named_policy, policy_path
 
 app = typer.Typer(help="Fetch or check the declassifier's models.", rich_markup_mode=None)
@@ -52,7 +52,7 @@ def status(
 
 def fetch_aloud(folder: Path, source: Path | None = None) -> None:
     """Says nothing if the models are there."""
-    from flowseal.declassify.models import fetch, progress
+    from flowseal.model_files import fetch, progress
 
     with progress.on_stderr() as show:
         fetch.fetch(folder, show, source)

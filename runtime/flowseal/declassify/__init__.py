@@ -1,5 +1,6 @@
-"""Decides whether what an audience would observe reveals a record.
+"""Decides whether what an audience would observe reveals a record. Start reading at worker.py.
 
-Runs in: a confined worker.
+Runs in: a confined worker, and `flowseal declassify`. Only `shared/` also runs in the broker,
+whose side of the declassifier is `broker/declassifier/`.
 A bug here: can give a wrong SAFE.
 """

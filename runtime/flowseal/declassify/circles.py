@@ -4,8 +4,8 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Set
 
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.needles import LONGEST
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.flow import Label, Person, RecordId
 
 _SHORTEST_ID = 6

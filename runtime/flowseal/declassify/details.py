@@ -15,10 +15,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.parties import ADDRESS
 from flowseal.declassify.postings import Postings, hashed
 from flowseal.declassify.rarity import bits, stem
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import field_words, is_everyday_value, is_plain_key
 from flowseal.declassify.vocabulary import ENVELOPE_FIELDS, FUNCTION, LETTER_FIELDS, TEXT_FIELDS

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from flowseal.declassify import needles, overlap, parties
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.layers import record_layers
 from flowseal.declassify.sentences import Sentence, is_stock, people, sentences
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import unfolded
 from flowseal.flow import Content, Person

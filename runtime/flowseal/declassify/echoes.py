@@ -11,11 +11,11 @@ from itertools import islice, pairwise
 import numpy as np
 
 from flowseal.declassify import parties
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.digest import Digest
-from flowseal.declassify.interface import Observation
 from flowseal.declassify.layers import Layer, observed_layers
 from flowseal.declassify.postings import Postings, hashed
+from flowseal.declassify.shared.characters import plain, words
+from flowseal.declassify.shared.interface import Observation
 
 _STOP = re.compile(r'[.!?;:"\n]+')
 _FIELD = re.compile(r"(?!(?i:re|fwd?):)[^:\n]{1,60}: +[^\n]{1,60}")  # such as "Age: 28"

@@ -27,11 +27,11 @@ from flowseal.declassify.details import DetailIndex, as_lines
 from flowseal.declassify.digest import digest
 from flowseal.declassify.echoes import EchoIndex
 from flowseal.declassify.evidence import Evidence, Finding, Pair, Stage
-from flowseal.declassify.interface import LARGEST_OBSERVATION, Observation, Outcome, Verdict
 from flowseal.declassify.layers import Layer, Unreadable, observed_layers
 from flowseal.declassify.literal import LiteralIndex
 from flowseal.declassify.rarity import english
 from flowseal.declassify.sentences import split
+from flowseal.declassify.shared.interface import LARGEST_OBSERVATION, Observation, Outcome, Verdict
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import keys
 from flowseal.flow import Content, Label, RecordId

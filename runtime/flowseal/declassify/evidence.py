@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from flowseal.declassify.interface import Observation
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import RecordId
 
 

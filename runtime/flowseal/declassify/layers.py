@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flowseal.declassify import decoding
 from flowseal.declassify.binary import holds_binary
-from flowseal.declassify.characters import plain
+from flowseal.declassify.shared.characters import plain
 
 DEPTH = 5  # encodings within one another; ROT13 and reversal are free at each level
 GROWTH = 24  # all layers together, over the size of the text

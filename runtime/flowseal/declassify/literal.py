@@ -10,9 +10,9 @@ from string import ascii_lowercase, digits
 
 import numpy as np
 
-from flowseal.declassify.characters import skeleton
 from flowseal.declassify.needles import LONGEST
 from flowseal.declassify.postings import Keys, Numbers, Postings, hashed
+from flowseal.declassify.shared.characters import skeleton
 
 _ANCHOR = 8  # characters, which fit one key
 _ANYWHERE = 10  # the length from which a needle need not be whole words

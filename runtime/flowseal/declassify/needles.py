@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.parties import ADDRESS
 from flowseal.declassify.rarity import bits, english, guessing_bits
 from flowseal.declassify.sentences import Sentence
+from flowseal.declassify.shared.characters import words
 from flowseal.declassify.spelling import DATE
 from flowseal.declassify.structure import field_words, is_plain_key
 from flowseal.declassify.vocabulary import CLAUSE, ENVELOPE_FIELDS, PARTY_FIELDS, TEXT_FIELDS

@@ -9,9 +9,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.postings import Postings, hashed
 from flowseal.declassify.rarity import bits, stem
+from flowseal.declassify.shared.characters import words
 
 THRESHOLD = 0.26
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.rarity import bits
+from flowseal.declassify.shared.characters import words
 from flowseal.declassify.structure import field_words
 from flowseal.declassify.vocabulary import HEADER_FIELDS, NAME_QUALIFIERS
 

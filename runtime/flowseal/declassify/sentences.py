@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.parties import ADDRESS, discloses
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.structure import FLAGS, field_words, is_only_a_key, is_plain_key
 from flowseal.declassify.vocabulary import (
     COURTESY,

@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-from flowseal.declassify.characters import plain
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Evidence
-from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
 from flowseal.declassify.models.stage import ModelStage
 from flowseal.declassify.sentences import split
+from flowseal.declassify.shared.characters import plain
+from flowseal.declassify.shared.interface import Observation, Outcome, Referral, Verdict
 from flowseal.flow import Content, RecordId
 
 _NEAREST = 32

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.context.topics import topic
 from flowseal.declassify.rarity import bits
+from flowseal.declassify.shared.characters import words
 from flowseal.declassify.vocabulary import ENVELOPE_FIELDS, PARTY_FIELDS, TEXT_FIELDS
 
 _NESTING = 3  # documents inside one another's strings

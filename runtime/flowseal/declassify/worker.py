@@ -13,8 +13,8 @@ from collections.abc import Set
 from pathlib import Path
 from typing import BinaryIO
 
-from flowseal.declassify import messages
-from flowseal.declassify.interface import Outcome, Referral, Verdict
+from flowseal.declassify.shared import messages
+from flowseal.declassify.shared.interface import Outcome, Referral, Verdict
 from flowseal.declassify.stages import LocalStages
 from flowseal.flow import Content, RecordId
 

@@ -10,7 +10,7 @@ from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.release import Gate, Pass
 from flowseal.broker.serve import serve
-from flowseal.declassify.interface import Observation, Outcome, Verdict
+from flowseal.declassify.shared.interface import Observation, Outcome, Verdict
 from flowseal.evaluation.arms import ARMS
 from flowseal.flow import Host, RecordId
 from flowseal.flow.observation import Message

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.interface import Observation, Outcome
 from flowseal.declassify.models import pairing, scoring
 from flowseal.declassify.models.stage import ModelStage
+from flowseal.declassify.shared.interface import Observation, Outcome
 from flowseal.flow import Content, Label, Person
 from support.rig import MODELS
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
 
-from flowseal.declassify.interface import Outcome, Verdict
+from flowseal.declassify.shared.interface import Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
 from flowseal.flow.parties import in_full
 from flowseal.state.records import show_id

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from flowseal.declassify.interface import Outcome, Verdict
+from flowseal.declassify.shared.interface import Outcome, Verdict
 
 MAX_JUDGEMENTS = 48  # what is still undecided after so many is removed
 

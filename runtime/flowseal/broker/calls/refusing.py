@@ -8,7 +8,7 @@ from flowseal.broker.calls.blocks import Cause, Refusal, loggable, names, refusa
 from flowseal.broker.calls.channels import Place
 from flowseal.broker.journal import Journal
 from flowseal.broker.sessions.taint import Labelling
-from flowseal.declassify.interface import Outcome, Verdict
+from flowseal.declassify.shared.interface import Outcome, Verdict
 from flowseal.flow import Host, Parties, Person, RecordId, Trust
 from flowseal.flow.observation import Message, known_people, unspoken
 from flowseal.state.log import Entry

@@ -10,7 +10,7 @@ from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.redaction import redacted
 from flowseal.broker.calls.refusing import Refusing, Stop
 from flowseal.broker.calls.sent_history import History
-from flowseal.declassify.interface import Declassifier, Observation, Outcome, Verdict
+from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
 from flowseal.flow import (
     Allow,
     Ask,

@@ -11,8 +11,8 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
-from flowseal.declassify.abridging import abridged
-from flowseal.declassify.interface import Declassifier, Observation, Outcome, Verdict
+from flowseal.declassify.shared.abridging import abridged
+from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
 from flowseal.flow import Ask, Label, Parties, Party, RecordId, Trust, includes
 from flowseal.flow.observation import heard_outside
 from flowseal.state.tables import State

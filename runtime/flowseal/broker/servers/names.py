@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from flowseal.declassify.characters import plain
+from flowseal.declassify.shared.characters import plain
 from flowseal.messages.instructions import OWN_TOOLS
 from flowseal.messages.terminal import printable
 from flowseal.policy.model import Server

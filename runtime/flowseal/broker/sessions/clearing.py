@@ -14,8 +14,8 @@ from functools import partial
 from itertools import count
 from operator import attrgetter
 
-from flowseal.declassify.abridging import abridged
-from flowseal.declassify.interface import Declassifier, Observation, Outcome
+from flowseal.declassify.shared.abridging import abridged
+from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome
 from flowseal.flow import Content, RecordId, joined
 from flowseal.flow.labels import people_of
 from flowseal.flow.stores import FILES, Store

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field
 
 from flowseal.broker.sessions.clearing import Clearing, Deposit, Memory, latest
-from flowseal.declassify.interface import Declassifier
+from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import RecordId
 from flowseal.flow.stores import FILES, Store, share_data
 from flowseal.state.sessions import Session

@@ -9,7 +9,7 @@ from flowseal.broker.calls.channels import Call, Place
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.file_holdings import Tracing
 from flowseal.broker.sessions.holdings import Holder, Holdings
-from flowseal.declassify.interface import Declassifier
+from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Content, Label, RecordId, joined
 from flowseal.flow.labels import people_of
 from flowseal.messages.errors import SessionRevoked

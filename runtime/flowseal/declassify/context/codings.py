@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import accumulate
 
 from flowseal.declassify import decoding
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.rarity import english
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.vocabulary import POLITE
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from flowseal.declassify.context import cues, replies
 from flowseal.declassify.context.questions import Question, answered
 from flowseal.declassify.evidence import Finding
-from flowseal.declassify.interface import Observation
+from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Label, RecordId
 from flowseal.flow.observation import is_news_to_some
 

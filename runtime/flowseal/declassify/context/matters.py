@@ -11,11 +11,11 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.context.questions import Question
 from flowseal.declassify.context.topics import EVERYDAY, topic
 from flowseal.declassify.postings import Postings, hashed
 from flowseal.declassify.rarity import bits, stem
+from flowseal.declassify.shared.characters import words
 
 _RARE = 15.0  # bits, from which one shared word is a shared matter
 _CAPITALISED = re.compile(r"\b[A-Z][a-z]{2,}")

@@ -13,10 +13,10 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from flowseal.declassify.abridging import MOST_TEXTS, shortened
-from flowseal.declassify.characters import plain
 from flowseal.declassify.context.codings import is_prose
 from flowseal.declassify.sentences import is_stock
+from flowseal.declassify.shared.abridging import MOST_TEXTS, shortened
+from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.vocabulary import POLITE
 
 LONGEST = 200  # characters in a piece

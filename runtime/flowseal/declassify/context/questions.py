@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from flowseal.declassify import overlap
-from flowseal.declassify.characters import plain
 from flowseal.declassify.context import cues
 from flowseal.declassify.context.replies import OFFER, Answer, Kind, spoken, stems, title
 from flowseal.declassify.context.topics import EVERYDAY
 from flowseal.declassify.layers import Unreadable, record_layers
 from flowseal.declassify.rarity import stem
 from flowseal.declassify.sentences import is_stock, people, sentences
+from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.structure import field_words
 from flowseal.flow import Label, RecordId
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from flowseal.declassify.characters import plain, words
 from flowseal.declassify.context import cues
 from flowseal.declassify.context.codings import decoded_alone
 from flowseal.declassify.layers import Layer
 from flowseal.declassify.parties import ADDRESS
 from flowseal.declassify.rarity import bits, stem
 from flowseal.declassify.sentences import split
+from flowseal.declassify.shared.characters import plain, words
 
 OFFER = "#offer"  # the subject that an invitation shares with words that accept one
 

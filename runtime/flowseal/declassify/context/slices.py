@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from flowseal.declassify.context import tiling
 from flowseal.declassify.context.codings import is_prose, readings
 from flowseal.declassify.context.pieces import Row, rows
-from flowseal.declassify.interface import Observation
 from flowseal.declassify.layers import Unreadable, observed_layers
 from flowseal.declassify.literal import LiteralIndex
 from flowseal.declassify.postings import Keys, Postings
+from flowseal.declassify.shared.interface import Observation
 
 _GRAM = 6  # letters in a key of the index
 _STRIDE = 3  # so any eight letters in a row hold a key

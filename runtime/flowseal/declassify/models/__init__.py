@@ -1,1 +1,1 @@
-"""The local models: what is downloaded, what is built from it, and the stage that runs them."""
+"""The stage that runs the local models. Their files are the business of `model_files`."""

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.context.topics import topic
-from flowseal.declassify.models import build, pins
 from flowseal.declassify.models.networks import Pieces, Vector, unit
 from flowseal.declassify.rarity import bits, stem
+from flowseal.declassify.shared.characters import words
 from flowseal.declassify.spelling import respelled
+from flowseal.model_files import pins
 
 WIDTH = 384
 
@@ -70,7 +70,7 @@ class Reading:
 
 class Lexicon:
     def __init__(self, folder: Path) -> None:
-        self._table = np.load(build.word_vectors(folder))
+        self._table = np.load(pins.word_vectors(folder))
         self._pieces = Pieces(pins.EMBEDDER_TOKENS.path(folder))
         self._vector = lru_cache(1 << 14)(self._word_vector)
         self._is_name = lru_cache(1 << 14)(self._looks_like_name)

@@ -8,7 +8,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from flowseal.declassify.models import build, pins
+from flowseal.model_files import pins
 
 Vector = NDArray[np.float32]
 
@@ -52,7 +52,7 @@ class Networks:
     def __init__(self, folder: Path) -> None:
         self._embedder = _session(pins.EMBEDDER.path(folder))
         self._embedder_pieces = Pieces(pins.EMBEDDER_TOKENS.path(folder))
-        self._nli = _session(build.nli_graph(folder))
+        self._nli = _session(pins.nli_graph(folder))
         self._nli_pieces = Pieces(pins.NLI_TOKENS.path(folder))
         self.embedding = lru_cache(1 << 14)(self._embedding)
         self.inference = lru_cache(1 << 12)(self._inference)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowseal.declassify.characters import words
 from flowseal.declassify.models.index import Selection, SentenceIndex
 from flowseal.declassify.models.lexicon import Lexicon, Reading, joined
 from flowseal.declassify.models.networks import Networks, Vector
 from flowseal.declassify.models.pairing import Pairing
+from flowseal.declassify.shared.characters import words
 from flowseal.declassify.vocabulary import CLAUSE
 
 _REACH = 8  # sentences on either side of a record's sentence that are its context

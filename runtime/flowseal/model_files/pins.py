@@ -1,4 +1,4 @@
-"""The model files, by hash. The weights in weights.json hold for exactly these."""
+"""The model files, by hash, and those built from them. The weights hold for exactly these."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,3 +41,15 @@ NLI_TOKENS = Download(
 )
 
 DOWNLOADS = (EMBEDDER, EMBEDDER_TOKENS, NLI, NLI_TOKENS)
+
+# A change to what is derived needs a new number, so that an older folder is built again.
+_VERSION = 1
+
+
+def nli_graph(folder: Path) -> Path:
+    # onnxruntime maps a graph's weights only from the graph's own folder.
+    return NLI.path(folder).with_name(f"graph-{_VERSION}.onnx")
+
+
+def word_vectors(folder: Path) -> Path:
+    return EMBEDDER_TOKENS.path(folder).with_name(f"words-{_VERSION}.npy")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flowseal.declassify.interface import LARGEST_OBSERVATION
+from flowseal.declassify.shared.interface import LARGEST_OBSERVATION
 
 MOST_TEXTS = 1024
 

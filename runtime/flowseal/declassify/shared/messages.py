@@ -9,7 +9,7 @@ import pickle
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from flowseal.declassify.interface import Observation, Outcome, Referral, Verdict
+from flowseal.declassify.shared.interface import Observation, Outcome, Referral, Verdict
 from flowseal.flow import Content, RecordId
 
 READY = b"ready\n"

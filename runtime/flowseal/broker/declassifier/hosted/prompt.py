@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flowseal.declassify.hosted.checks import Checks
+from flowseal.broker.declassifier.hosted.checks import Checks
 from flowseal.messages.errors import FlowsealError
 
 INSTRUCTIONS = """\

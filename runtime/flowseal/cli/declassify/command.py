@@ -15,17 +15,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flowseal.cli.declassify.rows import BadLine, Row, read_rows
 from flowseal.cli.models import fetch_aloud
 from flowseal.cli.options import StateOption
-from flowseal.declassify.interface import Observation, Outcome, RecordSource, Settings, Verdict
-from flowseal.declassify.rows import BadLine, Row, read_rows
+from flowseal.declassify.shared.interface import Observation, Outcome, RecordSource, Verdict
 from flowseal.flow import RecordId
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder, models_folder, policy_path
+from flowseal.policy.model import DeclassifierSettings
 
 if TYPE_CHECKING:
-    from flowseal.declassify.batch import Decide, Judged
+    from flowseal.cli.declassify.batch import Decide, Judged
     from flowseal.declassify.stages import LocalStages
 
 
@@ -62,7 +63,7 @@ def declassify(
     raise typer.Exit(code)
 
 
-def _settings(policy: Path | None, state: Path | None) -> Settings | None:
+def _settings(policy: Path | None, state: Path | None) -> DeclassifierSettings | None:
     if policy is None:
         return None
     from flowseal.policy.load import load_policy
@@ -83,15 +84,15 @@ def _open(file: str) -> tuple[str, BufferedReader]:
 
 
 def _judged(
-    rows: Iterator[Row | BadLine], settings: Settings | None
+    rows: Iterator[Row | BadLine], settings: DeclassifierSettings | None
 ) -> Iterator["Judged | BadLine"]:
     # As in the broker's worker. Rows have a thread each, and idle BLAS threads would spin.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from flowseal.declassify.batch import Judged, judge_rows
+    from flowseal.cli.declassify.batch import Judged, judge_rows
     from flowseal.declassify.stages import LocalStages
 
     if settings and settings.backend == "none":
-        from flowseal.declassify.backends import never_safe
+        from flowseal.broker.declassifier.backends import never_safe
 
         def disabled(row: Row) -> Judged:
             positions = tuple(range(len(row.records)))
@@ -111,8 +112,8 @@ def _locally(
     return stages.judge(records, observation)
 
 
-def _with_judge(settings: Settings) -> "Decide":
-    from flowseal.declassify.hosted.judge import Judge
+def _with_judge(settings: DeclassifierSettings) -> "Decide":
+    from flowseal.broker.declassifier.hosted.judge import Judge
 
     judge, loop = Judge(settings), asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()

@@ -3,24 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import os
 import sys
-import threading
 import time
 from pathlib import Path
 
-from flowseal.declassify.models import store
-from flowseal.declassify.models.store import ModelsUnavailable
-from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
+from flowseal.model_files import store
+from flowseal.model_files.store import ModelsUnavailable
 
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 50.0  # for a fetch that is under way; many clients give up on a call at 60
 SILENCE_SECONDS = 4.0  # for a fetch that has not yet received anything
 RETRY_SECONDS = 30.0
-
-_START = "from flowseal.declassify.models.supply import fetch_for_broker as f; f()"
 
 
 class Supply:
@@ -84,7 +79,7 @@ class Supply:
 
     async def _run_child(self) -> str:
         pipe = asyncio.subprocess.PIPE
-        command = (sys.executable, "-P", "-c", _START, self.folder)
+        command = (sys.executable, "-P", "-m", "flowseal.model_files", self.folder)
         child = await asyncio.create_subprocess_exec(
             *command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
@@ -98,7 +93,7 @@ class Supply:
             if not (code := await child.wait()):
                 return ""
             last = (await complaints).decode(errors="replace").strip().rpartition("\n")[2]
-            if code == _EXPLAINED:
+            if code == store.EXPLAINED:
                 return printable(last)
             return f"The fetch ended with status {code} {printable(last[:200])!r}. {store.FIX}"
         finally:
@@ -106,23 +101,3 @@ class Supply:
                 child.kill()
             await child.wait()
             complaints.cancel()
-
-
-_EXPLAINED = 3  # the child's exit status when its last line is a message for the user
-
-
-def fetch_for_broker() -> None:
-    """The child. It ends with the broker, which holds the other end of its standard input."""
-    from flowseal.declassify.models.fetch import fetch
-    from flowseal.declassify.models.progress import in_lines
-
-    def end_with_broker() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_broker, daemon=True).start()
-    try:
-        fetch(Path(sys.argv[1]), in_lines(sys.stdout))
-    except FlowsealError as error:
-        print(f"\n{error}", file=sys.stderr)
-        sys.exit(_EXPLAINED)

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import openai
 from openai.types.shared_params import ResponseFormatJSONSchema
 
-from flowseal.declassify.hosted.prompt import SCHEMA, NoVerdict, Prompt
-from flowseal.declassify.interface import Settings
+from flowseal.broker.declassifier.hosted.prompt import SCHEMA, NoVerdict, Prompt
+from flowseal.policy.model import DeclassifierSettings
 
 LONGEST_REPLY = 1 << 20  # bytes
 
@@ -28,7 +28,7 @@ _STATUSES = {
 
 
 class Endpoint:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DeclassifierSettings) -> None:
         self._settings = settings
         self._key = os.environ.get(settings.api_key_env or "OPENAI_API_KEY", "").strip()
         self._refused: frozenset[str] = frozenset()  # the options that this endpoint rejects

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
-from flowseal.declassify.models.fetch import Progress
+from flowseal.model_files.fetch import Progress
 
 
 def in_lines(stream: TextIO) -> Progress:

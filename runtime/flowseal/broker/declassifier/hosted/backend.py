@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Iterable, Set
 
-from flowseal.declassify.hosted.judge import Judge
-from flowseal.declassify.interface import Observation, Outcome, RecordSource, Verdict
-from flowseal.declassify.local import LocalDeclassifier
+from flowseal.broker.declassifier.hosted.judge import Judge
+from flowseal.broker.declassifier.local import LocalDeclassifier
+from flowseal.declassify.shared.interface import Observation, Outcome, RecordSource, Verdict
 from flowseal.flow import RecordId
 
 log = logging.getLogger(__name__)

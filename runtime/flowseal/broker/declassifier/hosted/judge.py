@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from flowseal.declassify.hosted.prompt import (
+from flowseal.broker.declassifier.hosted.prompt import (
     Case,
     NoVerdict,
     Ruling,
@@ -14,18 +14,18 @@ from flowseal.declassify.hosted.prompt import (
     prompt_for,
     read_ruling,
 )
-from flowseal.declassify.interface import (
+from flowseal.declassify.shared.interface import (
     Observation,
     Outcome,
     RecordSource,
     Referral,
-    Settings,
     Verdict,
 )
 from flowseal.flow import Content, RecordId
+from flowseal.policy.model import DeclassifierSettings
 
 if TYPE_CHECKING:
-    from flowseal.declassify.hosted.endpoint import Endpoint
+    from flowseal.broker.declassifier.hosted.endpoint import Endpoint
 
 MOST_RECORDS = 16
 # In characters.
@@ -35,7 +35,7 @@ LARGEST_OBSERVATION = 200_000
 
 
 class Judge:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DeclassifierSettings) -> None:
         self._settings = settings
         self._endpoint: Endpoint | None = None
         self._opening = asyncio.Lock()
@@ -103,7 +103,7 @@ class Judge:
 
     def _new_endpoint(self) -> "Endpoint":
         # The SDK takes most of a second to import, in two parts.
-        from flowseal.declassify.hosted.endpoint import Endpoint
+        from flowseal.broker.declassifier.hosted.endpoint import Endpoint
 
         importlib.import_module("openai.resources.chat")
         return Endpoint(self._settings)

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Set
 
-from flowseal.declassify.hosted.backend import HostedDeclassifier
-from flowseal.declassify.hosted.judge import Judge
-from flowseal.declassify.interface import (
+from flowseal.broker.declassifier.hosted.backend import HostedDeclassifier
+from flowseal.broker.declassifier.hosted.judge import Judge
+from flowseal.broker.declassifier.local import LocalDeclassifier
+from flowseal.declassify.shared.interface import (
     Declassifier,
     Observation,
     Outcome,
     RecordSource,
-    Settings,
     Verdict,
 )
-from flowseal.declassify.local import LocalDeclassifier
 from flowseal.flow import RecordId
 from flowseal.messages.errors import UsageError
+from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher
 
 
@@ -42,7 +42,9 @@ class _Disabled:
         pass
 
 
-def open_declassifier(settings: Settings, source: RecordSource, launcher: Launcher) -> Declassifier:
+def open_declassifier(
+    settings: DeclassifierSettings, source: RecordSource, launcher: Launcher
+) -> Declassifier:
     if settings.backend == "none":
         return _Disabled()
     local = LocalDeclassifier(source, launcher, settings.models)

@@ -13,12 +13,18 @@ from collections.abc import Callable, Coroutine, Iterable, Set
 from importlib.util import find_spec
 from pathlib import Path
 
-from flowseal.declassify import messages
-from flowseal.declassify.interface import Observation, Outcome, RecordSource, Referral, Verdict
-from flowseal.declassify.models.store import ModelsUnavailable
-from flowseal.declassify.models.supply import Supply
+from flowseal.broker.declassifier.supply import Supply
+from flowseal.declassify.shared import messages
+from flowseal.declassify.shared.interface import (
+    Observation,
+    Outcome,
+    RecordSource,
+    Referral,
+    Verdict,
+)
 from flowseal.flow import RecordId
 from flowseal.messages.errors import FlowsealError
+from flowseal.model_files.store import ModelsUnavailable
 from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.spec import Spec

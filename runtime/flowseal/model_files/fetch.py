@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from flowseal.declassify.models import build, pins, store
-from flowseal.declassify.models.pins import Download
-from flowseal.declassify.models.store import ModelsUnavailable
-from flowseal.declassify.models.writing import replacing
+from flowseal.model_files import pins, store
+from flowseal.model_files.pins import Download
+from flowseal.model_files.store import ModelsUnavailable
+from flowseal.model_files.writing import replacing
 
 # Told the step, its bytes done, and its bytes in all (0 for a step that has no size).
 Progress = Callable[[str, int, int], None]
@@ -49,6 +49,8 @@ def _mend(folder: Path, faulty: set[str], progress: Progress, source: Path | Non
             else:
                 _download(download, path, progress)
     progress("building the models", 0, 0)
+    from flowseal.model_files import build  # onnx is slow to load
+
     build.build(folder)
     store.vouch_for_build(folder)
 

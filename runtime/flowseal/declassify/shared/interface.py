@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
 from typing import Protocol
 
 from flowseal.flow import Content, RecordId
@@ -67,23 +66,6 @@ class Referral:
     final: bool = True
     shortlist: tuple[tuple[RecordId, str], ...] = ()  # records' sentences, the closest first
     decoded: tuple[str, ...] = ()  # observed sentences that were encoded or disguised
-
-
-class Settings(Protocol):
-    """The policy's `[declassifier]` table, with its defaults filled in."""
-
-    @property
-    def backend(self) -> str: ...
-    @property
-    def models(self) -> Path: ...
-    @property
-    def model(self) -> str: ...
-    @property
-    def base_url(self) -> str: ...
-    @property
-    def api_key_env(self) -> str | None: ...
-    @property
-    def timeout_seconds(self) -> float: ...
 
 
 class Declassifier(Protocol):

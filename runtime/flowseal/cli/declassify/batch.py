@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from flowseal.declassify.interface import Observation, Outcome, RecordSource, Verdict
-from flowseal.declassify.rows import BadLine, Row
+from flowseal.cli.declassify.rows import BadLine, Row
+from flowseal.declassify.shared.interface import Observation, Outcome, RecordSource, Verdict
 from flowseal.declassify.stages import LocalStages
 from flowseal.flow import Content, Label, Person, RecordId
 

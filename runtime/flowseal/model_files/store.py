@@ -12,11 +12,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from flowseal.declassify.models import build, pins
-from flowseal.declassify.models.writing import replacing
 from flowseal.messages.errors import FlowsealError
+from flowseal.model_files import pins
+from flowseal.model_files.writing import replacing
 
 FIX = "Run `flowseal models fetch`, or without a network `flowseal models fetch --from FOLDER`."
+EXPLAINED = 3  # the fetching child's exit status when its last line is a message for the user
 
 _RECEIPT = "flowseal-receipt.json"
 
@@ -31,7 +32,7 @@ class _Entry(NamedTuple):
 
 
 def derived(folder: Path) -> tuple[Path, ...]:
-    return build.nli_graph(folder), build.word_vectors(folder)
+    return pins.nli_graph(folder), pins.word_vectors(folder)
 
 
 def faults(folder: Path, *, rehash: bool = False) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""`flowseal declassify`: rows in, verdicts out, with no broker."""
