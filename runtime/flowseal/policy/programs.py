@@ -1,10 +1,11 @@
 """Compiles one `[servers.NAME.programs.TOOL]` table into the settings of its adapter."""
 
+import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from flowseal.adapters.checking import ToolError, check
 from flowseal.policy.reading.lines import Place
 from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
 from flowseal.policy.reading.schema import ArgumentTable, ProgramTable
@@ -22,6 +23,13 @@ _ONLY_FOR = {
     "flag": ("boolean",),
     "minimum": ("integer", "number"),
     "maximum": ("integer", "number"),
+}
+_MUST_BE = {
+    "type": "of type {}",
+    "enum": "one of {}",
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+    "minItems": "a list of {} or more items",
 }
 
 
@@ -114,11 +122,19 @@ def _argument_faults(name: str, argument: ArgumentTable) -> Iterator[str]:
     least, most = argument.minimum, argument.maximum
     if least is not None and most is not None and least > most:
         yield "has a `minimum` above its `maximum`. Swap them."
-    if argument.default is not None:
-        try:
-            check(argument.default, _schema(argument), "default")
-        except ToolError as error:
-            yield f"has a default that does not fit: {error}"
+    if argument.default is not None and (wanted := _unmet(argument.default, _schema(argument))):
+        yield f"has a default that does not fit: it must be {wanted}."
+
+
+def _unmet(value: object, schema: JsonObject) -> str | None:
+    """What a TOML value should have been. The library's own messages would quote the value."""
+    from jsonschema import Draft202012Validator  # slow to import, and few policies need it
+
+    for error in Draft202012Validator(schema).iter_errors(value):
+        bound = json.dumps(error.validator_value, ensure_ascii=False)
+        return _MUST_BE[error.validator].format(bound)
+    items = value if isinstance(value, list) else [value]
+    return "finite" if any(type(one) is float and not math.isfinite(one) for one in items) else None
 
 
 def _naming_faults(
