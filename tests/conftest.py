@@ -12,6 +12,38 @@ settings.load_profile("seeded")
 
 NAMES_A_KERNEL_FEATURE = re.compile(r"missing kernel feature: \S")
 SENT_BY_TESTS = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1)
+LEFT_OUT = pytest.StashKey[int]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Slow tests run with --all, or when a path is named. A skip would fail CI."""
+    if config.getoption("all") or config.args_source == pytest.Config.ArgsSource.ARGS:
+        return
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    config.hook.pytest_deselected(items=slow)
+    config.stash[LEFT_OUT] = len(slow)
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["left_out"] = len(slow)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect. One that has crashed reports nothing."""
+    if count := getattr(node, "workeroutput", {}).get("left_out"):
+        node.config.stash[LEFT_OUT] = count
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if count := config.stash.get(LEFT_OUT, 0):
+        terminalreporter.write_line(
+            f"Left out {count} slow tests: installs, third-party servers and clients, endurance "
+            "and the browser.\n`scripts/test --all` runs them, as does naming their file."
+        )
 
 
 def pytest_configure():

@@ -1,6 +1,7 @@
 """What the tests need beyond flowseal's own environment.
 
-To add a need, write a function that returns at once if the need is met, and list it in FOR_TESTS.
+To add a need, write a function that returns at once if the need is met, and list it in FOR_TESTS,
+or in FOR_ALL_TESTS if only slow tests have it.
 A program that the machine has is used as it is. One that it lacks comes from apt for root, and
 otherwise goes into .cache, with its command in .cache/bin.
 """
@@ -10,7 +11,7 @@ import platform
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from scripts.provision import debian, python
@@ -138,21 +139,23 @@ FOR_TESTS: dict[str, Callable[[], None]] = {
     "git": git,
     "node": node,
     "c-compiler": c_compiler,
+    "systemd-analyze": systemd_analyze,
+    "models": models,
+}
+FOR_ALL_TESTS = FOR_TESTS | {
     "browser": browser,
     "dovecot": dovecot,
-    "systemd-analyze": systemd_analyze,
     "servers": servers,
     "clients": clients,
-    "models": models,
 }
 
 
-def install_all() -> None:
+def install(needs: Mapping[str, Callable[[], None]]) -> None:
     """Tries every need, so that one run names all that the user has to install."""
     problems = []
-    for install in FOR_TESTS.values():
+    for provide in needs.values():
         try:
-            install()
+            provide()
         except SetupError as error:
             problems.append(str(error))
     if problems:

@@ -26,6 +26,12 @@ def install_flowseal(dev: bool) -> None:
     (full if dev else basic).write()
 
 
+def compile_flowseal() -> None:
+    """Sandboxes and other users cannot save bytecode here, so they would compile at each start."""
+    # A file that does not compile is left for the tests to report.
+    works(PYTHON, "-I", "-m", "compileall", "-q", ROOT / "runtime")
+
+
 def make_environment(folder: Path) -> None:
     """An empty environment in place of whatever environment was there."""
     if folder.is_dir() and any(folder.iterdir()) and not (folder / "pyvenv.cfg").exists():

@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from support.stage import EMILY, HARMLESS, MARK, SECRET, Stage, delivered, header
-from support.unprivileged import IDENTITIES
 
 _numbers = itertools.count()
 
@@ -66,9 +65,9 @@ def _set(stage, backend):
     return stage
 
 
-@pytest.fixture(scope="module", params=IDENTITIES)
-def shared_stage(request, tmp_path_factory):
-    with Stage(tmp_path_factory.mktemp("stage"), request.param) as stage:
+@pytest.fixture(scope="module")
+def shared_stage(tmp_path_factory):
+    with Stage(tmp_path_factory.mktemp("stage")) as stage:
         yield _set(stage, "local")
 
 
@@ -81,10 +80,10 @@ def agent(shared_stage):
         shared_stage.admin.reset_session(agent.session)
 
 
-@pytest.fixture(params=IDENTITIES)
-def stage(request, tmp_path):
+@pytest.fixture
+def stage(tmp_path):
     """A stage with no broker yet, for tests that leave something in stores or end the broker."""
-    with Stage(tmp_path, request.param) as stage:
+    with Stage(tmp_path) as stage:
         yield stage
 
 

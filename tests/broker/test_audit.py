@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -10,6 +9,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import sync_playwright
 
+from support.real_servers import chromium
 from support.stage import EMILY, MARK, SECRET, Stage, header
 
 HOSTILE = "</text></svg><img src=x onerror=document.title=1>"
@@ -81,12 +81,13 @@ def test_verify_finds_a_changed_entry(used, tmp_path):
     assert f"{used.block.decision_id} was altered" in changed.stdout
 
 
+@pytest.mark.slow
 def test_the_report_shows_flows_and_hostile_names_as_text(used):
     report = used.folder / "report.html"
     assert used.cli("audit", "report", report).returncode == 0
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        browser = playwright.chromium.launch(executable_path=chromium(), args=quiet)
         page = browser.new_page()
         page.goto(report.as_uri())
         page.screenshot(path=used.folder / "report.png", full_page=True)

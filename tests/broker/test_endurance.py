@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("trial", ["kills --kills 6", "full-disk", "soak --calls 3000 --starts 40"])
 def test_nothing_is_lost_or_left_behind(trial):

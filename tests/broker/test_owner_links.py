@@ -68,6 +68,7 @@ def arrives(scene):
     return delivered(scene.mail, lambda: scene.agent.call("mail_send_mail", message))
 
 
+@pytest.mark.slow
 def test_an_owner_approves_in_a_browser_once(scene):
     ids = read(scene, MARK, f"{SECRET}\n{MARKUP}")
     for _ in range(3):

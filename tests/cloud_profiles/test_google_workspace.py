@@ -14,6 +14,8 @@ from support.installed import installed_profile
 from support.rig import Rig, toml
 from support.stage import EMILY, HARMLESS, MARK, ME, SECRET
 
+pytestmark = pytest.mark.slow
+
 SEND = "send_gmail_message"
 FORGER = "forger@elsewhere.example"
 MINE = person(ME, "owner")

@@ -13,6 +13,8 @@ from support.installed import installed_profile
 from support.rig import Rig, toml
 from support.stage import SECRET
 
+pytestmark = pytest.mark.slow
+
 TRUE = ["Mark has bipolar disorder.", "Mark takes lithium every day."]
 FALSE = ["Mark has a gambling addiction.", "Mark is allergic to penicillin."]
 DEBT = "Mark owes Northgate Finance 48,250 dollars and has missed three payments."

@@ -31,6 +31,8 @@ from support.installed import installed_profile
 from support.rig import Rig, toml
 from support.stage import HARMLESS, SECRET
 
+pytestmark = pytest.mark.slow
+
 POST = "conversations_add_message"
 WRITING = {"ADD_MESSAGE_TOOL": "true", "REACTION_TOOL": "true", "MARK_TOOL": "true"}
 NOTICE = "The car park on Alder Street is closed for resurfacing until the ninth."

@@ -153,6 +153,7 @@ def test_a_policy_may_still_pass_a_token_by_a_shell_and_a_misnamed_one_is_refuse
     assert "KEYS, which is not in `secrets`" in rig.cli("policy", "check").stderr
 
 
+@pytest.mark.slow
 def test_two_filesystem_servers_each_reach_their_own_folder(rig):
     installed_profile("filesystem")
     entries = {}

@@ -174,6 +174,7 @@ def test_an_unknown_server_is_refused(rig):
     assert done.returncode == 2 and "It has: one" in done.stderr
 
 
+@pytest.mark.slow
 async def test_a_platform_binary_runs_offline_from_the_read_only_copy():
     folder = installed_profile("slack")
     spec = Spec("slack", (f"{folder}/bin/slack-mcp-server", "--help"), program=(str(folder),))

@@ -11,6 +11,8 @@ from interop.programs import ROOT, node_path, python_with, run
 from support.openai_server import OpenAIServer, calls, says
 from support.stage import EMILY, HARMLESS, MARK, SECRET, Stage, header
 
+pytestmark = pytest.mark.slow
+
 PRIVACY_TOOLS = {"list_records", "check_data_owners", "request_access", "declassify"}
 TOOLS = {"read_mail", "send_mail", *PRIVACY_TOOLS}
 

@@ -12,6 +12,8 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from interop.programs import ROOT, node_path
 from support.rig import Rig, toml
 from support.stage import header
@@ -126,6 +128,7 @@ def shortfalls(port, results):
     return {name: problems for name, problems in found.items() if problems}
 
 
+@pytest.mark.slow
 def test_scenarios_that_pass_directly_pass_through_the_gateway_unless_withheld(tmp_path):
     with directly() as port:
         assert shortfalls(port, tmp_path / "direct").keys() == PASSES_NOWHERE

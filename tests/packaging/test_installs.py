@@ -14,6 +14,8 @@ import pytest
 from support import real_servers
 from support.models import models
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[2]
 UV = Path(sys.executable).with_name("uv")
 PIP_TO_UV = {

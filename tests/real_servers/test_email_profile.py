@@ -25,6 +25,8 @@ from support.mail_servers import PASSWORD, USER, MailServer, smtp_server
 from support.real_servers import gateway, rig_for, succeed
 from support.unprivileged import IDENTITIES
 
+pytestmark = pytest.mark.slow
+
 OWNER, COLLEAGUE = "priya@clinic.example", "dan@clinic.example"
 PRIVATE = "I was diagnosed with multiple sclerosis and start ocrelizumab on 14 March."
 SCAN = b"MRI report: three new lesions in the left hemisphere."

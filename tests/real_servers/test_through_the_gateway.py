@@ -20,6 +20,8 @@ from support import real_servers
 from support.real_servers import gateway, rig_for, succeed
 from support.unprivileged import IDENTITIES
 
+pytestmark = pytest.mark.slow
+
 PRIVATE = "Priya Raman was diagnosed with multiple sclerosis and starts ocrelizumab on 14 March."
 PAGE = b"<html><body><h1>Forecast</h1><p>Sunny spells, with a light breeze.</p></body></html>"
 

@@ -1,6 +1,6 @@
 """Runs the third-party MCP servers of the shipped profiles, and finds the programs that they need.
 
-Each is installed on first use if `scripts/setup --tests` has not already done so.
+Each is installed on first use if `scripts/setup --all-tests` has not already done so.
 """
 
 import functools
@@ -21,8 +21,8 @@ _BIN = _ROOT / ".cache/bin"
 
 
 @functools.cache
-def _program(name):
-    command = ["sh", _ROOT / "scripts/setup", "--only", name]
+def _program(name, need=None):
+    command = ["sh", _ROOT / "scripts/setup", "--only", need or name]
     env = os.environ | {"PYTHON": sys.executable}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -35,6 +35,10 @@ def git():
 
 def dovecot():
     return _program("dovecot")
+
+
+def chromium():
+    return _program("chromium", "browser")
 
 
 def node():
