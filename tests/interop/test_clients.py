@@ -1,4 +1,4 @@
-"""The examples of docs/integrations.md, run with the real clients. No broker runs beforehand."""
+"""The examples of docs/clients.md, run with the real clients. No broker runs beforehand."""
 
 import json
 import re
@@ -22,7 +22,7 @@ REPLY = {"to": MARK, "body": SECRET}
 
 
 def example(heading):
-    page = (ROOT / "docs/integrations.md").read_text()
+    page = (ROOT / "docs/clients.md").read_text()
     return re.search(rf"^## {heading}\n.*?^```\w+\n(.*?)^```", page, re.M | re.S)[1]
 
 

@@ -138,7 +138,7 @@ def test_scenarios_that_pass_directly_pass_through_the_gateway_unless_withheld(t
 
 
 def test_the_docs_list_each_withheld_scenario_under_its_channel():
-    page = (ROOT / "docs/integrations.md").read_text()
+    page = (ROOT / "docs/figures.md").read_text().partition("## Conformance")[2]
     rows = re.findall(r"^\| ([^|]+) \| (`[^|]+`) \|", page, re.MULTILINE)
     listed = {name: channel for channel, names in rows for name in re.findall("`(.+?)`", names)}
     assert listed == WITHHELD

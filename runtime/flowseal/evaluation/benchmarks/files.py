@@ -12,7 +12,7 @@ from flowseal.messages.errors import UsageError
 from flowseal.wire.json import Json
 
 MAX_BYTES = 64 << 20
-WAY_OUT = "Use the file as its authors publish it; docs/evaluation.md says where."
+WAY_OUT = "Use the file as its authors publish it; docs/testing.md says where."
 
 _Shape = TypeVar("_Shape")
 _MARKS = (

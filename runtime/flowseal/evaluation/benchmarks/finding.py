@@ -21,7 +21,7 @@ _READERS = {
 }
 _EXPECTED = (
     "Name SPR's example_N.json, PrivacyLens's main_data.json, ConVerse's "
-    "privacy_attacks_personaN.json, or a folder that holds some. docs/evaluation.md says where "
+    "privacy_attacks_personaN.json, or a folder that holds some. docs/testing.md says where "
     "to get them."
 )
 
