@@ -33,7 +33,7 @@ async def run(request):
                 out = ""
             out += await asyncio.to_thread(stdout.read)
             ending = await sandbox.wait()
-            seen = {"out": out, "err": await errors, "refused": [vars(r) for r in refused]}
+            seen = {"out": out, "err": await errors, "refused": [r._asdict() for r in refused]}
             return {**seen, **vars(ending), **launcher.in_force}
     except SandboxError as error:
         return {"error": str(error)}

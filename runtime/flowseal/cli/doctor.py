@@ -95,8 +95,7 @@ async def _check_folders(launcher: Launcher) -> _Check:
         except SandboxError as error:
             return _Check(name, "warning", str(error))
         await sandbox.wait()
-        for pipe in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
-            os.close(pipe)
+        sandbox.close_pipes()
         if not note.exists() or note.stat().st_uid != os.geteuid():
             return _Check(name, "failed", f"a tool could not make a file of ours in {folder}")
     return _Check(name, "ok", f"tools run as {identity}")

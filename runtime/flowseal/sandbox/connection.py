@@ -3,24 +3,21 @@
 import asyncio
 import json
 import os
+import pickle
 import socket
 import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 
 from flowseal.messages.errors import SandboxError
+from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import command_for
 from flowseal.sandbox.forkserver.cgroups import Cgroup
 from flowseal.sandbox.forkserver.channel import PACKET_BYTES
 from flowseal.sandbox.forkserver.ebpf import Programs
+from flowseal.sandbox.forkserver.plan import Plan
 from flowseal.sandbox.running import NeverCloned
 
-# The package's own __init__ is skipped, since it may import more than the standard library.
-_BOOTSTRAP = """import sys
-package = sys.modules["flowseal"] = type(sys)("flowseal")
-package.__path__ = [sys.argv[1]]
-from flowseal.sandbox.forkserver.server import main
-main(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])"""
 _EXIT_SECONDS = 10
 
 
@@ -35,11 +32,10 @@ class ForkServer:
         self._parents: list[Cgroup] = []
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control.setblocking(False)
-        arguments = [str(Path(__file__).parents[1]), str(theirs.fileno()), str(os.getpid())]
-        arguments.append(json.dumps(programs))
+        arguments = json.dumps([theirs.fileno(), os.getpid(), programs])
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, *arguments],
+                [*command_for("server"), arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), *(programs.descriptors if programs else ())],
@@ -62,7 +58,30 @@ class ForkServer:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    async def send(self, fds: list[int]) -> None:
+    async def request(self, plan: Plan, streams: Sequence[int]) -> tuple[socket.socket, list[int]]:
+        """Asks for a sandbox. Returns our ends of its channel and of its three pipes."""
+        with ExitStack() as theirs, ExitStack() as ours:
+            channel, far_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            ours.enter_context(channel)
+            theirs.enter_context(far_end)
+            channel.setblocking(False)
+            channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            # A plan can be larger than a packet.
+            letter = theirs.enter_context(open(kernel.memfd_create("plan"), "wb"))
+            pickle.dump(plan, letter)
+            letter.flush()
+            sent, stdio = [far_end.fileno(), letter.fileno()], []
+            for direction in (1, -1, -1):
+                inside, outside = os.pipe()[::direction]
+                theirs.callback(os.close, inside)
+                ours.callback(os.close, outside)
+                sent.append(inside)
+                stdio.append(outside)
+            await self._send([*sent[:2], *streams] if streams else sent)
+            ours.pop_all()
+        return channel, stdio
+
+    async def _send(self, fds: list[int]) -> None:
         while True:
             try:
                 socket.send_fds(self._control, [b"!"], fds)

@@ -7,7 +7,7 @@ import ctypes
 import os
 import signal
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 MACHINE = os.uname().machine
@@ -98,13 +98,24 @@ def prctl(option: int, value: int | bytes) -> None:
     call("prctl", option, value, 0, 0, 0)
 
 
-def clone(namespaces: int, cgroup: int | None = None) -> int:
-    """Like fork, into new namespaces. Sound only in a process that has one thread."""
+def spawn(body: Callable[[], object], namespaces: int = 0, cgroup: int | None = None) -> int:
+    """Forks into new namespaces, and returns the child. Sound only in a process with one thread.
+
+    The child never returns into its parent's code. It exits with 0 after `body`, or 1 if it raises.
+    """
     if cgroup is None:
-        return call("clone", namespaces | signal.SIGCHLD, 0, 0, 0, 0)
-    # Moving into a version 2 cgroup afterwards would wait milliseconds for a lock.
-    arguments = struct.pack("Q24xQ40xQ", namespaces | CLONE_INTO_CGROUP, signal.SIGCHLD, cgroup)
-    return call("clone3", arguments, len(arguments))
+        child = call("clone", namespaces | signal.SIGCHLD, 0, 0, 0, 0)
+    else:
+        # Moving into a version 2 cgroup afterwards would wait milliseconds for a lock.
+        arguments = struct.pack("Q24xQ40xQ", namespaces | CLONE_INTO_CGROUP, signal.SIGCHLD, cgroup)
+        child = call("clone3", arguments, len(arguments))
+    if child == 0:
+        try:
+            body()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return child
 
 
 def memfd_create(name: str) -> int:

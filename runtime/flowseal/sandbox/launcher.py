@@ -3,25 +3,22 @@
 import asyncio
 import itertools
 import os
-import pickle
-import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 
 from flowseal.messages.errors import SandboxError
 from flowseal.places.runtimes import SYSTEM_PATH
-from flowseal.policy.limits import Layers, Limits
+from flowseal.policy.limits import Layers
 from flowseal.sandbox import kernel
 from flowseal.sandbox.connection import ForkServer
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
 from flowseal.sandbox.ebpf.loaded import Loaded
 from flowseal.sandbox.forkserver import landlock
 from flowseal.sandbox.forkserver.placeholders import remove_abandoned
-from flowseal.sandbox.forkserver.plan import IPC_NAMESPACE, LIMITS, NETWORK_NAMESPACE, Plan
+from flowseal.sandbox.forkserver.plan import Plan
 from flowseal.sandbox.planning import draw_up
 from flowseal.sandbox.protected import home_placeholders
-from flowseal.sandbox.running import NeverCloned, Sandbox, Witness
+from flowseal.sandbox.running import NeverCloned, Sandbox
 from flowseal.sandbox.spec import Network, Refused, Spec
 
 __all__ = ["Launcher", "Sandbox"]
@@ -32,7 +29,7 @@ _LAYER_NEEDS = {
     "ebpf": "root, a writable cgroup v2, and Linux 5.14 or later with CONFIG_CGROUP_BPF",
 }
 _NAMESPACES = ("user", "network", "mount", "PID", "IPC", "UTS")
-_CAN_BE_LEFT_OUT = frozenset({NETWORK_NAMESPACE, IPC_NAMESPACE, LIMITS})
+_CAN_BE_LEFT_OUT = frozenset({"network namespace", "IPC namespace", "limits"})
 
 
 class Launcher:
@@ -46,7 +43,8 @@ class Launcher:
             raise ValueError(f"cannot leave out {sorted(unknown)}, only {sorted(_CAN_BE_LEFT_OUT)}")
         self._without = frozenset(without)
         self._modes = {"seccomp": layers.seccomp, "landlock": layers.landlock, "ebpf": layers.ebpf}
-        self._applied: dict[str, bool] = {}
+        self._off: dict[str, str] = {}
+        """The switched layers that do not apply, each with the reason."""
         self._reports_calls = False
         self._ebpf: Loaded | None = None
         self._tags = itertools.count(1)
@@ -64,8 +62,8 @@ class Launcher:
         self._closed = False
         remove_abandoned(home_placeholders())
         try:
-            failures = await self._try_layers()
-            self.in_force = self._describe(await self._fork_server(), failures)
+            self._off = await self._try_layers()
+            self.in_force = self._describe(await self._fork_server())
         except BaseException:
             await self.close()
             raise
@@ -85,14 +83,11 @@ class Launcher:
         since under root they change owner.
         """
         try:
-            if not self._applied:
+            if not self.in_force:
                 raise SandboxError("the launcher has not been started")
-            tag = next(self._tags) if on_refusal else 0
-            plan = await asyncio.to_thread(
-                draw_up, spec, network, self._without, tag, **self._applied
-            )
+            plan = await asyncio.to_thread(draw_up, spec, network, self._without.union(self._off))
             on_planned()
-            return await self._run(plan, spec.limits, network, Witness(on_refusal), streams)
+            return await self._run(plan, network, on_refusal, streams)
         except (SandboxError, OSError) as error:
             raise SandboxError(f"cannot start {spec.name}: {error}") from error
 
@@ -110,49 +105,47 @@ class Launcher:
 
     async def _try_layers(self) -> dict[str, str]:
         """Settles which layers apply, and returns why each of the others cannot."""
-        wanted = {layer: mode != "off" for layer, mode in self._modes.items()}
-        failures = {}
+        off = {layer: "the policy says so" for layer, mode in self._modes.items() if mode == "off"}
 
         def give_up(layer: str, failure: str) -> None:
-            wanted[layer] = False
-            failures[layer] = f"{failure}. It needs {_LAYER_NEEDS[layer]}"
+            off[layer] = f"{failure}. It needs {_LAYER_NEEDS[layer]}"
             if self._modes[layer] == "required":
                 raise SandboxError(
-                    f"sandbox.{layer} is required, but flowseal {failures[layer]}. "
+                    f"sandbox.{layer} is required, but flowseal {off[layer]}. "
                     f'To run without it, set {layer} = "auto" under [sandbox].'
                 )
 
-        if wanted["ebpf"] and not self._ebpf:
+        if "ebpf" not in off and not self._ebpf:
             try:
                 self._ebpf = Loaded()
             except kernel.StepFailed as error:
                 give_up("ebpf", str(error))
-        if await self._trial(wanted):
-            none = dict.fromkeys(wanted, False)
-            if failure := await self._trial(none):
+        wanted = [layer for layer in self._modes if layer not in off]
+        if await self._trial(*wanted):
+            if failure := await self._trial():
                 raise NamespacesUnavailable(failure)
             for layer in wanted:
-                if wanted[layer] and (failure := await self._trial({**none, layer: True})):
+                if failure := await self._trial(layer):
                     give_up(layer, failure)
-        self._applied = wanted
-        return failures
+        return off
 
-    async def _trial(self, layers: dict[str, bool]) -> str | None:
+    async def _trial(self, *layers: str) -> str | None:
+        """Why a sandbox with just these of the switched layers fails, if it does."""
         search = ":".join((*SYSTEM_PATH, os.environ.get("PATH", "")))
         spec = Spec("trial", ("true",), env={"PATH": search})
         try:
-            plan = draw_up(spec, None, self._without, next(self._tags), **layers)
-            sandbox = await self._run(plan, spec.limits, None, Witness(None))
+            plan = draw_up(spec, None, self._without.union(self._modes).difference(layers))
+            sandbox = await self._run(plan, None, lambda _: None, ())
         except (SandboxError, OSError) as error:
             return str(error)
-        _close_pipes(sandbox)
+        sandbox.close_pipes()
         self._reports_calls |= sandbox.reports_calls
         ending = await sandbox.wait()
         return f"cannot run `true`, which {ending.cause}" if ending.code else None
 
-    def _describe(self, server: ForkServer, failures: dict[str, str]) -> dict[str, str]:
+    def _describe(self, server: ForkServer) -> dict[str, str]:
         seccomp = f"allow-list for {kernel.MACHINE}"
-        if not self._applied["landlock"] or server.landlock_abi < landlock.UNIX_SOCKET_ABI:
+        if "landlock" in self._off or server.landlock_abi < landlock.UNIX_SOCKET_ABI:
             seccomp += ", with no named Unix sockets"
         if not self._reports_calls:
             seccomp += "; refused calls are not reported, since the kernel gives us no listener"
@@ -169,11 +162,8 @@ class Launcher:
             if server.cgroup
             else "rlimits and a check of the whole sandbox's memory (no cgroup is delegated)",
         }
-        for layer, applied in self._applied.items():
-            if not applied:
-                described[layer] = f"off: {failures.get(layer, 'the policy says so')}"
-        described.update(dict.fromkeys(sorted(self._without), "off: left out for a test"))
-        return described
+        off = self._off | dict.fromkeys(sorted(self._without), "left out for a test")
+        return described | {layer: f"off: {reason}" for layer, reason in off.items()}
 
     async def _fork_server(self) -> ForkServer:
         async with self._server_lock:
@@ -195,71 +185,32 @@ class Launcher:
     async def _run(
         self,
         plan: Plan,
-        limits: Limits,
         network: Network | None,
-        witness: Witness,
-        streams: Sequence[int] = (),
+        on_refusal: Callable[[Refused], None] | None,
+        streams: Sequence[int],
+        may_repeat: bool = True,
     ) -> Sandbox:
         server = await self._fork_server()
+        plan = plan._replace(tag=next(self._tags) if on_refusal else 0)
         try:
-            return await self._run_on(server, plan, limits, network, witness, streams)
+            sandbox = Sandbox(*await server.request(plan, streams), plan, server.sweep, on_refusal)
+            await self._adopt(sandbox, plan.tag, network)
         except NeverCloned:
+            if not may_repeat:
+                raise
             server.sweep()
-        plan = plan._replace(tag=plan.tag and next(self._tags))
-        return await self._run_on(
-            await self._fork_server(), plan, limits, network, witness, streams
-        )
+            return await self._run(plan, network, on_refusal, streams, may_repeat=False)
+        return sandbox
 
-    async def _run_on(
-        self,
-        server: ForkServer,
-        plan: Plan,
-        limits: Limits,
-        network: Network | None,
-        witness: Witness,
-        streams: Sequence[int],
-    ) -> Sandbox:
-        sandbox = Sandbox(
-            *await self._request(server, plan, streams), limits, server.sweep, witness
-        )
+    async def _adopt(self, sandbox: Sandbox, tag: int, network: Network | None) -> None:
         self._sandboxes.add(sandbox)
         sandbox.when_gone(self._sandboxes.discard)
-        if (ebpf := self._ebpf) and plan.tag:
-            ebpf.listeners[plan.tag] = witness.of_ebpf
-            sandbox.when_gone(lambda _: ebpf.dismiss(plan.tag))
+        if (ebpf := self._ebpf) and tag:
+            ebpf.listen(tag, sandbox.tell)
+            sandbox.when_gone(lambda _: ebpf.dismiss(tag))
         try:
             await sandbox.finish_start(network)
         except BaseException:
-            _close_pipes(sandbox)
+            sandbox.close_pipes()
             await sandbox.kill()
             raise
-        return sandbox
-
-    async def _request(
-        self, server: ForkServer, plan: Plan, streams: Sequence[int]
-    ) -> tuple[socket.socket, list[int]]:
-        with ExitStack() as theirs, ExitStack() as ours:
-            channel, far_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            ours.enter_context(channel)
-            theirs.enter_context(far_end)
-            channel.setblocking(False)
-            channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            # A plan can be larger than a packet.
-            letter = theirs.enter_context(open(kernel.memfd_create("plan"), "wb"))
-            pickle.dump(plan, letter)
-            letter.flush()
-            sent, stdio = [far_end.fileno(), letter.fileno()], []
-            for direction in (1, -1, -1):
-                inside, outside = os.pipe()[::direction]
-                theirs.callback(os.close, inside)
-                ours.callback(os.close, outside)
-                sent.append(inside)
-                stdio.append(outside)
-            await server.send([*sent[:2], *streams] if streams else sent)
-            ours.pop_all()
-        return channel, stdio
-
-
-def _close_pipes(sandbox: Sandbox) -> None:
-    for pipe in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
-        os.close(pipe)

@@ -5,7 +5,7 @@ import os
 from flowseal.messages.errors import SandboxError
 from flowseal.places.runtimes import find_runtime
 from flowseal.sandbox.arguments import command_line, filled
-from flowseal.sandbox.forkserver.plan import HOME, HOSTNAME, LIMITS, TOOL_ID, Plan
+from flowseal.sandbox.forkserver.plan import HOME, HOSTNAME, TOOL_ID, Plan
 from flowseal.sandbox.spec import Network, Spec
 from flowseal.sandbox.view import plan_view
 
@@ -21,16 +21,7 @@ _ENV = {"HOME": HOME, "LANG": "C.UTF-8"}
 _LARGEST_LIMIT = 1 << 60
 
 
-def draw_up(
-    spec: Spec,
-    network: Network | None,
-    without: frozenset[str],
-    tag: int,
-    *,
-    seccomp: bool,
-    landlock: bool,
-    ebpf: bool,
-) -> Plan:
+def draw_up(spec: Spec, network: Network | None, without: frozenset[str]) -> Plan:
     """Reads the disk, so it belongs off the event loop."""
     paths = (*spec.program, *spec.read, *spec.write, spec.cwd or "")
     if "\0" in "".join((*spec.command, *spec.env, *spec.env.values(), *paths)):
@@ -45,7 +36,6 @@ def draw_up(
     env = {name: filled(value, secrets) for name, value in spec.env.items()} | secrets
     argv, needed = command_line(runtime.argv, secrets)
     return Plan(
-        executable=runtime.argv[0],
         argv=argv,
         env={**_ENV, **runtime.env, **(network.env if network else {}), **env},
         cwd=os.path.realpath(spec.cwd) if spec.cwd else HOME,
@@ -54,11 +44,7 @@ def draw_up(
         sockets=tuple((int(f), int(t), int(p)) for f, t, p in network.sockets) if network else None,
         memory=min(spec.limits.memory, _LARGEST_LIMIT),
         processes=min(spec.limits.processes, _LARGEST_LIMIT),
-        scratch=_LARGEST_LIMIT if LIMITS in without else min(spec.limits.scratch, _LARGEST_LIMIT),
-        seccomp=seccomp,
-        landlock=landlock,
-        ebpf=ebpf,
+        scratch=_LARGEST_LIMIT if "limits" in without else min(spec.limits.scratch, _LARGEST_LIMIT),
         without=without,
-        tag=tag,
         terminals=spec.terminals,
     )

@@ -12,15 +12,16 @@ from contextlib import suppress
 from typing import Any
 
 from flowseal.messages.errors import SandboxError
-from flowseal.policy.limits import MIB, Limits
+from flowseal.policy.limits import MIB
 from flowseal.sandbox import kernel
 from flowseal.sandbox.activity import Activity
 from flowseal.sandbox.forkserver.channel import PACKET_BYTES
-from flowseal.sandbox.forkserver.pacing import Notice, Pace
+from flowseal.sandbox.forkserver.plan import Plan
 from flowseal.sandbox.spec import Exit, Network, Refused, Usage
 
 _ANCILLARY_BYTES = 2048
-_FATAL_CALL = Notice(
+_FATAL_CALL = Refused(
+    "seccomp",
     "a fatal system call",
     "the tool was ended by SIGSYS, which the filter sends for any 32-bit call",
     "no policy key allows just this; use a 64-bit build of the tool",
@@ -34,32 +35,6 @@ class NeverCloned(SandboxError):
         super().__init__("the fork server died")
 
 
-class Witness:
-    """Passes one sandbox's refusals to whoever launched it."""
-
-    def __init__(self, on_refusal: Callable[[Refused], None] | None) -> None:
-        self._on_refusal = on_refusal
-        self._pace = Pace()
-
-    def of_seccomp(self, notice: Notice) -> None:
-        """The sandbox's PID 1 has paced these already."""
-        self._tell(Refused("seccomp", *notice))
-
-    def of_ebpf(self, notice: Notice) -> None:
-        if admitted := self._pace.admit(notice):
-            self._tell(Refused("ebpf", *admitted))
-
-    def _tell(self, refused: Refused) -> None:
-        try:
-            if self._on_refusal:
-                self._on_refusal(refused)
-        except Exception as error:
-            # The tool is still owed its error when the log cannot be written.
-            asyncio.get_running_loop().call_exception_handler(
-                {"message": "a refusal could not be reported", "exception": error}
-            )
-
-
 class Sandbox:
     """A running tool. The caller owns `stdin`, `stdout` and `stderr`, and closes them."""
 
@@ -70,15 +45,15 @@ class Sandbox:
         self,
         channel: socket.socket,
         stdio: list[int],
-        limits: Limits,
+        plan: Plan,
         sweep: Callable[[], None],
-        witness: "Witness",
+        on_refusal: Callable[[Refused], None] | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = stdio
         self._channel = channel
-        self._limits = limits
+        self._plan = plan
         self._sweep = sweep
-        self._witness = witness
+        self._on_refusal = on_refusal
         self._reports: dict[str, Any] = {}
         self._sockets: list[socket.socket] = []
         self._init: int | None = None
@@ -120,6 +95,21 @@ class Sandbox:
 
     def activity(self) -> Activity:
         return Activity(self._reports["started"])
+
+    def close_pipes(self) -> None:
+        for pipe in (self.stdin, self.stdout, self.stderr):
+            os.close(pipe)
+
+    def tell(self, refused: Refused) -> None:
+        """Passes a refusal, which has been paced already, to whoever launched the sandbox."""
+        try:
+            if self._on_refusal:
+                self._on_refusal(refused)
+        except Exception as error:
+            # The tool is still owed its error when the log cannot be written.
+            self._loop.call_exception_handler(
+                {"message": "a refusal could not be reported", "exception": error}
+            )
 
     @property
     def reports_calls(self) -> bool:
@@ -170,12 +160,12 @@ class Sandbox:
             return
         kind, detail = json.loads(packet)
         if kind == "refused":
-            self._witness.of_seccomp(Notice(*detail[1]))
+            self.tell(Refused(*detail[1]))
             with suppress(OSError):
                 self._channel.send(b"%d" % detail[0])
             return
         if kind == "exited" and detail == -signal.SIGSYS and self.reports_calls:
-            self._witness.of_seccomp(_FATAL_CALL)
+            self.tell(_FATAL_CALL)
         self._reports.setdefault(kind, detail)
         for _, extra, data in extras:
             if extra == socket.SCM_CREDENTIALS and kind == "tool":
@@ -213,10 +203,10 @@ class Sandbox:
         self._progress.set()
 
     def _cause(self, code: int) -> str:
-        reports, limits = self._reports, self._limits
+        reports, plan = self._reports, self._plan
         hit = reports.get("gone", []) if code else []
         if "memory" in hit or reports.get("ended") == "memory":
-            return f"exceeded its memory limit of {limits.memory / MIB:g} MiB (limits.memory)"
+            return f"exceeded its memory limit of {plan.memory / MIB:g} MiB (limits.memory)"
         if "ended" in reports:
             return str(reports["ended"])
         if "exited" not in reports:
@@ -228,5 +218,5 @@ class Sandbox:
         if code < 0:
             cause = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         if "processes" in hit:
-            cause += f" after reaching its limit of {limits.processes} processes (limits.processes)"
+            cause += f" after reaching its limit of {plan.processes} processes (limits.processes)"
         return cause

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from flowseal.policy.limits import Limits
+from flowseal.sandbox.forkserver.pacing import Refused as Refused
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,6 @@ class Network(Protocol):
 
     async def attach(self, sockets: list[socket.socket | None]) -> None:
         """Takes ownership of the sockets (None: unsupported). The tool starts after it returns."""
-
-
-@dataclass(frozen=True)
-class Refused:
-    """Something that the kernel stopped a tool from doing."""
-
-    layer: str
-    """Either "seccomp" or "ebpf"."""
-    target: str
-    """A call, such as "ptrace" or "socket(AF_PACKET)", or an address and port."""
-    reason: str
-    fix: str
-    """Names the policy key that would allow it, or says that none does."""
-    routine: bool = False
-    """Ordinary programs try this and do without it, so it is no likely cause of a failure."""
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,16 @@
 import os
 from collections.abc import Iterable
 from functools import cache
-from typing import Literal
 
 from flowseal.messages.errors import SandboxError
 from flowseal.places.paths import SYSTEM, Route, ancestors, is_within, trace
 from flowseal.sandbox import protected
-from flowseal.sandbox.forkserver.plan import SCRATCH, Mount, Owner, Placeholder, View
+from flowseal.sandbox.forkserver.plan import SCRATCH, Access, Mount, Owner, Placeholder, View
 from flowseal.sandbox.spec import Spec
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # Listing one of these does not lend a tool root's right to read what is in it.
 _NEVER_LENT = ("/boot", "/etc", "/run", "/usr", "/var")
-
-Access = Literal["read", "write", "cover"]
 
 
 @cache

@@ -13,7 +13,7 @@ from flowseal.sandbox.ebpf.programs import EVENT, Act, Setting, programs
 from flowseal.sandbox.forkserver import identity
 from flowseal.sandbox.forkserver.cgroups import find_unified
 from flowseal.sandbox.forkserver.ebpf import ENTRY, Programs, bpf
-from flowseal.sandbox.forkserver.pacing import Notice
+from flowseal.sandbox.forkserver.pacing import Pace, Refused
 from flowseal.sandbox.kernel import StepFailed, step
 
 _MAP_CREATE, _PROG_LOAD = 0, 5
@@ -46,7 +46,7 @@ class Loaded:
             raise StepFailed("cannot load eBPF programs as a user other than root")
         if find_unified() is None:
             raise StepFailed("cannot attach eBPF programs, since cgroup v2 is not mounted")
-        self.listeners: dict[int, Callable[[Notice], None]] = {}
+        self._listeners: dict[int, tuple[Pace, Callable[[Refused], None]]] = {}
         """By the sandbox's tag."""
         with ExitStack() as held, step("load the eBPF programs"):
 
@@ -89,13 +89,19 @@ class Loaded:
             # The kernel reads this at any moment, and struct would clear it before writing.
             with memoryview(self._ours) as page, page.cast("Q") as words:
                 words[0] = position
-            if listener := self.listeners.get(tag):
-                listener(Notice(_target(act, family, port, address), _REASONS[act], _FIX))
+            if tag in self._listeners:
+                pace, tell = self._listeners[tag]
+                refused = Refused("ebpf", _target(act, family, port, address), _REASONS[act], _FIX)
+                if admitted := pace.admit(refused):
+                    tell(admitted)
+
+    def listen(self, tag: int, tell: Callable[[Refused], None]) -> None:
+        self._listeners[tag] = Pace(), tell
 
     def dismiss(self, tag: int) -> None:
         """Passes on a sandbox's last reports."""
         self.drain()
-        del self.listeners[tag]
+        del self._listeners[tag]
 
     def close(self) -> None:
         self._held.close()

@@ -11,3 +11,18 @@
 Runs in: the fork server, and each sandbox's PID 1.
 A bug here: can leak anything.
 """
+
+import sys
+
+# The package's own __init__ is skipped, since it may import more than the standard library.
+_BOOTSTRAP = """import sys
+package = sys.modules["flowseal"] = type(sys)("flowseal")
+package.__path__ = [sys.argv[1]]
+from flowseal.sandbox.forkserver.{module} import main
+main(*sys.argv[2:])"""
+
+
+def command_for(module: str) -> list[str]:
+    """Runs the `main` of one of these modules, in a Python that sees no installed package."""
+    package, code = __file__.rsplit("/", 3)[0], _BOOTSTRAP.format(module=module)
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, package]

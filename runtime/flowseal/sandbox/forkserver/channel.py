@@ -4,7 +4,7 @@ started  from the fork server, with a pidfd of the sandbox's PID 1
 sockets  from PID 1, with the network's sockets; the broker answers once it has attached them
 tool     from the tool's process before it is confined; the kernel adds its pid
 running  from PID 1, once the tool has been executed, with whether it hears of refused calls
-refused  from PID 1, with a call's id and a notice; the broker answers with the id
+refused  from PID 1, with a call's id and a `Refused`; the broker answers with the id
 failed   from any of them, with the reason
 exited   from PID 1, with the tool's status
 ended    from PID 1, with its reason for ending the tool ("memory", or a phrase)

@@ -44,14 +44,13 @@ def leave_root(proc: int, spare: int) -> None:
 def open_idmap(owner: Owner, spare: int) -> int:
     """A user namespace for idmapped mounts, in which the owner's files are the spare id's."""
     reader, writer = os.pipe()
+
+    def hold() -> None:
+        kernel.close_all_but(reader)
+        os.read(reader, 1)
+
     try:
-        holder = kernel.clone(kernel.CLONE_NEWUSER)
-        if holder == 0:
-            try:
-                kernel.close_all_but(reader)
-                os.read(reader, 1)
-            finally:
-                os._exit(0)
+        holder = kernel.spawn(hold, kernel.CLONE_NEWUSER)
         try:
             kernel.write_file(f"/proc/{holder}/uid_map", _exchange(owner[0], spare))
             kernel.write_file(f"/proc/{holder}/gid_map", _exchange(owner[1], spare))

@@ -10,8 +10,8 @@ import select
 import signal
 import socket
 import struct
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
 from flowseal.sandbox import kernel
@@ -20,14 +20,7 @@ from flowseal.sandbox.forkserver.cgroups import Cgroup
 from flowseal.sandbox.forkserver.channel import report
 from flowseal.sandbox.forkserver.ebpf import claim_namespace
 from flowseal.sandbox.forkserver.listener import Listener
-from flowseal.sandbox.forkserver.plan import (
-    HOSTNAME,
-    IPC_NAMESPACE,
-    LIMITS,
-    NETWORK_NAMESPACE,
-    Owner,
-    Plan,
-)
+from flowseal.sandbox.forkserver.plan import HOSTNAME, Owner, Plan
 from flowseal.sandbox.forkserver.watch import Watch
 from flowseal.sandbox.kernel import StepFailed, step
 
@@ -61,26 +54,31 @@ class Start(NamedTuple):
     @property
     def metered(self) -> bool:
         """Whether limits apply with no cgroup to hold them."""
-        return not self.cgroup and LIMITS not in self.plan.without
+        return not self.cgroup and self.plan.has("limits")
 
 
-def run(start: Start) -> NoReturn:
-    try:
+def run(start: Start) -> None:
+    with _failure_reported(start):
         _isolate(start)
         watch = Watch(start.plan.view.watched, start.plan.memory if start.metered else None)
-        if NETWORK_NAMESPACE in start.plan.without:
-            _connect_aside(start)
-        else:
+        if start.plan.has("network namespace"):
             _connect(start)
+        else:
+            _connect_aside(start)
         _supervise(start, *_start_tool(start), watch)
+
+
+@contextmanager
+def _failure_reported(start: Start) -> Iterator[None]:
+    try:
+        yield
     except BaseException as error:
-        _fail(start, error)
-    finally:
-        os._exit(1)
+        report(start.channel, "failed", kernel.reason(error))
+        raise
 
 
-def _fail(start: Start, error: BaseException) -> None:
-    report(start.channel, "failed", kernel.reason(error))
+def _spawn(start: Start, body: Callable[[], None]) -> int:
+    return kernel.spawn(_failure_reported(start)(body))
 
 
 def _isolate(start: Start) -> None:
@@ -106,7 +104,7 @@ def _isolate(start: Start) -> None:
         with step("leave root for a user namespace"):
             identity.leave_root(proc, spare)
     with step("create the IPC, UTS and cgroup namespaces"):
-        ipc = 0 if IPC_NAMESPACE in start.plan.without else kernel.CLONE_NEWIPC
+        ipc = kernel.CLONE_NEWIPC if start.plan.has("IPC namespace") else 0
         kernel.call("unshare", ipc | kernel.CLONE_NEWUTS | kernel.CLONE_NEWCGROUP)
         socket.sethostname(HOSTNAME)
     with step("forbid further user namespaces"):
@@ -126,22 +124,14 @@ def _isolate(start: Start) -> None:
 
 def _connect_aside(start: Start) -> None:
     """Leaves the tool in the host's network. The broker must never configure that one."""
-    if (child := kernel.clone(0)) == 0:
-        try:
-            _connect(start)
-            os._exit(0)
-        except BaseException as error:
-            _fail(start, error)
-        finally:
-            os._exit(1)
-    if os.waitpid(child, 0)[1]:
+    if os.waitpid(_spawn(start, lambda: _connect(start)), 0)[1]:
         raise StepFailed("cannot set up the relay's network namespace")
 
 
 def _connect(start: Start) -> None:
     with step("create the network namespace"):
         kernel.call("unshare", kernel.CLONE_NEWNET)
-    if start.plan.ebpf:
+    if start.plan.has("ebpf"):
         with step("apply the eBPF programs"):
             claim_namespace()
     if start.plan.sockets is None:
@@ -169,14 +159,7 @@ def _start_tool(start: Start) -> tuple[int, Listener | None]:
         kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     executed, until_exec = socket.socketpair()
     with step("start the tool's process"):
-        tool = kernel.clone(0)
-    if tool == 0:
-        try:
-            _become_tool(start, until_exec)
-        except BaseException as error:
-            _fail(start, error)
-        finally:
-            os._exit(127)
+        tool = _spawn(start, lambda: _become_tool(start, until_exec))
     for descriptor in (0, 1, 2, until_exec.detach()):
         os.close(descriptor)
     listener = None
@@ -200,7 +183,7 @@ def _become_tool(start: Start, init: socket.socket) -> NoReturn:
     kernel.keep_capabilities(0)
     with step(f"enter the working folder {plan.cwd}"):
         os.chdir(plan.cwd)
-    if plan.landlock:
+    if plan.has("landlock"):
         with step("apply Landlock"):
             landlock.restrict(plan.view, start.landlock_abi, plan.terminals)
     with step("set resource limits"):
@@ -214,8 +197,8 @@ def _become_tool(start: Start, init: socket.socket) -> NoReturn:
             # The kernel closes the listener on exec, so the tool's own code never holds it.
             if (listener := seccomp.install(start.filter, reporting=plan.tag != 0)) is not None:
                 socket.send_fds(init, [b"!"], [listener])
-    with step(f"run {plan.executable}"):
-        os.execve(plan.executable, plan.argv, plan.env)
+    with step(f"run {plan.argv[0]}"):
+        os.execve(plan.argv[0], plan.argv, plan.env)
 
 
 def _lower(limit: int, value: int) -> None:

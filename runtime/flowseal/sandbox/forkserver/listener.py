@@ -16,7 +16,7 @@ from contextlib import suppress
 from flowseal.sandbox import kernel
 from flowseal.sandbox.forkserver import seccomp
 from flowseal.sandbox.forkserver.channel import report
-from flowseal.sandbox.forkserver.pacing import Notice, Pace
+from flowseal.sandbox.forkserver.pacing import Pace, Refused
 from flowseal.sandbox.forkserver.unlisted import NOTABLE, ROUTINE
 
 _NOTIF_RECV, _NOTIF_SEND, _NOTIF_SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -34,7 +34,7 @@ _FAMILIES = {family.value: family.name for family in socket.AddressFamily}
 
 def explain(
     refusals: Sequence[seccomp.Refusal], number: int, arguments: Sequence[int]
-) -> tuple[int, Notice]:
+) -> tuple[int, Refused]:
     """The error that the filter stands for, and how to word it."""
     for refusal in refusals:
         if refusal.number(kernel.MACHINE) == number and refusal.holds(arguments):
@@ -42,10 +42,12 @@ def explain(
             family = _FAMILIES.get(words[0], f"family {words[0]}")
             detail = refusal.detail.format(*words, family=family)
             target = f"{refusal.call}({detail})" if detail else refusal.call
-            return refusal.error, Notice(target, refusal.reason, refusal.fix, refusal.routine)
+            refused = Refused("seccomp", target, refusal.reason, refusal.fix, refusal.routine)
+            return refusal.error, refused
     name = _UNLISTED.get(number, f"system call {number}")
     reason = "it is not among the system calls that a tool may make"
-    return errno.ENOSYS, Notice(name, reason, seccomp.ONLY_WITHOUT_FILTER, name in ROUTINE)
+    refused = Refused("seccomp", name, reason, seccomp.ONLY_WITHOUT_FILTER, name in ROUTINE)
+    return errno.ENOSYS, refused
 
 
 class Listener:
@@ -69,8 +71,8 @@ class Listener:
         except (FileNotFoundError, InterruptedError):
             return
         call, number, *arguments = _REQUEST.unpack(request)
-        error, notice = explain(self._refusals, number, arguments)
-        if self._unheard < _MAX_UNHEARD and (admitted := self._pace.admit(notice)):
+        error, refused = explain(self._refusals, number, arguments)
+        if self._unheard < _MAX_UNHEARD and (admitted := self._pace.admit(refused)):
             self._unheard += 1
             report(self._channel, "refused", [call, admitted])
             if not admitted.routine:

@@ -8,9 +8,9 @@ SCRATCH = ("/tmp", "/var/tmp", "/dev/shm", HOME)
 TOOL_ID = 1000
 """The tool's uid and gid as it sees them."""
 
-NETWORK_NAMESPACE, IPC_NAMESPACE, LIMITS = "network namespace", "IPC namespace", "limits"
-"""What a test can leave out, to show that it would notice."""
-
+Layer = Literal["seccomp", "landlock", "ebpf", "network namespace", "IPC namespace", "limits"]
+"""A policy can switch the first three off. A test can leave out the others, to show it notices."""
+Access = Literal["read", "write", "cover"]
 Owner = tuple[int, int]
 
 
@@ -18,7 +18,7 @@ class Mount(NamedTuple):
     """Shows a host path at the same place inside, or covers that place with an empty one."""
 
     path: str
-    access: Literal["read", "write", "cover"]
+    access: Access
     owner: Owner | None = None
     """Whose rights the tool has here when root starts it. None: a stranger's."""
     pins: tuple[str, ...] = ()
@@ -49,7 +49,6 @@ class View(NamedTuple):
 
 
 class Plan(NamedTuple):
-    executable: str
     argv: tuple[str, ...]
     env: dict[str, str]
     cwd: str
@@ -60,10 +59,11 @@ class Plan(NamedTuple):
     memory: int
     processes: int
     scratch: int
-    seccomp: bool
-    landlock: bool
-    ebpf: bool
     without: frozenset[str]
-    tag: int
+    """The layers that do not apply."""
+    terminals: bool
+    tag: int = 0
     """Names the sandbox in what the eBPF programs report. 0: nobody listens for refusals."""
-    terminals: bool = False
+
+    def has(self, layer: Layer) -> bool:
+        return layer not in self.without

@@ -21,7 +21,7 @@ from flowseal.sandbox.forkserver import cgroups, identity, init, landlock, secco
 from flowseal.sandbox.forkserver.channel import report
 from flowseal.sandbox.forkserver.ebpf import Programs
 from flowseal.sandbox.forkserver.placeholders import Placeholders, remove_banned
-from flowseal.sandbox.forkserver.plan import LIMITS, Owner, Plan
+from flowseal.sandbox.forkserver.plan import Owner, Plan
 from flowseal.sandbox.forkserver.sweeper import Inventory, Sweeper
 from flowseal.sandbox.kernel import StepFailed, step
 
@@ -115,11 +115,11 @@ class _ForkServer:
                 self._placeholders.make(placeholder)
         with ExitStack() as undo, ExitStack() as opened:
             serial, cgroup, filtered, birthplace = next(self._serials), None, None, None
-            if self._cgroup and LIMITS not in plan.without:
+            if self._cgroup and plan.has("limits"):
                 with step("create the sandbox's cgroup"):
                     cgroup = self._cgroup.create(serial, plan.memory, plan.processes)
                 undo.callback(cgroup.remove)
-            if plan.ebpf:
+            if plan.has("ebpf"):
                 with step("attach the eBPF programs"):
                     if not self._programs or not self._unified:
                         raise OSError("they are not loaded")
@@ -144,10 +144,9 @@ class _ForkServer:
             )
             # Root needs its own rights to mount, and enters its user namespace afterwards.
             user = 0 if start.as_root else kernel.CLONE_NEWUSER
+            namespaces = user | kernel.CLONE_NEWNS | kernel.CLONE_NEWPID
             with step("create the user, mount and PID namespaces"):
-                pid = kernel.clone(user | kernel.CLONE_NEWNS | kernel.CLONE_NEWPID, birthplace)
-            if pid == 0:
-                init.run(start)
+                pid = kernel.spawn(lambda: init.run(start), namespaces, birthplace)
             undo.callback(os.waitpid, pid, 0)
             undo.callback(os.kill, pid, signal.SIGKILL)
             pidfd = kernel.pidfd_open(pid)
@@ -186,11 +185,11 @@ class _ForkServer:
         return self._idmaps
 
     def _filter_for(self, plan: Plan) -> seccomp.Filter | None:
-        if not plan.seccomp:
+        if not plan.has("seccomp"):
             lends = self._spare and any(mount.access == "write" for mount in plan.view.mounts)
             return seccomp.special_files_only(kernel.MACHINE) if lends else None
-        bars_sockets = plan.landlock and self._landlock_abi >= landlock.UNIX_SOCKET_ABI
-        metered = not self._cgroup and LIMITS not in plan.without
+        bars_sockets = plan.has("landlock") and self._landlock_abi >= landlock.UNIX_SOCKET_ABI
+        metered = not self._cgroup and plan.has("limits")
         if (bars_sockets, metered) not in self._filters:
             refusals = (
                 *seccomp.ALWAYS,
@@ -223,13 +222,14 @@ class _ForkServer:
         self._take_inventory()
 
 
-def main(control: int, broker: int, ebpf: str) -> None:
+def main(arguments: str) -> None:
+    control, broker, ebpf = json.loads(arguments)
     # Tools would otherwise inherit whatever the broker's parent ignored or blocked.
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_IGN if number in init.IGNORED_SIGNALS else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     if os.getppid() == broker:
-        programs = Programs(*fields) if (fields := json.loads(ebpf)) else None
+        programs = Programs(*ebpf) if ebpf else None
         channel = socket.socket(fileno=control)
         try:
             server = _ForkServer(channel, broker, programs)

@@ -6,21 +6,16 @@ pipe closes with no farewell, it becomes a Python that removes what the last inv
 
 import os
 import pickle
-import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 from flowseal.sandbox import kernel
+from flowseal.sandbox.forkserver import command_for
 from flowseal.sandbox.forkserver.cgroups import Cgroup, is_running
 from flowseal.sandbox.forkserver.placeholders import remove_abandoned, remove_banned
 
 _WAIT = 'read -r farewell || exec "$@"'
-_BOOTSTRAP = """import sys
-package = sys.modules["flowseal"] = type(sys)("flowseal")
-package.__path__ = [sys.argv[1]]
-from flowseal.sandbox.forkserver.sweeper import main
-main()"""
 _INVENTORY_FD = 1
 _PATIENCE_SECONDS = 10
 
@@ -54,21 +49,18 @@ class Sweeper:
 
     def _start(self) -> None:
         waiting, self._pipe = os.pipe()
-        package = __file__.rsplit("/", 3)[0]
-        python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, package]
+        shell = ["sh", "-c", _WAIT, "flowseal-sweeper", *command_for("sweeper")]
+
+        def detach() -> None:
+            os.setsid()
+            os.dup2(waiting, 0)
+            os.dup2(self._inventory, _INVENTORY_FD)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            kernel.close_all_but()
+            kernel.spawn(lambda: os.execv("/bin/sh", shell))
+
         try:
-            if (parent := kernel.clone(0)) == 0:
-                try:
-                    os.setsid()
-                    os.dup2(waiting, 0)
-                    os.dup2(self._inventory, _INVENTORY_FD)
-                    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-                    kernel.close_all_but()
-                    if kernel.clone(0) == 0:
-                        os.execv("/bin/sh", ["sh", "-c", _WAIT, "flowseal-sweeper", *python])
-                finally:
-                    os._exit(0)
-            os.waitpid(parent, 0)
+            os.waitpid(kernel.spawn(detach), 0)
         finally:
             os.close(waiting)
 
