@@ -1,4 +1,4 @@
-"""Runs the broker on its two sockets until it is told to stop."""
+"""Runs the broker on its three sockets until it is told to stop."""
 
 import asyncio
 import logging
@@ -18,6 +18,7 @@ from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
+from flowseal.broker.rpc.sign_in import SignInService
 from flowseal.broker.sessions import retention
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.places.folders import StateFolder, socket_target
@@ -26,6 +27,7 @@ from flowseal.state.folder import claim
 from flowseal.state.tables import State
 from flowseal.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from flowseal.v1.agent_pb2_grpc import add_AgentServicer_to_server
+from flowseal.v1.sign_in_pb2_grpc import add_SignInServicer_to_server
 from flowseal.wire.json import MAX_MESSAGE_BYTES
 
 _LAST_REPLIES_SECONDS = 0.1
@@ -53,7 +55,7 @@ def serve(
 
 
 async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None) -> None:
-    folder, loop = lifetime.folder, asyncio.get_running_loop()
+    loop = asyncio.get_running_loop()
     tasks: set[asyncio.Task[None]] = set()
 
     def hang_up() -> None:
@@ -69,18 +71,8 @@ async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None)
             retention.sweep(lifetime)
             sockets.callback(asyncio.create_task(retention.keep_up(lifetime)).cancel)
 
-            agent, admin = grpc.aio.server(options=_OPTIONS), grpc.aio.server(options=_OPTIONS)
-            add_AgentServicer_to_server(AgentService(lifetime), agent)
-            add_AdminServicer_to_server(AdminService(lifetime), admin)
-            if shared_socket is not None:
-                _refuse_if_taken(shared_socket)
-                _bind(agent, shared_socket, 0o666, sockets)
-            # The admin socket comes last, so whoever gets a token can use it.
-            checks = [
-                await _listen(agent, folder.agent_socket, "flowseal.v1.Agent", sockets),
-                await _listen(admin, folder.admin_socket, "flowseal.v1.Admin", sockets),
-            ]
-            log.info("ready: policy %s, state %s", policy.path, folder.path)
+            checks = await _listen(lifetime, shared_socket, sockets)
+            log.info("ready: policy %s, state %s", policy.path, lifetime.folder.path)
             _tell_systemd("READY=1")
 
             await lifetime.stopping.wait()
@@ -136,12 +128,27 @@ def _bind(server: grpc.aio.Server, path: Path, mode: int, sockets: AsyncExitStac
 
 
 async def _listen(
-    server: grpc.aio.Server, path: Path, service: str, sockets: AsyncExitStack
-) -> health.HealthServicer:
-    check = health.HealthServicer()
-    await check.set(service, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(check, server)
-    _bind(server, path, 0o600, sockets)
-    await server.start()
-    sockets.push_async_callback(server.stop, _LAST_REPLIES_SECONDS)
-    return check
+    lifetime: Lifetime, shared_socket: Path | None, sockets: AsyncExitStack
+) -> list[health.HealthServicer]:
+    """Each service has a server of its own, so that no socket leads to another's methods."""
+    folder = lifetime.folder
+    sign_in, admin, agent = (grpc.aio.server(options=_OPTIONS) for _ in range(3))
+    add_SignInServicer_to_server(SignInService(lifetime), sign_in)
+    add_AdminServicer_to_server(AdminService(lifetime), admin)
+    add_AgentServicer_to_server(AgentService(lifetime), agent)
+    if shared_socket is not None:
+        _refuse_if_taken(shared_socket)
+        _bind(agent, shared_socket, 0o666, sockets)
+    # Clients wait for the agent socket, so it is the last to listen and the first to stop. None
+    # answers until all listen, so whoever has had an answer can use any of them.
+    _bind(sign_in, folder.sign_in_socket, 0o600, sockets)
+    _bind(admin, folder.admin_socket, 0o600, sockets)
+    _bind(agent, folder.agent_socket, 0o600, sockets)
+    checks = []
+    for server, service in ((sign_in, "SignIn"), (admin, "Admin"), (agent, "Agent")):
+        checks.append(check := health.HealthServicer())
+        await check.set(f"flowseal.v1.{service}", health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(check, server)
+        await server.start()
+        sockets.push_async_callback(server.stop, _LAST_REPLIES_SECONDS)
+    return checks

@@ -42,6 +42,10 @@ class StateFolder:
         return self.path / "agent.sock"
 
     @property
+    def sign_in_socket(self) -> Path:
+        return self.path / "sign-in.sock"
+
+    @property
     def admin_socket(self) -> Path:
         return self.path / "admin.sock"
 

@@ -42,7 +42,7 @@ class IssueTokenRequest(_message.Message):
     """The token is for somebody else, so its issue is logged. A client's own token is not."""
     lease: _builtins.int
     """Unless 0, the token lasts only while some process holds an fcntl lock on the byte of the state
-    folder at this offset. flowseal's clients use this, so that their tokens die with them.
+    folder at this offset.
     """
     def __init__(
         self,

@@ -4,7 +4,8 @@ isort:skip_file
 The agent socket: the one path to a tool.
 
 Every RPC carries the metadata `authorization: Bearer TOKEN`. The token binds the caller to one
-session; only the admin socket issues it. An unknown or revoked token is UNAUTHENTICATED.
+session; only the admin and sign-in sockets issue it. An unknown or revoked token is
+UNAUTHENTICATED.
 
 MCP payloads travel as UTF-8 JSON, so that what a tool said reaches the client unaltered.
 A payload may be 32 MiB.

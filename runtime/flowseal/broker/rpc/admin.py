@@ -1,13 +1,10 @@
 """The admin socket's service."""
 
 import asyncio
-import os
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
-from typing import Any
 
 import grpc
 import psutil
@@ -16,10 +13,12 @@ from flowseal.broker.assembly import Broker
 from flowseal.broker.calls.blocks import names, user_name
 from flowseal.broker.consent.requests import Answer
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc.sign_in import issue_token
+from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
 from flowseal.broker.servers.pins import Change
 from flowseal.broker.sessions.retention import erase
 from flowseal.flow import Content, Party, Person
-from flowseal.messages.errors import FlowsealError, PolicyRefused, UsageError
+from flowseal.messages.errors import UsageError
 from flowseal.policy import values
 from flowseal.policy.limits import MIB
 from flowseal.sandbox.spec import Usage
@@ -28,8 +27,6 @@ from flowseal.state.log import Entry
 from flowseal.state.records import read_id, show_id
 from flowseal.v1 import admin_pb2 as pb
 from flowseal.v1.admin_pb2_grpc import AdminServicer
-
-Context = grpc.aio.ServicerContext[Any, Any]
 
 RECENT_EVENTS = 10
 SHOWN_CHARACTERS = 20_000  # of the records of one request for consent
@@ -46,6 +43,7 @@ class AdminService(AdminServicer):
     def __init__(self, lifetime: Lifetime) -> None:
         self._lifetime, self._sessions = lifetime, lifetime.state.sessions
         self._began = time.monotonic()
+        self._serving = partial(serving, lifetime)
 
     @property
     def _broker(self) -> Broker:
@@ -55,19 +53,10 @@ class AdminService(AdminServicer):
         self, request: pb.IssueTokenRequest, context: Context
     ) -> pb.IssueTokenResponse:
         async with self._serving(request.policy_path, context):
-            await asyncio.shield(self._lifetime.admit_client())
             if request.lease < 0:
                 raise UsageError("A lease cannot be negative.")
-            self._sessions.delete_lapsed_tokens()
-            name, most = request.session or "default", self._broker.policy.broker.max_sessions
-            if self._sessions.find(name) is None and self._sessions.count() >= most:
-                self._sessions.delete_unused(time.time() + 1)
-                if self._sessions.count() >= most:
-                    raise FlowsealError(
-                        f"There are {most} sessions (broker.max_sessions), so no other is made. "
-                        "Use one of them, or free some with `flowseal session reset`."
-                    )
-            token = self._sessions.issue_token(name, request.lease)
+            name = request.session or "default"
+            token = await issue_token(self._lifetime, name, request.lease)
             if request.handed_over:
                 self._broker.journal.record(Entry("token", name, note="issued"))
         return pb.IssueTokenResponse(token=token)
@@ -109,8 +98,7 @@ class AdminService(AdminServicer):
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.Status:
         broker = self._broker
         async with self._serving(request.policy_path, context):
-            if self._lifetime.stopping.is_set():
-                await context.abort(grpc.StatusCode.UNAVAILABLE, "The broker is stopping.")
+            await refuse_if_stopping(self._lifetime, context)
             recent = broker.state.log.latest(RECENT_EVENTS)
         own = psutil.Process()
         cpu = own.cpu_times()
@@ -247,25 +235,6 @@ class AdminService(AdminServicer):
         return pb.SessionSummary(
             name=name, records=owners.total(), owners=owners, sandboxes=sandboxes
         )
-
-    @asynccontextmanager
-    async def _serving(self, named_policy: str, context: Context) -> AsyncIterator[None]:
-        """Refuses a client that names another policy, and turns errors into statuses."""
-        ours = self._broker.policy.path
-        if named_policy and os.path.realpath(named_policy) != os.path.realpath(ours):
-            await context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION,
-                f"The broker for {self._broker.folder.path} runs the policy {ours}, not "
-                f"{named_policy}. Name that policy, or choose another --state folder.",
-            )
-        try:
-            yield
-        except PolicyRefused as error:
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
-        except UsageError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except FlowsealError as error:
-            await context.abort(grpc.StatusCode.ABORTED, str(error))
 
 
 def _shown(record: Content, is_erased: bool) -> str:

@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
 
 import grpc
 
@@ -15,6 +14,7 @@ from flowseal.broker.calls.channels import BadCall, Method
 from flowseal.broker.calls.pipeline import Reply, failure
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.outbox import Outbox
+from flowseal.broker.rpc.statuses import Context
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
@@ -28,8 +28,6 @@ from flowseal.v1.agent_pb2_grpc import AgentServicer
 from flowseal.wire import rpc
 from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject, dumps, loads
 from flowseal.wire.upstream import OnProgress
-
-Context = grpc.aio.ServicerContext[Any, Any]
 
 MAX_IDS_IN_REPLY = 1000
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import grpc
 
-from flowseal.frontends.client.admin import Admin
 from flowseal.frontends.client.autostart import ensure_broker
 from flowseal.frontends.client.channel import open_channel, open_door
 from flowseal.frontends.client.confined import confined_token
+from flowseal.frontends.client.sign_in import SignIn
 from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
 from flowseal.places.folders import StateFolder, named_policy
 from flowseal.places.leases import Lease
@@ -61,8 +61,7 @@ class Access:
     def reach(self) -> tuple[Path, str]:
         """The agent socket and the token, once a broker runs."""
         if self._autostart:
-            sockets = [self._socket] if self.given else [self._socket, self._state.admin_socket]
-            ensure_broker(self._state, self._policy, sockets)
+            ensure_broker(self._state, self._policy)
         if not self.given:
             self._sign_in()
         return self._socket, self._token
@@ -76,15 +75,15 @@ class Access:
                 self._lease.end()
         if token:
             with suppress(FlowsealError):
-                Admin(self._state, None, _REVOKE_SECONDS).revoke_token(token)
+                SignIn(self._state, None, _REVOKE_SECONDS).close(token)
 
     def _sign_in(self) -> None:
-        admin = Admin(self._state, self._policy)
+        broker = SignIn(self._state, self._policy)
         if self._token or not self._policy:
             # A restarted broker must run the policy that this client began under, named or not.
-            self._policy = Path(admin.status().policy_path)
+            self._policy = broker.policy_path()
         if not self._token:
-            self._token = admin.issue_token(self._session, lease=self._leased()).token
+            self._token = broker.open(self._session, self._leased())
 
     def _leased(self) -> int:
         with self._lock:

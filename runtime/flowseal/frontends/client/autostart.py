@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from flowseal.frontends.client.channel import listens
@@ -18,10 +17,10 @@ _QUOTED_BYTES = 16 * 1024
 _KEPT_LOG_BYTES = 8 * 1024 * 1024
 
 
-def ensure_broker(state: StateFolder, policy: Path | None, sockets: Sequence[Path]) -> None:
-    """Returns once a broker listens on those sockets. `policy` is the named one, if any."""
+def ensure_broker(state: StateFolder, policy: Path | None) -> None:
+    """Returns once a broker listens. `policy` is the named one, if any."""
     deadline = time.monotonic() + START_SECONDS
-    while not all(map(listens, sockets)):
+    while not listens(state.agent_socket):
         path = _policy_to_start(state, policy)
         try:
             state.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,9 +1,14 @@
 """gRPC channels to the broker's sockets, and what their failures mean."""
 
 import socket
+from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
 import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from flowseal.frontends.client.confined import DOOR
 from flowseal.messages.errors import (
@@ -13,8 +18,11 @@ from flowseal.messages.errors import (
     SessionRevoked,
     UsageError,
 )
-from flowseal.places.folders import socket_target
+from flowseal.places.folders import StateFolder, socket_target
 
+_Answer = TypeVar("_Answer", bound=Message)
+
+OTHER_VERSION = "The running broker is of another version. Run: flowseal stop"
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # A call is sent once: the tool may have acted on it even though no answer came.
@@ -28,6 +36,38 @@ _CALLERS_FAULT = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
 )
+
+
+class Service(ABC):
+    """A service that takes no token, with one method for each RPC.
+
+    `policy` is the file that the caller named, if it named one.
+    """
+
+    _DESCRIPTOR: ClassVar[ServiceDescriptor]
+
+    def __init__(self, state: StateFolder, policy: Path | None, timeout: float = 60) -> None:
+        self._state, self._timeout = state, timeout
+        self._policy = str(policy) if policy else ""
+
+    @abstractmethod
+    def _socket(self) -> Path: ...
+
+    def _ask(
+        self, method: str, answer: type[_Answer], /, timed: bool = True, **fields: object
+    ) -> _Answer:
+        asking: Any = GetMessageClass(self._DESCRIPTOR.methods_by_name[method].input_type)
+        try:
+            request = asking(policy_path=self._policy, **fields).SerializeToString()
+        except UnicodeError:
+            raise UsageError("A session's name and the policy's path must be UTF-8.") from None
+        try:
+            with open_channel(self._socket()) as channel:
+                rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+                rpc = channel.unary_unary(f"/{self._DESCRIPTOR.full_name}/{method}")
+                return answer.FromString(rpc(request, timeout=self._timeout if timed else None))
+        except grpc.RpcError as error:
+            raise explain(error) from None
 
 
 def listens(path: Path) -> bool:
@@ -76,5 +116,5 @@ def explain(error: grpc.RpcError) -> FlowsealError:
     if code == grpc.StatusCode.ABORTED:
         return FlowsealError(details)
     if code == grpc.StatusCode.UNIMPLEMENTED:
-        return FlowsealError("The running broker is of another version. Run: flowseal stop")
+        return FlowsealError(OTHER_VERSION)
     return FlowsealError(f"The broker failed: {details}")

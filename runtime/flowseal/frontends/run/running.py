@@ -10,9 +10,9 @@ from pathlib import Path
 
 from flowseal.egress.network import SandboxNetwork
 from flowseal.frontends.client.access import Access
-from flowseal.frontends.client.admin import Admin
 from flowseal.frontends.client.confined import confined_token
 from flowseal.frontends.client.link import Link
+from flowseal.frontends.client.sign_in import SignIn
 from flowseal.frontends.run import hosts, variables, view
 from flowseal.frontends.run.door import AgentNetwork
 from flowseal.frontends.run.request import Request
@@ -84,7 +84,7 @@ def _exit_on_endings() -> None:
 def _brokers_policy(request: Request, state: StateFolder, named: Path | None) -> Policy | None:
     """None for the holder of a token who cannot ask the broker, and needs nothing hidden."""
     try:
-        path = Path(Admin(state, named).status().policy_path)
+        path = SignIn(state, named).policy_path()
     except BrokerUnavailable:
         if request.read or request.write or request.network or "FLOWSEAL_TOKEN" not in os.environ:
             raise

@@ -1,0 +1,49 @@
+"""The sign-in socket's service: all that a front end may ask before it has a token."""
+
+import asyncio
+import time
+
+from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
+from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.v1 import sign_in_pb2 as pb
+from flowseal.v1.sign_in_pb2_grpc import SignInServicer
+
+
+class SignInService(SignInServicer):
+    def __init__(self, lifetime: Lifetime) -> None:
+        self._lifetime = lifetime
+
+    async def GetPolicyPath(
+        self, request: pb.GetPolicyPathRequest, context: Context
+    ) -> pb.GetPolicyPathResponse:
+        async with serving(self._lifetime, request.policy_path, context):
+            await refuse_if_stopping(self._lifetime, context)
+        return pb.GetPolicyPathResponse(policy_path=str(self._lifetime.broker.policy.path))
+
+    async def Open(self, request: pb.OpenRequest, context: Context) -> pb.OpenResponse:
+        async with serving(self._lifetime, request.policy_path, context):
+            if request.lease <= 0:
+                raise UsageError("A lease above 0 is needed. For none, use `flowseal token issue`.")
+            token = await issue_token(self._lifetime, request.session or "default", request.lease)
+        return pb.OpenResponse(token=token)
+
+    async def Close(self, request: pb.CloseRequest, context: Context) -> pb.CloseResponse:
+        async with serving(self._lifetime, request.policy_path, context):
+            self._lifetime.state.sessions.revoke_token(request.token)
+        return pb.CloseResponse()
+
+
+async def issue_token(lifetime: Lifetime, name: str, lease: int) -> str:
+    """Applies an edit of the policy first, and makes the session if there is room for it."""
+    await asyncio.shield(lifetime.admit_client())
+    sessions, most = lifetime.state.sessions, lifetime.broker.policy.broker.max_sessions
+    sessions.delete_lapsed_tokens()
+    if sessions.find(name) is None and sessions.count() >= most:
+        sessions.delete_unused(time.time() + 1)
+        if sessions.count() >= most:
+            raise FlowsealError(
+                f"There are {most} sessions (broker.max_sessions), so no other is made. "
+                "Use one of them, or free some with `flowseal session reset`."
+            )
+    return sessions.issue_token(name, lease)

@@ -1,0 +1,25 @@
+"""A front end's client of the sign-in socket, which grants none of the operator's rights."""
+
+from pathlib import Path
+
+from flowseal.frontends.client.channel import OTHER_VERSION, Service, listens
+from flowseal.messages.errors import FlowsealError
+from flowseal.v1 import sign_in_pb2 as pb
+
+
+class SignIn(Service):
+    _DESCRIPTOR = pb.DESCRIPTOR.services_by_name["SignIn"]
+
+    def _socket(self) -> Path:
+        if not self._state.sign_in_socket.exists() and listens(self._state.agent_socket):
+            raise FlowsealError(OTHER_VERSION)
+        return self._state.sign_in_socket
+
+    def policy_path(self) -> Path:
+        return Path(self._ask("GetPolicyPath", pb.GetPolicyPathResponse).policy_path)
+
+    def open(self, session: str, lease: int) -> str:
+        return self._ask("Open", pb.OpenResponse, session=session, lease=lease).token
+
+    def close(self, token: str) -> None:
+        self._ask("Close", pb.CloseResponse, token=token)
