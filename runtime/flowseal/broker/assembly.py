@@ -114,7 +114,7 @@ async def open_broker(
         if policy.consent.mail is not None:
             owners = Owners(policy, state, consent, gate, secrets, journal)
             parts.push_async_callback(owners.close)
-            await owners.start()
+            await owners.start(launcher, folder)
         telemetry = Telemetry() if policy.broker.telemetry else None
         if telemetry is not None:
             parts.push_async_callback(asyncio.to_thread, telemetry.close)

@@ -13,7 +13,7 @@ from flowseal.state.consents import Consents, Request
 
 _SIGNATURE_CHARACTERS = 48
 _PIECE = 16
-_PATH = re.compile(rf".*/consent/([0-9]{{1,15}})-([0-9a-f]{{{_SIGNATURE_CHARACTERS}}})")
+_LINK = re.compile(rf"([0-9]{{1,15}})-([0-9a-f]{{{_SIGNATURE_CHARACTERS}}})")
 
 
 class Links:
@@ -28,9 +28,9 @@ class Links:
         """The path of a new link, which spends any before it."""
         return self._masked_path(request, self._consents.renew_link(request.id) - 1)
 
-    def request_at(self, path: str) -> tuple[Request, bool] | None:
+    def request_at(self, link: str) -> tuple[Request, bool] | None:
         """The request that a link was mailed for, and whether the link is still unspent."""
-        match = _PATH.fullmatch(path)
+        match = _LINK.fullmatch(link)
         if match is None or (request := self._consents.find(int(match[1]))) is None:
             return None
         for number in range(request.links):

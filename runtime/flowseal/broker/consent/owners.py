@@ -1,29 +1,38 @@
-"""Mails each owner a link for a new request, and takes the answer that comes back by it."""
+"""Mails each owner a link for a new request, and takes the answer that comes back by it.
+
+The page that owners visit is not trusted, so what it may see or answer is decided here.
+"""
 
 import asyncio
 import hmac
 import time
-from urllib.parse import parse_qs
+from typing import Literal
 
 from flowseal.broker.calls.release import Gate, Pass
-from flowseal.broker.consent import page, web
 from flowseal.broker.consent.links import Links
-from flowseal.broker.consent.mail import send_link
-from flowseal.broker.consent.requests import Answer, Consent
+from flowseal.broker.consent.mail import send_link, until
+from flowseal.broker.consent.page import Page, listeners_at, page_spec
+from flowseal.broker.consent.requests import Consent
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.flow import Host, Person
 from flowseal.flow.observation import Message, known_people
+from flowseal.flow.parties import in_full
 from flowseal.messages.errors import FlowsealError
+from flowseal.owner_page.messages import Notice, Question, View, Visit
+from flowseal.places.folders import StateFolder
+from flowseal.policy.guarded import hidden_paths
 from flowseal.policy.model import Policy
+from flowseal.sandbox.launcher import Launcher
 from flowseal.state.consents import OwnerSees, Request
 from flowseal.state.log import Entry
 from flowseal.state.tables import State
 
 MAX_MAILS_A_DAY = 5  # requests put to one owner
 MAX_LINKS = 10  # for one request
+SHOWN_CHARACTERS = 200_000  # of one request's records
 
-_ANSWERS: dict[str, Answer] = {"approve": "approved", "deny": "denied"}
+_ANSWERS: dict[str, Literal["approved", "denied"]] = {"approve": "approved", "deny": "denied"}
 
 
 class Owners:
@@ -40,29 +49,32 @@ class Owners:
         self._policy, self._settings, self._state = policy, policy.consent.mail, state
         self._consent, self._gate, self._secrets, self._journal = consent, gate, secrets, journal
         self._links = Links(state.consents, secrets)
-        self._server: asyncio.Server | None = None
+        self._page: Page | None = None
         self._url = ""
         self._sending: set[asyncio.Task[None]] = set()
         self._one_at_a_time = asyncio.Lock()
 
-    async def start(self) -> None:
+    async def start(self, launcher: Launcher, folder: StateFolder) -> None:
         listen, consents = self._settings.listen, self._state.consents
         # The last port again if it is free, so that links outlive a restart.
         for port in (listen.port or consents.page_port(), listen.port):
             try:
-                self._server = await web.listen(listen.name, port, self._respond)
+                listeners = await listeners_at(listen.name, port)
                 break
             except OSError as error:
                 cause = error.strerror
         else:
             raise FlowsealError(f"consent.listen: cannot listen on {listen}: {cause}.")
-        port = consents.page_port(self._server.sockets[0].getsockname()[1])
+        spec = page_spec(hidden_paths(self._policy, folder))
+        self._page = Page(launcher, spec, listeners, self._respond)
+        port = consents.page_port(listeners[0].getsockname()[1])
         self._url = self._settings.url or f"http://{Host(listen.name, port)}"
+        await self._page.start()
         self._consent.on_request = self._begin
 
     async def close(self) -> None:
-        if self._server is not None:
-            self._server.close()
+        if self._page is not None:
+            await self._page.close()
         if self._sending:
             await asyncio.wait(self._sending, timeout=5)
         for task in self._sending:
@@ -123,34 +135,48 @@ class Owners:
             sees |= {"records"}
         return sees | {"purpose"} if await released(request.purpose.strip()) else sees
 
-    def _respond(self, method: str, path: str, body: bytes) -> tuple[int, str]:
+    async def _respond(self, visit: Visit) -> View:
         try:
-            if (found := self._links.request_at(path)) is None:
-                return 404, page.notice("This link is not valid", "<p>Check that it is whole.</p>")
+            if (found := self._links.request_at(visit.link)) is None:
+                return Notice("not valid")
             request, is_live = found
             if request.status != "pending":
-                return 410, page.notice("This link has been used or has expired")
-            form = parse_qs(body.decode("latin-1")) if method == "POST" else {}
-            ticket, given = self._links.ticket(request), "".join(form.get("ticket", ()))
-            if not (is_live or hmac.compare_digest(given.encode(), ticket.encode())):
-                return self._offer_another(request, form.get("answer") == ["renew"])
-            if method in ("GET", "HEAD"):
-                records = (content for _, content in self._state.records.contents(request.records))
-                seconds = self._policy.consent.seconds
-                return 200, page.question(request, records, self._settings.sender, seconds, ticket)
-            match form.get("answer"):
-                case ["approve" | "deny" as given]:
-                    return 200, page.answered(
-                        self._consent.answer(request.id, _ANSWERS[given], "owner")
-                    )
-            return 400, page.notice("Use one of the page's two buttons")
+                return Notice("over")
+            ticket = self._links.ticket(request)
+            if not (is_live or hmac.compare_digest(visit.ticket, ticket)):
+                return self._offer_another(request, visit.act == "renew")
+            if visit.act == "look":
+                return self._question(request, ticket)
+            if (answer := _ANSWERS.get(visit.act)) is None:
+                return Notice("no answer")
+            self._consent.answer(request.id, answer, "owner")
+            return Notice(answer, str(request.destination))
         except FlowsealError:
-            return 503, page.notice("Nothing was changed", "<p>Please try again later.</p>")
+            return Notice("failed")
 
-    def _offer_another(self, request: Request, wanted: bool) -> tuple[int, str]:
+    def _question(self, request: Request, ticket: str) -> Question:
+        room = SHOWN_CHARACTERS // len(request.records)
+        records: list[tuple[str | None, int]] | None = None
+        if "records" in request.owner_sees:
+            records = [
+                (one.text[:room], max(len(one.text) - room, 0)) if one.readable else (None, 0)
+                for _, one in self._state.records.contents(request.records)
+            ]
+        return Question(
+            asker=self._settings.sender,
+            destination=in_full(request.destination),
+            count=len(request.records),
+            records=records,
+            purpose=request.purpose if "purpose" in request.owner_sees else "",
+            seconds=self._policy.consent.seconds,
+            until=until(request),
+            ticket=ticket,
+        )
+
+    def _offer_another(self, request: Request, wanted: bool) -> Notice:
         if request.links >= MAX_LINKS:
-            return 410, page.spent(self._settings.sender, renewable=False)
+            return Notice("spent for good", self._settings.sender)
         if not wanted:
-            return 403, page.spent(self._settings.sender, renewable=True)
+            return Notice("spent")
         self._begin(request)
-        return 202, page.notice("A new link is on its way", "<p>Open it as soon as it comes.</p>")
+        return Notice("renewed")

@@ -1,94 +1,132 @@
-"""The page on which an owner answers. It runs no script and loads nothing."""
+"""Keeps the owners' page running in a sandbox, and answers the visits that it passes on."""
 
-from collections.abc import Iterable
-from html import escape
+import asyncio
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, closing, suppress
+from importlib.util import find_spec
+from pathlib import Path
 
-from flowseal.broker.consent.mail import until
-from flowseal.flow import Content
-from flowseal.flow.parties import in_full
+from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
-from flowseal.state.consents import Request
+from flowseal.owner_page import messages
+from flowseal.owner_page.messages import View, Visit
+from flowseal.policy.limits import MIB, Limits
+from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.spec import Spec
 
-SHOWN_CHARACTERS = 200_000
+START_SECONDS = 30
+_RESTART_SECONDS, _RETRY_SECONDS = 1, 30
+_START = "import sys; sys.path += sys.argv[1:]; import flowseal.owner_page.process as p; p.main()"
 
-_STYLE = """
-:root { color-scheme: light dark; font: 17px/1.5 system-ui, sans-serif }
-body { max-width: 40rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.5rem; line-height: 1.25 }
-h2 { font-size: 1rem; margin: 1.5rem 0 .4rem }
-blockquote { margin: 0 0 .6rem; padding: .6rem .9rem; max-height: 18rem; overflow: auto;
-  white-space: pre-wrap; border-left: 4px solid #888; background: #8882 }
-form { display: flex; gap: 1rem; margin-top: 1.5rem }
-button { flex: 1; padding: .7rem; font: inherit; font-weight: 600; cursor: pointer }
-"""
+log = logging.getLogger("flowseal")
 
 
-def question(
-    request: Request, records: Iterable[Content], asker: str, seconds: float, ticket: str
-) -> str:
-    room = SHOWN_CHARACTERS // len(request.records)
-    quoted = "".join(_record(record, room) for record in records)
-    if "records" not in request.owner_sees:
-        quoted = (
-            f"<p>{len(request.records)} of your messages or documents. They are not shown, because "
-            f"they might repeat somebody else's. Ask {_text(asker)} which they are.</p>"
-        )
-    purpose = ""
-    if "purpose" in request.owner_sees and request.purpose.strip():
-        purpose = (
-            "<h2>The reason, as the assistant gives it (unverified)</h2>"
-            f"<blockquote>{_text(request.purpose)}</blockquote>"
-        )
-    hours = seconds / 3600
-    lasts = f"{hours:.3g} hours" if hours >= 2 else f"{seconds / 60:.3g} minutes"
-    return notice(
-        "May this be shared?",
-        f"<p>An AI assistant working for {_text(asker)} asks to share what is below with "
-        f"<strong>{_text(in_full(request.destination))}</strong>.</p>"
-        f"<h2>What would be shared</h2>{quoted}{purpose}"
-        f"<p>An approval is for that destination alone, and lasts {lasts}. "
-        f"You can answer once, until {until(request)}.</p>"
-        f'<form method="post"><input type="hidden" name="ticket" value="{ticket}">'
-        '<button name="answer" value="deny">Deny</button>'
-        '<button name="answer" value="approve">Approve</button></form>',
+def page_spec(hidden: tuple[str, ...]) -> Spec:
+    found = (find_spec(name) for name in ("flowseal", "h11"))
+    packages = [Path(one.origin).parent for one in found if one and one.origin]
+    return Spec(
+        name="the owners' page",
+        command=(sys.executable, "-I", "-S", "-c", _START, *(str(one.parent) for one in packages)),
+        program=tuple(map(str, packages)),
+        hidden=hidden,
+        limits=Limits(memory=256 * MIB, processes=4, scratch=MIB),
     )
 
 
-def spent(asker: str, *, renewable: bool) -> str:
-    way = f"<p>Please give your answer to {_text(asker)} instead.</p>"
-    if renewable:
-        way = '<form method="post"><button name="answer" value="renew">Mail me one</button></form>'
-    return notice(
-        "You need a new link",
-        "<p>The assistant has been at work since this one was mailed, and might have seen it. "
-        f"So it cannot be used to answer.</p>{way}",
-    )
+async def listeners_at(name: str, port: int) -> list[socket.socket]:
+    """One for each of the name's addresses. The broker never accepts from them."""
+    loop = asyncio.get_running_loop()
+    with closing(
+        await loop.create_server(asyncio.Protocol, name, port, start_serving=False)
+    ) as bound:
+        listeners = [one.dup() for one in bound.sockets]
+    for listener in listeners:
+        listener.listen()
+    return listeners
 
 
-def answered(request: Request) -> str:
-    to = _text(str(request.destination))
-    if request.status == "approved":
-        return notice("Approved", f"<p>The assistant may now share it with {to}.</p>")
-    return notice("Denied", f"<p>The assistant has been refused leave to share it with {to}.</p>")
+class Page:
+    """Owns the listeners, so that visitors wait there while a page that has ended is replaced."""
 
+    def __init__(
+        self,
+        launcher: Launcher,
+        spec: Spec,
+        listeners: list[socket.socket],
+        respond: Callable[[Visit], Awaitable[View]],
+    ) -> None:
+        self._launcher, self._spec, self._listeners = launcher, spec, listeners
+        self._respond = respond
+        self._process = AsyncExitStack()
+        self._keeping: asyncio.Task[None] | None = None
 
-def notice(title: str, html: str = "") -> str:
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>{html}</html>"
-    )
+    async def start(self) -> None:
+        self._keeping = asyncio.create_task(self._keep(*await self._launch()))
 
+    async def close(self) -> None:
+        """Returns once the port is free."""
+        if self._keeping:
+            self._keeping.cancel()
+            await asyncio.wait([self._keeping])
+        await self._process.aclose()
+        for listener in self._listeners:
+            listener.close()
 
-def _record(record: Content, room: int) -> str:
-    if not record.readable:
-        return "<p>An image, another file or an erased record, which cannot be shown here.</p>"
-    if not record.text:
-        return "<p>The names of those who wrote and received a message or document.</p>"
-    left_out = len(record.text) - room
-    more = f"<p>And {left_out:,} more characters, not shown here.</p>" if left_out > 0 else ""
-    return f'<blockquote tabindex="0">{_text(record.text[:room])}</blockquote>{more}'
+    async def _launch(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(ours, [b"!"], [one.fileno() for one in self._listeners])
+            visits, views = await asyncio.open_unix_connection(
+                sock=ours, limit=messages.MAX_VISIT_BYTES
+            )
+            self._process.callback(views.transport.abort)
+            sandbox = await self._launcher.launch(self._spec, streams=[theirs.fileno()] * 3)
+        self._process.push_async_callback(sandbox.kill)
+        for unused in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
+            os.close(unused)
+        said = b""
+        with suppress(OSError, ValueError):
+            async with asyncio.timeout(START_SECONDS):
+                while line := await visits.readline():
+                    if line == messages.READY:
+                        return visits, views
+                    said = line
+        cause = printable(said.decode(errors="replace").strip()) or "it said nothing"
+        raise FlowsealError(f"cannot start {self._spec.name}: {cause}")
 
+    async def _keep(self, visits: asyncio.StreamReader, views: asyncio.StreamWriter) -> None:
+        while True:
+            try:
+                await self._answer(visits, views)
+                log.warning("the owners' page ended or sent nonsense, so another is started")
+            except Exception:
+                log.exception("a visit to the owners' page failed inside the broker")
+            visits, views = await self._replace()
 
-def _text(text: str) -> str:
-    return escape(printable(text, keep="\r\n\t"))
+    async def _answer(self, visits: asyncio.StreamReader, views: asyncio.StreamWriter) -> None:
+        while True:
+            try:
+                await views.drain()
+                visit = messages.decode_visit(await visits.readline())
+            except (OSError, ValueError):
+                return
+            began = time.monotonic()
+            views.write(messages.encode(await self._respond(visit)))
+            # Resting as long as it worked leaves calls at least half of the broker's time.
+            await asyncio.sleep(time.monotonic() - began)
+
+    async def _replace(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        pause = _RESTART_SECONDS
+        while True:
+            await self._process.aclose()
+            await asyncio.sleep(pause)
+            try:
+                return await self._launch()
+            except (FlowsealError, OSError) as error:
+                log.error("%s; it is tried again in %d seconds", error, _RETRY_SECONDS)
+                pause = _RETRY_SECONDS

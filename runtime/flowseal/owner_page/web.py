@@ -1,6 +1,7 @@
 """Serves one small request a connection."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 from http import HTTPStatus
 
@@ -26,20 +27,21 @@ _HEADERS = (
 )
 
 
-async def listen(address: str, port: int, respond: Respond) -> asyncio.Server:
+async def serve(listeners: list[socket.socket], respond: Respond) -> None:
     room = asyncio.Semaphore(MAX_CONNECTIONS)
 
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def visited(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             if not room.locked():
                 async with room, asyncio.timeout(SECONDS):
                     await _exchange(reader, writer, respond)
-        except (OSError, h11.ProtocolError, asyncio.CancelledError):
+        except (OSError, h11.ProtocolError):
             writer.transport.abort()
         finally:
             writer.close()
 
-    return await asyncio.start_server(serve, address, port)
+    servers = [await asyncio.start_server(visited, sock=listener) for listener in listeners]
+    await asyncio.gather(*(server.serve_forever() for server in servers))
 
 
 async def _exchange(
