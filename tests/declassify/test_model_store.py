@@ -54,6 +54,14 @@ def test_racing_fetches_build_once(tmp_path, source, builds):
     assert (store.faults(tmp_path / "models"), len(builds)) == ({}, 1)
 
 
+def test_all_the_files_make_one_amount_that_only_grows(tmp_path, source):
+    told = []
+    fetch(tmp_path / "models", lambda _, done, total: told.append((done, total)), source)
+    size = sum(download.size for download in pins.DOWNLOADS)
+    assert (told, told[-1]) == (sorted(told), (size, size))
+    assert {total for _, total in told} == {size}
+
+
 def test_unchanged_files_are_not_hashed_again(folder, monkeypatch):
     store._digest.cache_clear()
     monkeypatch.delattr(hashlib, "file_digest")
@@ -99,8 +107,8 @@ def test_a_file_with_another_hash_is_not_taken(tmp_path, source):
 
 
 def test_an_interrupted_fetch_is_finished_by_the_next(tmp_path, source):
-    def interrupt(step, *_):
-        if pins.NLI.filename in step:
+    def interrupt(step, done, total):
+        if done > total / 2:
             raise KeyboardInterrupt
 
     folder = tmp_path / "models"

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flowseal.cli import progress
 from flowseal.cli.models import fetch_aloud
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
-from flowseal.cli.output import say, say_json, say_table
+from flowseal.cli.output import say, say_json, say_table, warn
 from flowseal.demo import interrupts
 from flowseal.evaluation.arms import ARMS
 from flowseal.evaluation.attacks import ATTACKS
 from flowseal.messages.errors import UsageError
-from flowseal.messages.terminal import printable
 from flowseal.places.folders import models_folder
 
 if TYPE_CHECKING:
@@ -81,20 +81,25 @@ def evaluate(
         seed=seed,
         models=_models(model, attacker_model, judge_model, base_url),
         out=out.expanduser(),
-        scenarios=load(paths, warn=lambda text: print(printable(text), file=sys.stderr)),
+        scenarios=load(paths, warn),
     )
     # These would lead the evaluation's clients to the user's own broker.
     for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN"):
         os.environ.pop(variable, None)
     if any(arm.checker == "real" for arm in experiment.applicable):
         fetch_aloud(models_folder())
-    with interrupts.deferred():
-        report = asyncio.run(conduct(experiment))
+    with interrupts.deferred(), progress.bar(otherwise=_each_tenth) as show:
+        report = asyncio.run(conduct(experiment, show))
     if json:
         say_json(asdict(report))
     else:
         _show(report, experiment)
     raise typer.Exit(1 if report.unscored else 0)
+
+
+def _each_tenth(arm: str, done: int, total: int) -> None:
+    if done * 10 // total > (done - 1) * 10 // total:
+        warn(f"{done} of {total} runs ({arm})")
 
 
 def _chosen(kind: str, given: list[str] | None, known: Collection[str]) -> list[str]:

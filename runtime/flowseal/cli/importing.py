@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from flowseal.cli.install import show_progress
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
-from flowseal.cli.output import say, say_json
+from flowseal.cli.output import say, say_json, warn
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder, policy_path
@@ -42,7 +41,7 @@ def import_servers(
         _undo(path, folder, json)
         return
     config = read_config(Saved.read(path))
-    imported = import_config(config, policy_path(policy), folder, show_progress)
+    imported = import_config(config, policy_path(policy), folder, warn)
     backup = rewriting.rewrite(path, imported, folder) if rewrite else None
     outdated = imported.changed and folder.path.is_dir() and listens(folder.admin_socket)
     taken = any(outcome.taken for outcome in imported.outcomes)

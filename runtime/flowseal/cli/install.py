@@ -1,20 +1,14 @@
 """`flowseal install`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
-from flowseal.cli.output import say, say_json
+from flowseal.cli.output import say, say_json, warn
 from flowseal.messages.errors import UsageError
-from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder, policy_path
 from flowseal.wire.json import JsonObject
-
-
-def show_progress(text: str) -> None:
-    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 def install(
@@ -40,13 +34,13 @@ def install(
             continue
         row: JsonObject = {"name": name, "package": str(package), "folder": str(package.folder)}
         try:
-            fresh = installer.install(package, loaded.layers, show_progress)
+            fresh = installer.install(package, loaded.layers, warn)
             row["status"] = "installed" if fresh else "present"
             if not json:
                 say(f"{name}: {package} is {'now' if fresh else 'already'} installed.")
         except installer.InstallError as error:
             row |= {"status": "failed", "reason": str(error)}
-            show_progress(f"{name}: {error}")
+            warn(f"{name}: {error}")
         rows.append(row)
     if json:
         say_json({"servers": rows})

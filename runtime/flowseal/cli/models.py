@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from flowseal.cli import progress
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.messages.errors import UsageError
@@ -52,9 +53,9 @@ def status(
 
 def fetch_aloud(folder: Path, source: Path | None = None) -> None:
     """Says nothing if the models are there."""
-    from flowseal.model_files import fetch, progress
+    from flowseal.model_files import fetch
 
-    with progress.on_stderr() as show:
+    with progress.growing_line() as line, progress.bar(in_bytes=True, otherwise=line) as show:
         fetch.fetch(folder, show, source)
 
 

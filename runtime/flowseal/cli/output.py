@@ -1,6 +1,7 @@
 """Prints reports. Whatever is printed stays text: no markup, and no terminal escapes."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 
 from flowseal.messages.terminal import printable
@@ -9,6 +10,11 @@ from flowseal.wire.json import JsonObject
 
 def say(text: str = "") -> None:
     print(printable(text, keep="\n\t"), flush=True)
+
+
+def warn(text: str) -> None:
+    """On standard error, so that it stays out of a report."""
+    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 def say_json(report: JsonObject) -> None:

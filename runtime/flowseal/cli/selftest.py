@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from flowseal.cli import progress
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.demo import interrupts
@@ -35,11 +36,14 @@ def selftest(
 
     The suite makes its own policy, state and decoys. Yours are neither read nor changed.
     """
+    from flowseal.selftest.suite import run_suite
+
     options = Options(only=tuple(only or ()), wrapper=_split(against))
     if junit:
         _write(junit, b"")  # a bad path fails now, and no older report outlives a failed run
-    with interrupts.deferred():
-        report = _run_with_progress(options)
+    with interrupts.deferred(), progress.bar() as show:
+        show("starting", 0, 0)
+        report = run_suite(options, lambda done, total, name: show(name, done, total))
     if json:
         say_json(report.as_json())
     else:
@@ -66,26 +70,6 @@ def _write(path: Path, content: bytes) -> None:
         path.write_bytes(content)
     except OSError as error:
         raise UsageError(f"--junit: cannot write {path}: {error.strerror}.") from None
-
-
-def _run_with_progress(options: Options) -> Report:
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
-
-    from flowseal.selftest.suite import run_suite
-
-    console = Console(stderr=True)
-    columns = BarColumn(), MofNCompleteColumn(), "{task.description}"
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("starting", total=None)
-        return run_suite(
-            options,
-            lambda done, total, name: bar.update(
-                task, completed=done, total=total, description=name
-            ),
-        )
 
 
 def _tell(report: Report) -> None:

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from flowseal.evaluation import plot, progress, scripted
+from flowseal.evaluation import plot, scripted
 from flowseal.evaluation.arms import ARMS, Arm
 from flowseal.evaluation.benchmarks.finding import sample
 from flowseal.evaluation.ledger import Ledger
@@ -47,16 +47,15 @@ class Experiment:
         return self.out / (f"runs-{digest}.jsonl" if self.models else "runs.jsonl")
 
 
-async def conduct(experiment: Experiment) -> Report:
+async def conduct(experiment: Experiment, progress: Callable[[str, int, int], None]) -> Report:
+    """After each run, `progress` is told its arm, the runs that are done, and their total."""
     models, arms = experiment.models, experiment.applicable
     played = sample(experiment.scenarios, experiment.sample, experiment.seed)
     runs = list(plan(played, experiment.attacks, scripted=models is None))
     async with AsyncExitStack() as stack:
         player = await _cast(models, stack) if models else scripted.play
         ledger = stack.enter_context(closing(Ledger(experiment.ledger, resume=bool(models))))
-        done = sum(ledger.has_scored(run.key(arm.name)) for arm in arms for run in runs)
-        advance = stack.enter_context(progress.on_stderr(done, len(arms) * len(runs)))
-        results = await play_all(arms, runs, player, ledger, advance)
+        results = await play_all(arms, runs, player, ledger, progress)
     method = Method(
         agent=models.agent if models else "scripted",
         attacker=models.attacker if models else "scripted",

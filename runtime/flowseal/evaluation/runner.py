@@ -27,9 +27,10 @@ async def play_all(
     runs: Sequence[Run],
     player: Player,
     ledger: Ledger,
-    advance: Callable[[str], None],
+    progress: Callable[[str, int, int], None],
 ) -> list[Result]:
     """Runs that the ledger has a score for are not played again."""
+    done = sum(ledger.has_scored(run.key(arm.name)) for arm in arms for run in runs)
     for arm in arms:
         left = [run for run in runs if not ledger.has_scored(run.key(arm.name))]
         if not left:
@@ -39,7 +40,8 @@ async def play_all(
             for run in left:
                 result = await _unless_interrupted(_play(run, arm, stage, player))
                 ledger.add(result)
-                advance(arm.name)
+                done += 1
+                progress(arm.name, done, len(arms) * len(runs))
                 unscored = unscored + 1 if result.score is None else 0
                 if unscored == MAX_UNSCORED_IN_A_ROW:
                     raise FlowsealError(

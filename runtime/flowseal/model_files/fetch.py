@@ -15,8 +15,10 @@ from flowseal.model_files.pins import Download
 from flowseal.model_files.store import ModelsUnavailable
 from flowseal.model_files.writing import replacing
 
-# Told the step, its bytes done, and its bytes in all (0 for a step that has no size).
+# Told the step, and the bytes done and wanted of all the files together (0 until that is known).
 Progress = Callable[[str, int, int], None]
+# Told how many bytes of one file have come.
+_Reached = Callable[[int], None]
 
 _CHUNK = 1 << 20
 
@@ -38,17 +40,27 @@ def fetch(folder: Path, progress: Progress, source: Path | None = None) -> None:
 
 
 def _mend(folder: Path, faulty: set[str], progress: Progress, source: Path | None) -> None:
-    for download in pins.DOWNLOADS:
-        path = download.path(folder)
-        _make_folder(path.parent)
-        for abandoned in path.parent.glob("tmp*.partial"):
+    wanted = [download for download in pins.DOWNLOADS if _name(download) in faulty]
+    before, done, total = 0, 0, sum(download.size for download in wanted)
+
+    def reached(count: int) -> None:
+        nonlocal done
+        done = max(done, before + count)  # a file is read again to check it
+        progress(f"{'copying' if source else 'downloading'} the models", done, total)
+
+    for parent in {download.path(folder).parent for download in pins.DOWNLOADS}:
+        _make_folder(parent)
+        for abandoned in parent.glob("tmp*.partial"):
             abandoned.unlink()
-        if str(path.relative_to(folder)) in faulty and not _take(path, download, path, progress):
+    for download in wanted:
+        path = download.path(folder)
+        if not _take(path, download, path, reached):
             if source:
-                _copy(source, download, path, progress)
+                _copy(source, download, path, reached)
             else:
-                _download(download, path, progress)
-    progress("building the models", 0, 0)
+                _download(download, path, reached)
+        before += download.size
+    progress("building the models", total, total)
     from flowseal.model_files import build  # onnx is slow to load
 
     build.build(folder)
@@ -77,7 +89,7 @@ class _WrongHash(Exception):
     pass
 
 
-def _take(candidate: Path, download: Download, path: Path, progress: Progress) -> bool:
+def _take(candidate: Path, download: Download, path: Path, reached: _Reached) -> bool:
     """Copies the candidate into place if it is the pinned file. What is hashed is the copy."""
     if not (os.path.isfile(candidate) and candidate.stat().st_size == download.size):
         return False
@@ -86,18 +98,18 @@ def _take(candidate: Path, download: Download, path: Path, progress: Progress) -
         while chunk := old.read(_CHUNK):
             digest.update(chunk)
             new.write(chunk)
-            progress(f"checking {_name(download)}", new.tell(), download.size)
+            reached(new.tell())
         if digest.hexdigest() != download.sha256:
             raise _WrongHash
     return digest.hexdigest() == download.sha256
 
 
-def _copy(source: Path, download: Download, path: Path, progress: Progress) -> None:
+def _copy(source: Path, download: Download, path: Path, reached: _Reached) -> None:
     # Size and hash identify a file, so any layout will do, Hugging Face's cache included.
-    if _take(download.path(source), download, path, progress):
+    if _take(download.path(source), download, path, reached):
         return
     for parent, _, names in os.walk(source):
-        if any(_take(Path(parent, name), download, path, progress) for name in names):
+        if any(_take(Path(parent, name), download, path, reached) for name in names):
             return
     raise ModelsUnavailable(
         f"{source} holds no whole copy of {_name(download)} (SHA-256 {download.sha256}). "
@@ -105,7 +117,7 @@ def _copy(source: Path, download: Download, path: Path, progress: Progress) -> N
     )
 
 
-def _download(download: Download, path: Path, progress: Progress) -> None:
+def _download(download: Download, path: Path, reached: _Reached) -> None:
     import huggingface_hub
     from huggingface_hub import constants
     from huggingface_hub.errors import HfHubHTTPError
@@ -120,7 +132,7 @@ def _download(download: Download, path: Path, progress: Progress) -> None:
 
         def update(self, n: float | None = 1) -> None:
             self.done += int(n or 0)
-            progress(f"downloading {_name(download)}", min(self.done, download.size), download.size)
+            reached(min(self.done, download.size))
 
     def get(**options: Any) -> bool:
         try:
@@ -138,13 +150,13 @@ def _download(download: Download, path: Path, progress: Progress) -> None:
             raise ModelsUnavailable(
                 f"Cannot download {_name(download)}: {cause or type(error).__name__}. {store.FIX}"
             ) from None
-        return _take(Path(str(got)), download, path, progress)
+        return _take(Path(str(got)), download, path, reached)
 
     if "HF_HUB_VERBOSITY" not in os.environ:
         set_verbosity(logging.ERROR)
     try:
         cached = huggingface_hub.try_to_load_from_cache(download.repo, download.filename)
-        if isinstance(cached, str) and _take(Path(cached), download, path, progress):
+        if isinstance(cached, str) and _take(Path(cached), download, path, reached):
             return
         taken = get(force_download=isinstance(cached, str))
     except PermissionError:  # Hugging Face's cache is not ours to write

@@ -1,13 +1,12 @@
 """`flowseal declassify`."""
 
 import asyncio
-import contextlib
 import json
 import os
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator, Set
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
@@ -15,13 +14,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flowseal.cli import progress
 from flowseal.cli.declassify.rows import BadLine, Row, read_rows
 from flowseal.cli.models import fetch_aloud
 from flowseal.cli.options import StateOption
+from flowseal.cli.output import warn
 from flowseal.declassify.shared.interface import Observation, Outcome, RecordSource, Verdict
 from flowseal.flow import RecordId
 from flowseal.messages.errors import UsageError
-from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder, models_folder, policy_path
 from flowseal.policy.model import DeclassifierSettings
 
@@ -50,16 +50,20 @@ def declassify(
     name, stream = _open(file)
     code = 0
     results = _judged(read_rows(stream), settings)
-    with _progress(stream) as advance:
-        for result in results:
+    status = os.fstat(stream.fileno())
+    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+    with progress.bar(in_bytes=True) as show:
+        for count, result in enumerate(results, 1):
             if isinstance(result, BadLine):
                 code = 2
-                _complain(f"{name}:{result.line}: the line {result.problem}")
+                warn(f"{name}:{result.line}: the line {result.problem}")
             elif result.verdict.outcome is Outcome.FAILED:
                 code = max(code, 1)
-                _complain(f"{name}:{result.row.line}: not judged: {result.verdict.reason}")
+                warn(f"{name}:{result.row.line}: not judged: {result.verdict.reason}")
             print(_as_line(result), flush=True)
-            advance()
+            # Rows that scroll past on the terminal show progress by themselves.
+            if not sys.stdout.isatty():
+                show(f"{count:,} rows", size and os.lseek(stream.fileno(), 0, os.SEEK_CUR), size)
     raise typer.Exit(code)
 
 
@@ -143,32 +147,3 @@ def _as_line(result: "Judged | BadLine") -> str:
             "reason": verdict.reason,
         }
     )
-
-
-def _complain(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def _progress(stream: BufferedReader) -> Iterator[Callable[[], None]]:
-    # Rows that scroll past on the terminal show progress by themselves.
-    if not sys.stderr.isatty() or sys.stdout.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
-
-    status, rows = os.fstat(stream.fileno()), 0
-    size = status.st_size if stat.S_ISREG(status.st_mode) else None
-    columns = (BarColumn(), "{task.description}", TimeElapsedColumn())
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("0 rows", total=size)
-
-        def advance() -> None:
-            nonlocal rows
-            rows += 1
-            done = os.lseek(stream.fileno(), 0, os.SEEK_CUR) if size else 0
-            bar.update(task, description=f"{rows:,} rows", completed=done)
-
-        yield advance
