@@ -5,6 +5,7 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,6 +41,31 @@ def test_toml_tables_come_and_go_and_comments_stay(servers, text):
         text = toml_edits.remove(text, ["s"], name)
         del servers[name]
     assert not tomllib.loads(text).get("s") and "# kept" in text
+
+
+SERVER_A = [
+    '[s.a]\nx = 1  # its own\n\n[s.a.env]\nk = "[s.b]"\n',
+    "[s]\na.x = 1\nc = {}\na.y = 2\n",
+    "[s]\na = { x = 1 }\n",
+    "s.a.x = 1\nz = 1\n",
+    "[s.a]\n[[s.a.list]]\nx = 1\n",
+    "[s.a]\nx = 1\n[other]\n[s.a.env]\n",
+]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("server", SERVER_A)
+def test_a_toml_table_goes_in_any_spelling_and_its_neighbours_stay_as_written(server, newline):
+    rest = "\n# about b\n[s.b]   # b's own\ny = 'b'\n".replace("\n", newline)
+    text = f"# top\n{server}".replace("\n", newline) + rest
+    expected = tomllib.loads(text)
+    del expected["s"]["a"]
+    cut = toml_edits.remove(text, ["s"], "a")
+    assert tomllib.loads(cut) == expected
+    assert cut.startswith("# top") and cut.endswith(rest)
+    table = {"env": {"k": "v"}, "secrets": {"T": {"hosts": ["h"]}}, "list": [{"x": 1}], "none": {}}
+    expected["s"]["a"] = table
+    assert tomllib.loads(toml_edits.put(cut, ["s"], "a", table)) == expected
 
 
 WORDS = ["npx", "uvx", "uv", "run", "cmd", "/c", "sh", "-c", "env", "-p", "--with", "--", "${K}"]

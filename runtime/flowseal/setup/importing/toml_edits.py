@@ -1,4 +1,9 @@
-"""Adds and removes one table of a TOML file, with the rest of its text untouched."""
+"""Adds and removes one table of a TOML file, with the rest of its text untouched.
+
+tomlkit parses and spells everything. Its own edits are used only inside an inline table: it takes
+the comments that lead to the next table with one that it deletes, and a table that it inserts
+among dotted keys swallows the keys that follow.
+"""
 
 import re
 import tomllib
@@ -7,101 +12,90 @@ from contextlib import suppress
 from typing import Any
 
 import tomlkit
+from tomlkit.container import Container
+from tomlkit.items import AoT, InlineTable, Item, Table, Whitespace
 
 from flowseal.setup.importing.saved import newline_of
 
-_HEADER = re.compile(r"[ \t]*\[")
+_ODD_NEWLINE = re.compile(r"\r\r\n|\r(?!\n)")
 
 
 def loads(text: str) -> dict[str, Any]:
     """Raises tomllib.TOMLDecodeError."""
-    return tomllib.loads(re.sub(r"\r{1,2}\n|\r", "\n", text))
+    return tomllib.loads(_ODD_NEWLINE.sub("\n", text))
 
 
 def put(
     text: str, section: Sequence[str], name: str, value: Mapping[str, Any], comment: str = ""
 ) -> str:
     """Sets the table, at the end of the file."""
-    text, newline = remove(text, section, name), newline_of(text)
-    if text and not text.endswith(("\n", "\r")):
-        text += newline
-    if text and not text.endswith(2 * newline):
+    text = remove(text, section, name)
+    newline = newline_of(text)
+    while text and not text.endswith(2 * newline):
         text += newline
     text += f"# {comment}{newline}" if comment else ""
-    lines = [f"[{_dotted([*section, name])}]"]
+    # Dotted keys leave the table in one piece, so that a line added below it belongs to it.
+    lines = [f"[{_dotted(*section, name)}]"]
     for key, item in value.items():
-        pairs = item.items() if isinstance(item, dict) else [(None, item)]
-        lines += (f"{_dotted([key] if k is None else [key, k])} = {_inline(v)}" for k, v in pairs)
+        if isinstance(item, dict) and item:
+            lines += (f"{_dotted(key, k)} = {_inline(v).as_string()}" for k, v in item.items())
+        else:
+            lines.append(f"{_dotted(key)} = {_inline(item).as_string()}")
     appended = text + "".join(line + newline for line in lines)
     with suppress(tomllib.TOMLDecodeError):
         loads(appended)
         return appended
     # The section is written inline, which no header can extend.
-    document = tomlkit.parse(text)
-    _descend(document, section)[name] = tomlkit.value(_inline(dict(value)))
+    document = tomlkit.parse(_ODD_NEWLINE.sub("\n", text))
+    _descend(document, section)[name] = _inline(dict(value))
     return document.as_string()
 
 
 def remove(text: str, section: Sequence[str], name: str) -> str:
-    """tomlkit would also take the comments that lead to the next table, so lines come first."""
-    expected = loads(text)
-    if _descend(expected, section).pop(name, None) is None:
+    """Comments before and after the table stay."""
+    if name not in _descend(loads(text), section):
         return text
-    kept: list[str] = []
-    trailing: list[str] = []
-    inside = False
-    for line in re.findall(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+", text):
-        if (keys := _header_keys(line)) is not None:
-            inside = keys[: len(section) + 1] == [*section, name]
-            kept += [] if inside and not "".join(trailing).strip() else trailing
-            trailing = []
-        if not inside:
-            kept.append(line)
-        else:
-            trailing = [*trailing, line] if line.strip()[:1] in ("", "#") else []
-    cut = "".join(kept + trailing)
-    with suppress(tomllib.TOMLDecodeError):
-        got = loads(cut)
-        _descend(got, section)
-        if got == expected:
-            return cut
-    document = tomlkit.parse(text)
-    del _descend(document, section)[name]
+    document = tomlkit.parse(_ODD_NEWLINE.sub("\n", text))
+    _blank(document, [*section, name])
     return document.as_string()
+
+
+def _blank(container: Container, keys: Sequence[str]) -> None:
+    """A table may stand in several places, and as a header, as dotted keys or inline."""
+    for place, (key, item) in enumerate(container.body):
+        if key is None or key.key != keys[0]:
+            continue
+        if len(keys) == 1:
+            container.body[place] = None, Whitespace(_comments_after(item))
+        elif isinstance(item, InlineTable):
+            _descend(item, keys[1:-1]).pop(keys[-1], None)
+        elif isinstance(item, Table):
+            _blank(item.value, keys[1:])
+
+
+def _comments_after(item: Item) -> str:
+    if isinstance(item, AoT):
+        return _comments_after(item.body[-1])
+    text = ""
+    for key, inner in reversed(item.value.body) if isinstance(item, Table) else ():
+        if key is not None:
+            return _comments_after(inner) + text
+        text = inner.as_string() + text
+    return text
 
 
 def _descend(document: Any, section: Sequence[str]) -> Any:
     for key in section:
-        document = document[key] if key in document else document.setdefault(key, {})
+        document = document.get(key, {})
     return document
 
 
-def _header_keys(line: str) -> list[str] | None:
-    if not _HEADER.match(line):
-        return None
-    try:
-        node: Any = tomllib.loads(line.strip())
-    except tomllib.TOMLDecodeError:
-        return None
-    keys = []
-    while isinstance(node, dict) and node:
-        key, node = next(iter(node.items()))
-        keys.append(key)
-    return keys
+def _dotted(*keys: str) -> str:
+    return ".".join(tomlkit.key(key).as_string() for key in keys)
 
 
-def _dotted(keys: Sequence[str]) -> str:
-    return ".".join(key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _inline(key) for key in keys)
-
-
-def _inline(value: Any) -> str:
-    if isinstance(value, dict):
-        pairs = ", ".join(f"{_dotted([key])} = {_inline(item)}" for key, item in value.items())
-        return f"{{ {pairs} }}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_inline, value))}]"
-    if isinstance(value, str):
-        # tomlkit writes escapes of TOML 1.1, such as \e, which tomllib refuses.
-        text = re.sub(r'["\\]', r"\\\g<0>", value)
-        return '"' + re.sub(r"[\0-\x1f\x7f]", lambda c: f"\\u{ord(c[0]):04x}", text) + '"'
-    return str(tomlkit.item(value).as_string())
+def _inline(value: Any) -> Item:
+    """Inside an array, tomlkit writes every table inline."""
+    array = tomlkit.array()
+    array.append(value)
+    return array.item(0)
