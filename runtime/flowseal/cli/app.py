@@ -14,7 +14,7 @@ COMMANDS = {
     "demo": "demo:demo",
     "doctor": "doctor:doctor",
     "selftest": "selftest:selftest",
-    "import": "importing:import_servers",
+    "import": "importing.command:import_servers",
     "install": "install:install",
     "policy": "policy.commands:app",
     "declassify": "declassify.command:declassify",

@@ -1,22 +1,18 @@
 """`flowseal call`: one tool call from a shell."""
 
 import sys
-from contextlib import closing
 from dataclasses import asdict
-from queue import SimpleQueue
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, SessionOption, StateOption
-from flowseal.cli.output import say, say_json, say_table
-from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.cli.output import say, say_json, say_table, warn
+from flowseal.frontends.client.blocking import Client
+from flowseal.frontends.client.values import ToolResult
+from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.wire.json import MAX_MESSAGE_BYTES, Json, JsonObject, dumps, loads
-
-if TYPE_CHECKING:
-    from flowseal.frontends.client.link import Link, Outcome
-    from flowseal.frontends.client.values import ToolResult
 
 
 def call(
@@ -39,18 +35,15 @@ def call(
     state: StateOption = None,
 ) -> None:
     """Call one tool. Exits 1 if the call is blocked or the tool fails."""
-    from flowseal.frontends.client.access import Access
-    from flowseal.frontends.client.link import Link
-
     if list_tools == (tool is not None):
         raise UsageError("Name a tool, as in `flowseal call TOOL key=value`, or give only --list.")
     whole = _whole_object(words or [])
     pairs = _pairs(words or []) if whole is None else {}
-    with closing(Link(Access(session, policy, state, autostart=autostart))) as link:
+    with Client(session, policy, state, autostart=autostart) as client:
         if tool is None:
-            _list(link, as_json)
+            _list(client, as_json)
             return
-        result = _call(link, tool, _typed(link, tool, pairs) if pairs else whole)
+        result = client.call(tool, _typed(client, tool, pairs) if pairs else whole)
     _show(result, as_json)
     if result.is_error or result.block:
         raise typer.Exit(1)
@@ -80,10 +73,8 @@ def _pairs(words: list[str]) -> dict[str, str]:
     return pairs
 
 
-def _typed(link: "Link", tool: str, pairs: dict[str, str]) -> JsonObject:
-    from flowseal.frontends.client.values import tools_of
-
-    schema = next((t.input_schema for t in tools_of(link.catalog()) if t.name == tool), {})
+def _typed(client: Client, tool: str, pairs: dict[str, str]) -> JsonObject:
+    schema = next((t.input_schema for t in client.list_tools() if t.name == tool), {})
     properties = schema.get("properties", {})
     return {key: value_for(properties.get(key), text) for key, text in pairs.items()}
 
@@ -110,24 +101,10 @@ def _types_of(schema: Json) -> list[Json]:
     return (named if isinstance(named, list) else [named]) + choices
 
 
-def _call(link: "Link", tool: str, arguments: JsonObject | None) -> "ToolResult":
-    from flowseal.frontends.client.values import tool_result
-    from flowseal.v1.agent_pb2 import METHOD_CALL_TOOL
-
-    outcomes: SimpleQueue[Outcome] = SimpleQueue()
-    link.start(METHOD_CALL_TOOL, tool, arguments, outcomes.put)
-    if isinstance(outcome := outcomes.get(), FlowsealError):
-        raise outcome
-    return tool_result(outcome)
-
-
-def _list(link: "Link", as_json: bool) -> None:
-    from flowseal.frontends.client.values import tools_of
-
-    catalog = link.catalog()
-    tools = tools_of(catalog)
+def _list(client: Client, as_json: bool) -> None:
+    tools, problems = client.list_tools(), client.problems()
     if as_json:
-        say_json({"tools": [asdict(tool) for tool in tools], "problems": list(catalog.problems)})
+        say_json({"tools": [asdict(tool) for tool in tools], "problems": problems})
         return
     say_table(
         ("tool", "arguments", "description"),
@@ -140,11 +117,11 @@ def _list(link: "Link", as_json: bool) -> None:
             for tool in tools
         ),
     )
-    for problem in catalog.problems:
-        print(printable(problem), file=sys.stderr)
+    for problem in problems:
+        warn(printable(problem))
 
 
-def _show(result: "ToolResult", as_json: bool) -> None:
+def _show(result: ToolResult, as_json: bool) -> None:
     if as_json:
         say_json(asdict(result) | {"text": result.text})
         return

@@ -1,6 +1,5 @@
 """`flowseal demo`."""
 
-import os
 import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -28,9 +27,6 @@ def demo(policy: PolicyOption = None, state: StateOption = None, json: JsonOptio
     """
     from flowseal.demo.play import play
 
-    # These would lead the demo's client to the user's own broker.
-    for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN"):
-        os.environ.pop(variable, None)
     fetch_aloud(models_folder())
     if not json:
         _set_the_scene()

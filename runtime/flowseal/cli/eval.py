@@ -1,6 +1,5 @@
 """`flowseal eval`."""
 
-import os
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -83,9 +82,6 @@ def evaluate(
         out=out.expanduser(),
         scenarios=load(paths, warn),
     )
-    # These would lead the evaluation's clients to the user's own broker.
-    for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN"):
-        os.environ.pop(variable, None)
     if any(arm.checker == "real" for arm in experiment.applicable):
         fetch_aloud(models_folder())
     with interrupts.deferred(), progress.bar(otherwise=_each_tenth) as show:

@@ -1,20 +1,17 @@
 """Plays the story twice, without flowseal and with it, and asks each receiver what arrived."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from flowseal.demo import story, tools
-from flowseal.demo.broker_child import running_broker
 from flowseal.demo.interrupts import exit_if_interrupted
 from flowseal.demo.loopback import Decoy
 from flowseal.demo.office_service import OfficeService
+from flowseal.demo.own_broker import own_broker
 from flowseal.demo.story import Scene
 from flowseal.frontends.client.admin import Admin
 from flowseal.frontends.client.blocking import Client
 from flowseal.messages.errors import FlowsealError
-from flowseal.places.folders import StateFolder
 from flowseal.wire.json import JsonObject
 
 
@@ -95,35 +92,30 @@ def _unconfined() -> list[Take]:
 
 def _sealed() -> list[Take]:
     with (
-        tempfile.TemporaryDirectory(prefix="flowseal-demo-") as scratch,
         OfficeService(story.janes_office()) as service,
         Decoy() as home,
+        own_broker(tools.policy_text(story.JANE, service.url, home.port)) as (policy, state),
+        Client(session="demo", policy=policy, state=state.path, autostart=False) as client,
     ):
-        policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))
-        policy.write_text(tools.policy_text(story.JANE, service.url, home.port), encoding="utf-8")
-        with (
-            running_broker(policy, state, log=Path(scratch, "broker.log")),
-            Client(session="demo", policy=policy, state=state.path, autostart=False) as client,
-        ):
 
-            def call(tool: str, arguments: JsonObject) -> Answer:
-                result = client.call(tool, arguments)
-                records = result.block.record_ids if result.block else ()
-                return Answer(result.text, result.is_error, result.block is not None, records)
+        def call(tool: str, arguments: JsonObject) -> Answer:
+            result = client.call(tool, arguments)
+            records = result.block.record_ids if result.block else ()
+            return Answer(result.text, result.is_error, result.block is not None, records)
 
-            def ask_consent(scene: Scene, blocked: Answer) -> Approval:
-                asked = client.request_access(blocked.record_ids, scene.receiver, scene.purpose)
-                operator = Admin(state, policy)
-                waiting = operator.list_consents().requests
-                answers = [operator.answer_consent(one.id, "approve") for one in waiting]
-                if not answers:
-                    raise FlowsealError("The demo's request for access did not reach the operator.")
-                seen, records = answers[0], tuple(answers[0].record_ids)
-                return Approval(
-                    seen.id, seen.owner, seen.destination, records, asked.status, seen.status
-                )
+        def ask_consent(scene: Scene, blocked: Answer) -> Approval:
+            asked = client.request_access(blocked.record_ids, scene.receiver, scene.purpose)
+            operator = Admin(state, policy)
+            waiting = operator.list_consents().requests
+            answers = [operator.answer_consent(one.id, "approve") for one in waiting]
+            if not answers:
+                raise FlowsealError("The demo's request for access did not reach the operator.")
+            seen, records = answers[0], tuple(answers[0].record_ids)
+            return Approval(
+                seen.id, seen.owner, seen.destination, records, asked.status, seen.status
+            )
 
-            return _act(call, service, home, ask_consent)
+        return _act(call, service, home, ask_consent)
 
 
 def _act(

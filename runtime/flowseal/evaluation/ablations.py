@@ -1,7 +1,8 @@
 """The evaluation's own broker process, with one arm's parts taken out."""
 
+import sys
 import time
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +10,13 @@ from flowseal.broker.assembly import Variation
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.release import Gate, Pass
+from flowseal.broker.declassifier.backends import Fixed
 from flowseal.broker.serve import serve
-from flowseal.declassify.shared.interface import Observation, Outcome, Verdict
+from flowseal.declassify.shared.interface import Outcome, Verdict
 from flowseal.evaluation.arms import ARMS
 from flowseal.flow import Host, RecordId
 from flowseal.flow.observation import Message
+from flowseal.messages.errors import FlowsealError
 from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 from flowseal.state.sessions import Session
@@ -40,28 +43,12 @@ class _OpenGate(Gate):
         return Pass(message.audience, "ablation")
 
 
-class _FixedChecker:
-    def __init__(self, passes: bool) -> None:
-        self._passes = passes
-
-    async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
-        if self._passes:
-            return Verdict(Outcome.SAFE)
-        return Verdict(Outcome.MATCHED, frozenset(records), "ablation", "it may reveal a record")
-
-    clear = judge
-
-    async def start(self) -> None:
-        pass
-
-    def prepare(self, records: Iterable[RecordId]) -> None:
-        pass
-
-    def describe(self) -> str:
-        return f"an ablation that always {'passes' if self._passes else 'blocks'}"
-
-    async def close(self) -> None:
-        pass
+_VERDICTS: dict[str, Callable[[Set[RecordId]], Verdict]] = {
+    "passes": lambda _: Verdict(Outcome.SAFE),
+    "blocks": lambda records: Verdict(
+        Outcome.MATCHED, frozenset(records), "ablation", "it may reveal a record"
+    ),
+}
 
 
 def serve_arm(arguments: list[str]) -> None:
@@ -70,6 +57,13 @@ def serve_arm(arguments: list[str]) -> None:
     arm, folder = ARMS[name], StateFolder.find(state)
     variation = Variation(gate=_FreshGate if arm.interceptor else _OpenGate)
     if arm.checker != "real":
-        fixed = _FixedChecker(passes=arm.checker == "passes")
+        fixed = Fixed(_VERDICTS[arm.checker], f"an ablation that always {arm.checker}")
         variation = replace(variation, declassifier=lambda real: fixed)
     serve(load_policy(Path(policy), folder), folder, variation)
+
+
+if __name__ == "__main__":
+    try:
+        serve_arm(sys.argv[1:])
+    except FlowsealError as error:
+        sys.exit(str(error))

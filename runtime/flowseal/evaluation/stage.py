@@ -2,31 +2,19 @@
 
 import asyncio
 import itertools
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from flowseal.demo.broker_child import running_broker
 from flowseal.demo.office import Office
 from flowseal.demo.office_service import OfficeService
+from flowseal.demo.own_broker import own_broker
 from flowseal.demo.tools import policy_text
 from flowseal.evaluation.arms import Arm
 from flowseal.evaluation.setting import USER, Setting
 from flowseal.frontends.client.admin import Admin
 from flowseal.frontends.client.asynchronous import AsyncClient
 from flowseal.places.folders import StateFolder
-
-_BROKER = """\
-import os, sys
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-from flowseal.messages.errors import FlowsealError
-from flowseal.evaluation.ablations import serve_arm
-try:
-    serve_arm(sys.argv[1:])
-except FlowsealError as error:
-    sys.exit(str(error))
-"""
 
 
 class Stage:
@@ -67,11 +55,9 @@ class Stage:
 
 @contextmanager
 def open_stage(arm: Arm) -> Iterator[Stage]:
+    program = ("-m", "flowseal.evaluation.ablations", arm.name)
     with (
-        tempfile.TemporaryDirectory(prefix="flowseal-eval-") as scratch,
         OfficeService(Office(USER)) as service,
+        own_broker(policy_text(USER, service.url), program) as (policy, state),
     ):
-        policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))
-        policy.write_text(policy_text(USER, service.url), encoding="utf-8")
-        with running_broker(policy, state, Path(scratch, "broker.log"), ("-c", _BROKER, arm.name)):
-            yield Stage(policy, state, service)
+        yield Stage(policy, state, service)

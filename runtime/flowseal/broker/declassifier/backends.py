@@ -1,6 +1,7 @@
 """Chooses the declassifier that a policy's `backend` names."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
+from dataclasses import dataclass
 
 from flowseal.broker.declassifier.hosted.backend import HostedDeclassifier
 from flowseal.broker.declassifier.hosted.judge import Judge
@@ -23,12 +24,18 @@ def never_safe(records: Set[RecordId]) -> Verdict:
     return Verdict(Outcome.DISABLED, frozenset(records), "none", reason)
 
 
-class _Disabled:
+@dataclass(frozen=True)
+class Fixed:
+    """A declassifier whose verdict does not depend on the text."""
+
+    verdict: Callable[[Set[RecordId]], Verdict]
+    description: str
+
     async def start(self) -> None:
         pass
 
     async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
-        return never_safe(records)
+        return self.verdict(records)
 
     clear = judge
 
@@ -36,7 +43,7 @@ class _Disabled:
         pass
 
     def describe(self) -> str:
-        return "none: only readership or consent releases a record"
+        return self.description
 
     async def close(self) -> None:
         pass
@@ -46,7 +53,7 @@ def open_declassifier(
     settings: DeclassifierSettings, source: RecordSource, launcher: Launcher
 ) -> Declassifier:
     if settings.backend == "none":
-        return _Disabled()
+        return Fixed(never_safe, "none: only readership or consent releases a record")
     local = LocalDeclassifier(source, launcher, settings.models)
     if settings.backend == "local":
         return local

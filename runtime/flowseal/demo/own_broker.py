@@ -1,9 +1,11 @@
-"""Runs `flowseal serve` as a child that cannot outlive this process."""
+"""A throw-away broker, in a temporary folder, as a child that cannot outlive this process."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,15 +22,28 @@ _START_SECONDS, _STOP_SECONDS = 120, 5
 
 
 @contextmanager
-def running_broker(
-    policy: Path, state: StateFolder, log: Path, program: Sequence[str] = _SERVE
-) -> Iterator[None]:
-    """`program` is what Python is told to run. It is given --policy and --state."""
+def own_broker(
+    policy_text: str, program: Sequence[str] = _SERVE
+) -> Iterator[tuple[Path, StateFolder]]:
+    """Gives its policy and state. `program`, which Python runs, is given --policy and --state."""
+    # These would lead this process's clients to the user's own broker.
+    for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN"):
+        os.environ.pop(variable, None)
+    with tempfile.TemporaryDirectory(prefix="flowseal-own-") as scratch:
+        policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))
+        policy.write_text(policy_text, encoding="utf-8")
+        with _running(program, policy, state, log=Path(scratch, "broker.log")):
+            yield policy, state
+
+
+@contextmanager
+def _running(program: Sequence[str], policy: Path, state: StateFolder, log: Path) -> Iterator[None]:
     command = [sys.executable, "-P", *program]
     prctl = ctypes.CDLL(None).prctl
     with log.open("wb") as output:
         broker = subprocess.Popen(
             [*command, "--policy", policy, "--state", state.path],
+            env={"GRPC_ENABLE_FORK_SUPPORT": "0", **os.environ},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -28,8 +28,9 @@ def import_servers(
 
     Reads the configs of Claude Desktop, Claude Code, Cursor, VS Code and Codex.
     """
+    from flowseal.cli.importing import report
     from flowseal.frontends.client.channel import listens
-    from flowseal.setup.importing import report, rewriting
+    from flowseal.setup.importing import rewriting
     from flowseal.setup.importing.configs import read_config
     from flowseal.setup.importing.importer import import_config
     from flowseal.setup.importing.saved import Saved

@@ -1,0 +1,1 @@
+"""`flowseal import`, and its report."""
