@@ -20,11 +20,10 @@ from urllib.parse import unquote
 import dns.message
 import h11
 
-from flowseal.egress.custody import Custody, Secret, Terms
+from flowseal.egress.custody import Custody
 from flowseal.egress.mail import commands, mailboxes, message
 from flowseal.egress.mail import refusal as mail
 from flowseal.egress.nameserver import Nameserver
-from flowseal.egress.stubs import Stubs
 from flowseal.egress.web import fields, heads
 from flowseal.egress.web.credentials import Cookies, Credentials
 from flowseal.egress.web.echoes import Scrubber
@@ -34,6 +33,8 @@ from flowseal.flow import Host, Subdomains
 from flowseal.flow.hosts import canonical_host
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.routes import Routes
+from flowseal.sandbox.network.stubs import Stubs
+from flowseal.sandbox.network.terms import Secret, Terms
 
 HOST = Host("api.test", 443)
 ROUTES = Routes(frozenset({HOST, Subdomains("wide.test", 443)}))

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from scripts.speed.timing import Run, compare
 
-from flowseal.egress.network import SandboxNetwork
 from flowseal.flow.parties import Host
 from flowseal.policy.limits import Layers
 from flowseal.policy.routes import Routes
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.sandbox.spec import Spec
 
 _HOST = Host("api.example", 443)  # allowed, and never dialled
 _VIEW = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
 
 
-async def _ours(launcher: Launcher, *, egress: bool) -> None:
-    network = SandboxNetwork(Routes(frozenset({_HOST})), print) if egress else None
+async def _ours(launcher: Launcher, egress: Egress | None) -> None:
+    network = SandboxNetwork(egress, Routes(frozenset({_HOST})), print) if egress else None
     sandbox = await launcher.launch(Spec("true", ("/bin/true",)), network)
     for pipe in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
         os.close(pipe)
@@ -45,7 +45,7 @@ async def measure(run: Run) -> None:
     await launcher.start()
     run.stack.push_async_callback(launcher.close)
     if shutil.which("bwrap"):
-        ours = partial(_ours, launcher, egress=False)
+        ours = partial(_ours, launcher, None)
         await compare("A start with no network, over bwrap", ours, _bubblewrap, rounds)
     else:
         print("A start with no network: not measured, since bwrap is not installed.")
@@ -58,6 +58,6 @@ async def measure(run: Run) -> None:
         stdout=asyncio.subprocess.PIPE,
         cwd=run.folder,
     )
-    ours, theirs = partial(_ours, launcher, egress=True), partial(_sandbox_runtime, library)
+    ours, theirs = partial(_ours, launcher, Egress(launcher)), partial(_sandbox_runtime, library)
     await compare("A start with egress, over sandbox-runtime", ours, theirs, rounds)
     await library.communicate(b"")

@@ -1,8 +1,9 @@
 import pytest
 
-from flowseal.egress import upstream
 from flowseal.policy.limits import Layers
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network import dialling
+from flowseal.sandbox.network.network import Egress
 from support.certificates import Authority
 from support.websites import NAME, website
 
@@ -10,19 +11,24 @@ from support.websites import NAME, website
 @pytest.fixture
 async def launcher(monkeypatch):
     """Whatever the code under test gets wrong, no packet is sent beyond this host's loopback."""
-    connect, strays = upstream._first_to_answer, []
+    connect, strays = dialling._first_to_answer, []
 
     async def loopback_only(addresses, port):
         strays.extend(address for address in addresses if not address.is_loopback)
         assert not strays
         return await connect(addresses, port)
 
-    monkeypatch.setattr(upstream, "_first_to_answer", loopback_only)
+    monkeypatch.setattr(dialling, "_first_to_answer", loopback_only)
     launcher = Launcher(Layers())
     await launcher.start()
     yield launcher
     await launcher.close()
     assert not strays
+
+
+@pytest.fixture
+def egress(launcher):
+    return Egress(launcher)
 
 
 @pytest.fixture(params=[True, False], ids=["redirect", "no-nftables"])

@@ -16,12 +16,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.web import fields, paths
 from flowseal.egress.web.echoes import Scrubber
 from flowseal.egress.web.heads import Refused, Request
 from flowseal.egress.web.rules import check_field
 from flowseal.egress.web.watch import Watch
+from flowseal.sandbox.network.terms import Secret
 from support.websites import PLACEHOLDER
 
 PIECES = ("/", "a", "ok", ".", "..", "%2e", "%2F", "%25", "2e", "%5c", ";", "%3B", "%3F", "%20")

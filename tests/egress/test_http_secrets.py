@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote_to_bytes
 
 import pytest
 
-from flowseal.egress.custody import Secret
 from flowseal.flow import Host
+from flowseal.sandbox.network.terms import Secret
 from support.websites import PLACEHOLDER, VALUE, answer, website
 
 BEARER = "{'Authorization': 'Bearer ' + TOKEN}"

@@ -5,9 +5,10 @@ import ssl
 
 import pytest
 
-from flowseal.egress import tls, trust
 from flowseal.flow import Host
+from flowseal.sandbox.network import trust
 from support.certificates import Authority
+from support.networked import AUTHORITY
 from support.websites import NAME, answer, until, website
 
 MIB = 1 << 20
@@ -68,13 +69,13 @@ async def test_a_host_with_a_bad_certificate_is_sent_nothing(launcher, tmp_path,
 
 
 def test_a_ca_file_adds_to_the_systems_authorities_and_a_bad_one_is_named(tmp_path):
-    ours = tls.client_context(Authority(tmp_path).ca_file)
+    ours = trust.client_context(Authority(tmp_path).ca_file)
     assert ours.verify_mode == ssl.CERT_REQUIRED and ours.check_hostname
-    assert len(ours.get_ca_certs()) == len(tls.client_context(None).get_ca_certs()) + 1
+    assert len(ours.get_ca_certs()) == len(trust.client_context(None).get_ca_certs()) + 1
     (tmp_path / "empty.pem").touch()
     for name in ("empty.pem", "missing.pem"):
-        with pytest.raises(tls.BadAuthorities, match=name):
-            tls.client_context(str(tmp_path / name))
+        with pytest.raises(trust.BadAuthorities, match=name):
+            trust.client_context(str(tmp_path / name))
 
 
 async def test_a_handshake_for_another_name_and_plain_text_are_refused(launcher, web):
@@ -104,7 +105,7 @@ async def test_with_nothing_to_enforce_the_tool_sees_the_hosts_own_certificate(
 
 
 def test_a_key_beside_the_certificates_in_a_ca_file_stays_outside(tmp_path):
-    files = trust.files(Authority(tmp_path).issue(NAME))
+    files = trust.files(AUTHORITY, Authority(tmp_path).issue(NAME))
     assert min(content.count(b"BEGIN CERTIFICATE") for content in files.values()) == 2
     assert not any(b"PRIVATE KEY" in content for content in files.values())
 

@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.mail import commands, imap_syntax, message, sasl
 from flowseal.egress.mail.mailboxes import mailbox, named_in
 from flowseal.egress.mail.masking import Mask
 from flowseal.egress.mail.refusal import Refused
 from flowseal.flow import Host
+from flowseal.sandbox.network.terms import Secret
 from support.mail_servers import PASSWORD, PLACEHOLDER, USER, brokered, imap_server, smtp_server
 
 BOB, THIEF = "bob@example.org", "thief@evil.example"

@@ -1,10 +1,7 @@
-"""Mail from real sandboxes, which trust the broker's authority and hold only a placeholder."""
-
-from ipaddress import ip_address
+"""Mail from real sandboxes, which trust their egress's authority and hold only a placeholder."""
 
 import pytest
 
-from flowseal.egress.network import SandboxNetwork
 from support.certificates import Authority
 from support.mail_servers import (
     MODES,
@@ -16,7 +13,7 @@ from support.mail_servers import (
     smtp_server,
     write_to,
 )
-from support.networked import routes, run
+from support.networked import ObservedNetwork, routes, tool
 
 BOB, THIEF = "bob@example.org", "thief@evil.example"
 
@@ -44,26 +41,24 @@ except smtplib.SMTPException as error:
 
 
 @pytest.fixture(params=MODES)
-def attempt(request, launcher, tmp_path):
-    async def loopback(name):
-        return [ip_address("127.0.0.1")]
-
+def attempt(request, launcher, egress, tmp_path):
     async def attempt(start, permit, script):
-        authority, denials = Authority(tmp_path), []
+        authority = Authority(tmp_path)
         async with start(request.param, authority.server_context("mail.test")) as server:
             host = f"mail.test:{server.port}"
             custody = custody_of(
                 server, authority.ca_file, "mail.test", PASSWORD=(PASSWORD, PLACEHOLDER)
             )
-            network = SandboxNetwork(
-                routes(host, private=[host]), denials.append, resolver=loopback, custody=custody
-            )
+            network = ObservedNetwork(egress, routes(host, private=[host]), terms=custody.terms)
             given = (server.scheme, request.param, server.port, USER, PLACEHOLDER)
             prelude = f"SCHEME, MODE, PORT, USER, PLACEHOLDER = {given!r}"
-            with custody.opened(permit):
-                said = await run(launcher, network, prelude + CONNECT + script)
+            async with (
+                tool(launcher, network, f"input()\n{prelude}{CONNECT}{script}") as running,
+                network.permitting(permit),
+            ):
+                said = await running.asked()
         assert server.logins == [(USER.encode(), PASSWORD.encode())]
-        return said, server, [denial.target for denial in denials]
+        return said, server, network.targets
 
     return attempt
 

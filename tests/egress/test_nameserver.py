@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.egress.nameserver import Nameserver
-from flowseal.egress.pacing import MAX_REPEATS, MAX_REPORTS, REPORT_SECONDS, PacedReports
-from flowseal.egress.stubs import Stubs
 from flowseal.flow.parties import Host, Subdomains
 from flowseal.policy.routes import Denial, Routes
+from flowseal.sandbox.network.reports import MAX_REPEATS, MAX_REPORTS, REPORT_SECONDS, PacedReports
+from flowseal.sandbox.network.stubs import Stubs
 
 ROUTES = Routes(frozenset({Host("api.test", 443), Subdomains("wild.test", 443)}))
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from flowseal.egress import netlink
-from flowseal.egress.network import MAX_LISTENERS
-from flowseal.egress.probe import probe_redirect
 from flowseal.messages.errors import SandboxError
+from flowseal.sandbox.network import netlink
+from flowseal.sandbox.network.namespace import MAX_LISTENERS
+from flowseal.sandbox.network.probe import probe_redirect
 from support import unprivileged
 from support.networked import ObservedNetwork, routes, run, site
 
@@ -25,18 +25,18 @@ REFUSED, RESET, NO_NAME = "ConnectionRefusedError", "ConnectionResetError", "gai
         ("localhost", "::1"),
     ],
 )
-async def test_a_listed_loopback_port_is_the_hosts(launcher, nftables, listed, address):
+async def test_a_listed_loopback_port_is_the_hosts(launcher, egress, nftables, listed, address):
     async with site(address=address) as web:
-        network = ObservedNetwork(routes(f"{listed}:{web.port}"), nftables)
+        network = ObservedNetwork(egress, routes(f"{listed}:{web.port}"), nftables)
         script = f"say([hear(host, {web.port}) for host in ({address!r}, 'localhost')])"
         assert await run(launcher, network, script) == ["hello", "hello"]
     assert network.denials == network.lookups == []
 
 
-async def test_a_listed_name_is_resolved_once_and_open_on_no_other_port(launcher, nftables):
+async def test_a_listed_name_is_resolved_once_and_open_on_no_other_port(launcher, egress, nftables):
     async with site() as web, site() as decoy:
         host = f"api.test:{web.port}"
-        network = ObservedNetwork(routes(host, private=[host]), nftables)
+        network = ObservedNetwork(egress, routes(host, private=[host]), nftables)
         script = f"say([hear('API.test', {web.port}), hear('api.test', {decoy.port})])"
         assert await run(launcher, network, script) == ["hello", REFUSED]
     assert not decoy.visits
@@ -44,19 +44,21 @@ async def test_a_listed_name_is_resolved_once_and_open_on_no_other_port(launcher
     assert network.targets == [f"api.test:{decoy.port}"]
 
 
-async def test_a_name_that_resolves_to_a_private_address_is_refused(launcher, nftables):
+async def test_a_name_that_resolves_to_a_private_address_is_refused(launcher, egress, nftables):
     async with site() as decoy:
-        network = ObservedNetwork(routes(f"api.test:{decoy.port}"), nftables)
+        network = ObservedNetwork(egress, routes(f"api.test:{decoy.port}"), nftables)
         assert await run(launcher, network, f"say(hear('api.test', {decoy.port}))") == RESET
     assert not decoy.visits
     assert "allow_private" in network.denials[0].fix
 
 
-async def test_a_wildcard_name_is_resolved_outside_only_for_a_connection(launcher, nftables):
+async def test_a_wildcard_name_is_resolved_outside_only_for_a_connection(
+    launcher, egress, nftables
+):
     async with site() as web:
         below, bad = f"*.wild.test:{web.port}", f"bad.wild.test:{web.port}"
         rules = routes(below, private=[below], refused=[bad])
-        network = ObservedNetwork(rules, nftables, zone={"bad.wild.test": ["127.0.0.2"]})
+        network = ObservedNetwork(egress, rules, nftables, zone={"bad.wild.test": ["127.0.0.2"]})
         script = f"""
             socket.getaddrinfo('secret.wild.test', 0, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
             say([hear(name, {web.port}) for name in ('a.wild.test', 'bad.wild.test', 'wild.test')])
@@ -66,7 +68,7 @@ async def test_a_wildcard_name_is_resolved_outside_only_for_a_connection(launche
     assert network.targets == ["bad.wild.test", "wild.test"]
 
 
-async def test_no_other_name_reaches_an_untrusted_host(launcher):
+async def test_no_other_name_reaches_an_untrusted_host(launcher, egress):
     zone = {
         "bad.test": ["127.0.0.2"],
         "www.worse.test": ["127.0.0.3"],
@@ -84,7 +86,9 @@ async def test_no_other_name_reaches_an_untrusted_host(launcher):
         site(address="127.0.0.4", port=web.port) as deep,
     ):
         below, *refused = (f"{n}:{web.port}" for n in ("*.wild.test", "bad.test", "*.worse.test"))
-        network = ObservedNetwork(routes(below, private=[below], refused=refused), zone=zone)
+        network = ObservedNetwork(
+            egress, routes(below, private=[below], refused=refused), zone=zone
+        )
         heard = await run(launcher, network, f"say([hear(name, {web.port}) for name in {names}])")
     assert heard == [RESET] * 4 + ["hello"]
     assert not bad.visits + worse.visits + deep.visits
@@ -92,7 +96,7 @@ async def test_no_other_name_reaches_an_untrusted_host(launcher):
 
 
 @pytest.mark.parametrize("tls", [True, False], ids=["tls", "http"])
-async def test_a_shared_address_is_not_asked_for_an_untrusted_site(launcher, tls):
+async def test_a_shared_address_is_not_asked_for_an_untrusted_site(launcher, egress, tls):
     received = []
 
     async def note(reader, writer):
@@ -101,7 +105,7 @@ async def test_a_shared_address_is_not_asked_for_an_untrusted_site(launcher, tls
     async with site(note) as cdn:
         below = f"*.wild.test:{cdn.port}"
         rules = routes(below, private=[below], refused=["*.bad.test:443"])
-        network = ObservedNetwork(rules, zone={"www.bad.test": ["127.0.0.2"]})
+        network = ObservedNetwork(egress, rules, zone={"www.bad.test": ["127.0.0.2"]})
         script = f"""
             import contextlib, ssl
             for name in ('A.bad.test', 'good.test'):
@@ -116,8 +120,8 @@ async def test_a_shared_address_is_not_asked_for_an_untrusted_site(launcher, tls
     assert b"good.test" in b"".join(received) and b"bad.test" not in b"".join(received)
 
 
-async def test_every_public_host_means_no_private_one_and_no_other_port(launcher, nftables):
-    network = ObservedNetwork(routes("*"), nftables)
+async def test_every_public_host_means_no_private_one_and_no_other_port(launcher, egress, nftables):
+    network = ObservedNetwork(egress, routes("*"), nftables)
     targets = [("any.test", 443), ("203.0.113.9", 80), ("2001:db8::9", 443), ("any.test", 22)]
     heard = await run(launcher, network, f"say([hear(*target) for target in {targets}])")
     assert heard == [RESET, RESET, RESET, REFUSED]
@@ -125,9 +129,9 @@ async def test_every_public_host_means_no_private_one_and_no_other_port(launcher
     assert all("private" in denial.reason for denial in network.denials[:3])
 
 
-async def test_with_no_routes_each_attempt_fails_at_once_and_is_named(launcher):
+async def test_with_no_routes_each_attempt_fails_at_once_and_is_named(launcher, egress):
     async with site() as decoy:
-        network = ObservedNetwork(routes())
+        network = ObservedNetwork(egress, routes())
         script = f"""
             socket.getfqdn()
             heard = [hear(host, {decoy.port}) for host in
@@ -145,10 +149,10 @@ async def test_with_no_routes_each_attempt_fails_at_once_and_is_named(launcher):
 
 
 @pytest.mark.parametrize("listed", [(), ("api.test:8080",), ("*.wild.test:8080", "*")])
-async def test_a_tools_own_listeners_work_even_on_a_listed_port(launcher, listed):
+async def test_a_tools_own_listeners_work_even_on_a_listed_port(launcher, egress, listed):
     if listed and (why := await probe_redirect(launcher)):
         pytest.skip(f"missing kernel feature: nftables redirect ({why})")
-    network = ObservedNetwork(routes(*listed))
+    network = ObservedNetwork(egress, routes(*listed))
     script = """
         with socket.create_server(('', 8080), family=socket.AF_INET6, dualstack_ipv6=True) as own:
             heard = []
@@ -162,36 +166,37 @@ async def test_a_tools_own_listeners_work_even_on_a_listed_port(launcher, listed
     assert not network.denials
 
 
-async def test_a_long_list_of_hosts_keeps_each_to_its_own_port(launcher, nftables):
+async def test_a_long_list_of_hosts_keeps_each_to_its_own_port(launcher, egress, nftables):
     async with site() as web:
         hosts = [f"n{i}.test:{web.port}" for i in range(500)]
         rules = routes(*hosts, "mail.test:25", private=[f"*.test:{web.port}"])
-        network = ObservedNetwork(rules, nftables)
+        network = ObservedNetwork(egress, rules, nftables)
         script = f"say([hear(name, {web.port}) for name in ('n499.test', 'mail.test')])"
         assert await run(launcher, network, script) == ["hello", RESET]
     assert network.lookups == ["n499.test"]
 
 
-async def test_too_many_ports_for_a_host_without_nftables_stop_the_start(launcher):
+async def test_too_many_ports_for_a_host_without_nftables_stop_the_start(launcher, egress):
     rules = routes(*(f"api.test:{2000 + i}" for i in range(MAX_LISTENERS + 1)))
     with pytest.raises(SandboxError, match=f"at most {MAX_LISTENERS} ports"):
-        await run(launcher, ObservedNetwork(rules, nftables=False), "say(1)")
+        await run(launcher, ObservedNetwork(egress, rules, nftables=False), "say(1)")
 
 
-async def test_a_kernel_that_rejects_the_rule_gets_the_fallback(launcher, monkeypatch):
+async def test_a_kernel_that_rejects_the_rule_gets_the_fallback(launcher, egress, monkeypatch):
     monkeypatch.setattr(netlink, "_rule", lambda *_: [netlink.genex("cmp", {})])
     monkeypatch.setattr(netlink, "_redirect_batch", netlink._redirect_batch.__wrapped__)
     assert "listens on each listed port" in await probe_redirect(launcher)
     async with site() as web:
-        network = ObservedNetwork(routes(f"localhost:{web.port}"))
+        network = ObservedNetwork(egress, routes(f"localhost:{web.port}"))
         assert await run(launcher, network, f"say(hear('localhost', {web.port}))") == "hello"
 
 
 UNPRIVILEGED_BROKER = """
 import asyncio, json, sys
 sys.path[:] = json.loads(sys.argv[1])
-from flowseal.egress.probe import probe_redirect
+from flowseal.sandbox.network.probe import probe_redirect
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.network import Egress
 from flowseal.policy.limits import Layers
 from support.networked import ObservedNetwork, routes, run
 
@@ -200,7 +205,7 @@ async def main(port):
     await launcher.start()
     for nftables in True, False:
         host = f"api.test:{port}"
-        network = ObservedNetwork(routes(host, "*", private=[host]), nftables)
+        network = ObservedNetwork(Egress(launcher), routes(host, "*", private=[host]), nftables)
         heard = await run(launcher, network, f"say([hear('api.test', p) for p in ({port}, 22)])")
         print(*heard, *network.targets)
     print(await probe_redirect(launcher))

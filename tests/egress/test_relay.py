@@ -7,20 +7,20 @@ import random
 
 import pytest
 
-from flowseal.egress.network import MAX_CONNECTIONS
-from flowseal.egress.pacing import MAX_REPORTS
 from flowseal.egress.sockets import reset_on_close
+from flowseal.sandbox.network.messages import MAX_CONNECTIONS
+from flowseal.sandbox.network.reports import MAX_REPORTS
 from support.networked import ObservedNetwork, routes, run, site, tool
 
 MIB = 1 << 20
 
 
-def network_to(web, **options):
+def network_to(egress, web, **options):
     host = f"api.test:{web.port}"
-    return ObservedNetwork(routes(host, private=[host]), **options)
+    return ObservedNetwork(egress, routes(host, private=[host]), **options)
 
 
-async def test_a_bulk_upload_is_answered_after_the_tool_half_closes(launcher):
+async def test_a_bulk_upload_is_answered_after_the_tool_half_closes(launcher, egress):
     async def digest(reader, writer):
         writer.write(hashlib.sha256(await reader.read()).hexdigest().encode())
 
@@ -32,11 +32,11 @@ async def test_a_bulk_upload_is_answered_after_the_tool_half_closes(launcher):
             sock.shutdown(socket.SHUT_WR)
             say(sock.makefile().read())
         """
-        heard = await run(launcher, network_to(web), script)
+        heard = await run(launcher, network_to(egress, web), script)
     assert heard == hashlib.sha256(random.Random(1).randbytes(16 * MIB)).hexdigest()
 
 
-async def test_the_tool_can_still_send_after_the_host_half_closes(launcher):
+async def test_the_tool_can_still_send_after_the_host_half_closes(launcher, egress):
     received = asyncio.Queue()
 
     async def speak_first(reader, writer):
@@ -49,11 +49,11 @@ async def test_the_tool_can_still_send_after_the_host_half_closes(launcher):
             with dial('api.test', {web.port}) as sock:
                 sock.sendall(b'%d' % len(sock.makefile().read()))
         """
-        async with tool(launcher, network_to(web), script):
+        async with tool(launcher, network_to(egress, web), script):
             assert await received.get() == b"%d" % (16 * MIB)
 
 
-async def test_a_host_that_does_not_read_holds_the_tool_back(launcher):
+async def test_a_host_that_does_not_read_holds_the_tool_back(launcher, egress):
     async with site(lambda *_: asyncio.Event().wait()) as web:
         script = f"""
             sock, sent = dial('api.test', {web.port}), 0
@@ -65,17 +65,17 @@ async def test_a_host_that_does_not_read_holds_the_tool_back(launcher):
                 pass
             say(sent)
         """
-        assert 0 < await run(launcher, network_to(web), script) < 128 * MIB
+        assert 0 < await run(launcher, network_to(egress, web), script) < 128 * MIB
 
 
-async def test_a_broken_connection_gives_its_last_words_then_a_reset(launcher):
+async def test_a_broken_connection_gives_its_last_words_then_a_reset(launcher, egress):
     async def break_off(reader, writer):
         await reader.read(1)
         writer.write(b"goodbye")
         reset_on_close(writer.get_extra_info("socket"))
 
     async with site(break_off) as web:
-        network = network_to(web)
+        network = network_to(egress, web)
         script = f"""
             sock = dial('api.test', {web.port})
             sock.send(b'x')
@@ -93,17 +93,17 @@ async def test_a_broken_connection_gives_its_last_words_then_a_reset(launcher):
 @pytest.mark.parametrize(
     ("addresses", "cause"), [(["127.0.0.2"], "Connection refused"), ([], "not known")]
 )
-async def test_a_host_that_is_down_gives_a_reset_and_the_cause(launcher, addresses, cause):
+async def test_a_host_that_is_down_gives_a_reset_and_the_cause(launcher, egress, addresses, cause):
     async with site() as web:
-        network = network_to(web, addresses=addresses)
+        network = network_to(egress, web, addresses=addresses)
         heard = await run(launcher, network, f"say(hear('api.test', {web.port}))")
     assert heard == "ConnectionResetError"
     assert cause in network.denials[0].reason
 
 
-async def test_a_hosts_next_address_is_tried_when_one_is_down(launcher):
+async def test_a_hosts_next_address_is_tried_when_one_is_down(launcher, egress):
     async with site() as web:
-        network = network_to(web, addresses=["127.0.0.2", "127.0.0.1"])
+        network = network_to(egress, web, addresses=["127.0.0.2", "127.0.0.1"])
         assert await run(launcher, network, f"say(hear('api.test', {web.port}))") == "hello"
     assert not network.denials
 
@@ -113,9 +113,9 @@ async def hold(reader, writer):
     await reader.read()
 
 
-async def test_connections_beyond_the_cap_are_refused_until_one_ends(launcher):
+async def test_connections_beyond_the_cap_are_refused_until_one_ends(launcher, egress):
     async with site(hold) as web:
-        network = network_to(web)
+        network = network_to(egress, web)
         script = f"""
             held = [dial('api.test', {web.port}) for _ in range({MAX_CONNECTIONS})]
             assert all(sock.recv(1) for sock in held)
@@ -130,9 +130,9 @@ async def test_connections_beyond_the_cap_are_refused_until_one_ends(launcher):
     assert str(MAX_CONNECTIONS) in network.denials[0].reason
 
 
-async def test_after_a_flood_reports_are_few_and_work_goes_on(launcher):
+async def test_after_a_flood_reports_are_few_and_work_goes_on(launcher, egress):
     async with site() as web:
-        network = network_to(web)
+        network = network_to(egress, web)
         script = f"""
             sock = socket.socket(type=socket.SOCK_DGRAM)
             for i in range(5000):
@@ -145,13 +145,13 @@ async def test_after_a_flood_reports_are_few_and_work_goes_on(launcher):
     assert MAX_REPORTS < len(network.denials) <= 3 * (MAX_REPORTS + 1)
 
 
-async def test_closing_ends_connections_and_leaks_no_descriptor(launcher, nftables):
+async def test_closing_ends_connections_and_leaks_no_descriptor(launcher, egress, nftables):
     def descriptors():
         return len(os.listdir("/proc/self/fd"))
 
     async def close_while_connected():
         async with site(hold) as web:
-            network = network_to(web, nftables=nftables)
+            network = network_to(egress, web, nftables=nftables)
             script = f"""
                 sock = dial('api.test', {web.port})
                 say(sock.recv(1).decode())

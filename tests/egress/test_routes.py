@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.egress.doors import Door, bindable, doors_for
-from flowseal.egress.stubs import MAX_WILDCARD_NAMES, Stubs
 from flowseal.flow.parties import ANYONE, Host, Subdomains
 from flowseal.policy.addresses import STUB_RANGE, is_public
 from flowseal.policy.routes import Routes
+from flowseal.sandbox.network.doors import Door, bindable, doors_for
+from flowseal.sandbox.network.stubs import MAX_WILDCARD_NAMES, Stubs
 
 PUBLIC = ip_address("93.184.216.34")
 PRIVATE = ip_address("10.0.0.7")

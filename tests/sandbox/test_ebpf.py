@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from flowseal.egress.network import SandboxNetwork
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.flow.parties import Host
 from flowseal.policy.limits import Layers
 from flowseal.policy.routes import Routes
@@ -137,7 +137,8 @@ async def test_the_relay_own_listeners_and_named_denials_work_under_it(launcher)
     denials, refused = [], []
     with socket.create_server(("127.0.0.1", 0)) as listed:
         port = listed.getsockname()[1]
-        network = SandboxNetwork(Routes(frozenset({Host("localhost", port)})), denials.append)
+        routes = Routes(frozenset({Host("localhost", port)}))
+        network = SandboxNetwork(Egress(launcher), routes, denials.append)
         code = f"""
             for family, address in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
                 own = socket.create_server((address, 0), family=family)
@@ -150,6 +151,7 @@ async def test_the_relay_own_listeners_and_named_denials_work_under_it(launcher)
         with (await asyncio.to_thread(listed.accept))[0] as relayed:
             relayed.send(b"relayed")
             assert (await running).split() == ["own", "111", "own", "111", "relayed"]
+        await network.settle(in_doubt=False)
         await network.close()
     assert any("127.0.0.1:9" in str(denial) for denial in denials)
     assert [r for r in refused if not r.routine] == []

@@ -7,16 +7,18 @@ import ssl
 from base64 import b64decode
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 
 from aiosmtpd.smtp import SMTP, AuthResult
 
-from flowseal.egress.custody import Custody, Permit, Secret, Terms
 from flowseal.egress.mail.serve import serve_mail
-from flowseal.egress.tls import authority_pem
-from flowseal.egress.upstream import Dialler, Unreached
+from flowseal.egress.outlet import Outlet
 from flowseal.flow import Host, Person, Trust
 from flowseal.policy.routes import Routes
+from flowseal.sandbox.network.dialling import Dialler
+from flowseal.sandbox.network.terms import Permit, Secret, Terms
+from flowseal.sandbox.network.trust import certificates_in
+from flowseal.sandbox.network.unreached import Unreached
+from support.networked import AUTHORITY, Held, loopback
 
 MODES = ("plain", "starttls", "tls")
 USER = "me@example.org"
@@ -246,7 +248,7 @@ def custody_of(server, ca_file=None, name="127.0.0.1", **secrets):
     """Each secret is NAME=(value, placeholder)."""
     host = Host(name, server.port)
     held = tuple(Secret(key, *pair, frozenset({host})) for key, pair in secrets.items())
-    return Custody(Terms({host: server.scheme}, secrets=held, ca_file=ca_file))
+    return Held(Terms({host: server.scheme}, secrets=held, ca_file=ca_file))
 
 
 def write_to(*audience, untrusted=(), mail=True):
@@ -257,7 +259,7 @@ def write_to(*audience, untrusted=(), mail=True):
 
 
 def trusting_the_broker():
-    return ssl.create_default_context(cadata=authority_pem().decode())
+    return ssl.create_default_context(cadata=certificates_in(AUTHORITY).decode())
 
 
 @dataclass
@@ -265,7 +267,7 @@ class Front:
     """A loopback port on which the broker takes connections as if from a sandbox."""
 
     server: MailServer
-    custody: Custody
+    custody: Held
     port: int
     denials: list = field(default_factory=list)
 
@@ -291,13 +293,10 @@ class Front:
 
 @asynccontextmanager
 async def front(server, custody):
-    async def loopback(name):
-        return [ip_address("127.0.0.1")]
-
     async def serve(tool):
         with tool:
             try:
-                await serve_mail(tool, host, server.scheme, dialler, custody, found.denials.append)
+                await serve_mail(tool, host, outlet, custody, found.denials.append)
             except Unreached as error:
                 found.denials.append(error.denial)
 
@@ -307,7 +306,8 @@ async def front(server, custody):
         tasks.append(asyncio.create_task(serve(tool)))
 
     (host,) = custody.terms.schemes
-    dialler = Dialler(Routes(frozenset({host}), frozenset({host})), loopback)
+    routes = Routes(frozenset({host}), frozenset({host}))
+    outlet = Outlet(routes, Dialler(routes, loopback).connect)
     loop, tasks = asyncio.get_running_loop(), []
     with socket.create_server(("127.0.0.1", 0)) as listener:
         found = Front(server, custody, listener.getsockname()[1])

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field, replace
 import h11
 import jmespath
 
-from flowseal.egress.custody import Custody, Permit, Secret, Terms
-from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.upstream import LOOPBACK
 from flowseal.flow import Host, Person
 from flowseal.policy.requests import RequestRule
+from flowseal.sandbox.network.terms import Permit, Secret, Terms
 from support import networked
 
 NAME = "api.test"
@@ -96,7 +94,7 @@ class Website:
     received: bytearray = field(default_factory=bytearray)
     connections: int = 0
     denials: list = field(default_factory=list)
-    custody: Custody | None = None
+    custody: networked.Held = field(default_factory=lambda: networked.Held(Terms()))
 
     @property
     def lines(self):
@@ -111,25 +109,23 @@ class Website:
         secrets = (Secret("TOKEN", VALUE, PLACEHOLDER, frozenset({self.host})),) if secret else ()
         schemes = {self.host: "https" if self.tls else "http"}
         standing = tuple(rule(each) if isinstance(each, str) else each for each in rules)
-        self.custody = Custody(replace(Terms(schemes, standing, secrets, self.ca_file), **changes))
+        self.custody = networked.Held(
+            replace(Terms(schemes, standing, secrets, self.ca_file), **changes)
+        )
         return self.custody
 
     @asynccontextmanager
     async def tool(self, launcher, script, name=NAME):
-        async def resolve(name):
-            return list(LOOPBACK.values())[:1]
-
         listed = f"{name}:{self.port}"
         routes = networked.routes(listed, private=[listed])
-        network = SandboxNetwork(
-            routes, self.denials.append, resolver=resolve, custody=self.custody
-        )
-        url = f"{'https' if self.tls else 'http'}://{listed}"
+        network = networked.InProcess(routes, self.denials.append, self.custody)
+        async with networked.tool(launcher, network, self.script(script, name)) as running:
+            yield running
+
+    def script(self, script, name=NAME):
+        url = f"{'https' if self.tls else 'http'}://{name}:{self.port}"
         known = f"NAME, PORT, URL, TOKEN = {(name, self.port, url, PLACEHOLDER)!r}"
-        async with networked.tool(
-            launcher, network, known + _CLIENTS + textwrap.dedent(script)
-        ) as t:
-            yield t
+        return known + _CLIENTS + textwrap.dedent(script)
 
     async def run(self, launcher, script, name=NAME):
         async with self.tool(launcher, script, name) as running:

@@ -24,7 +24,7 @@ from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.taint import Labelling
 from flowseal.broker.telemetry import Telemetry
 from flowseal.declassify.shared.interface import Declassifier
-from flowseal.egress.probe import probe_redirect
+from flowseal.sandbox.network.probe import probe_redirect
 from flowseal.flow import RecordId
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy

@@ -102,7 +102,7 @@ async def _check_folders(launcher: Launcher) -> _Check:
 
 
 async def _check_egress(launcher: Launcher) -> _Check:
-    from flowseal.egress.probe import probe_redirect
+    from flowseal.sandbox.network.probe import probe_redirect
 
     try:
         trouble = await probe_redirect(launcher)

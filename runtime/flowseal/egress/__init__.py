@@ -1,5 +1,5 @@
-"""What a sandbox can reach: names, the relay, and the refusal of everything else.
+"""Reads what tools send to the network: DNS, TLS, HTTP, SMTP and IMAP. `worker.py` is the start.
 
-Runs in: a confined process for each server.
-A bug here: can misuse that server's secrets and hosts.
+Runs in: a confined process for each server, which `sandbox/network/` starts and dials for.
+A bug here: can misuse that server's secrets and hosts, and mix what its sandboxes send to them.
 """

@@ -9,11 +9,11 @@ import json
 import re
 from base64 import b64encode
 from binascii import a2b_qp
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote, unquote_plus
 
-from flowseal.egress.custody import Secret
-from flowseal.flow import Parties
+from flowseal.sandbox.network.messages import Guess
+from flowseal.sandbox.network.terms import Secret
 
 LONGEST_GUESSABLE = 24
 LEAD = 96  # bytes before a value that show whether it stands as a credential
@@ -25,8 +25,10 @@ _CREDENTIAL = re.compile(rb"(?i)(?:(?:bearer|basic|token)(?: |\+|%20)|-key\W{1,4
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9A-Fa-f]{4}|\\["\\/])+')
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
-# For the whole broker, since one sandbox can read back the draft that another saved.
-_sent: set[tuple[str, Parties, bool]] = set()
+# One sandbox can read back the draft that another saved, so the broker keeps these for all.
+known: set[Guess] = set()
+announce: Callable[[Guess], None] = known.add
+"""Puts a new guess among the known."""
 
 
 def was_guessed(secret: Secret, before: bytes = b"") -> bool:
@@ -34,7 +36,7 @@ def was_guessed(secret: Secret, before: bytes = b"") -> bool:
 
     `Bearer VALUE` is taken for our substitution, unless the tool has sent that too.
     """
-    return _key(secret, before) in _sent
+    return _key(secret, before) in known
 
 
 class Guesses:
@@ -60,7 +62,9 @@ class Guesses:
             for needle, secret in self._needles.items():
                 at = -1
                 while (at := reading.find(needle, at + 1)) >= 0:
-                    _sent.update((_key(secret, b""), _key(secret, reading[max(at - LEAD, 0) : at])))
+                    before = reading[max(at - LEAD, 0) : at]
+                    for guess in {_key(secret, b""), _key(secret, before)} - known:
+                        announce(guess)
 
 
 def spellings(value: bytes) -> set[bytes]:
@@ -74,7 +78,7 @@ def spellings(value: bytes) -> set[bytes]:
     return found - {b""}
 
 
-def _key(secret: Secret, before: bytes) -> tuple[str, Parties, bool]:
+def _key(secret: Secret, before: bytes) -> Guess:
     return secret.value, secret.hosts, bool(_CREDENTIAL.search(before))
 
 

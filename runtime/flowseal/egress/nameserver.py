@@ -13,9 +13,9 @@ import dns.rdatatype
 import dns.reversename
 import dns.rrset
 
-from flowseal.egress.stubs import Stubs
 from flowseal.flow.hosts import canonical_host, literal_address
 from flowseal.policy.routes import Denial, Routes
+from flowseal.sandbox.network.stubs import Stubs
 
 MAX_QUERY = 512
 _TTL = 60

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from flowseal.egress.outlet import Outlet
 from flowseal.egress.sockets import reset_on_close, tune
-from flowseal.egress.upstream import Dialler, failure
 from flowseal.flow.parties import Host
+from flowseal.sandbox.network.unreached import failure
 
 _CHUNK = 128 * 1024
 _OPENING = 16 * 1024
@@ -27,14 +28,14 @@ class _Broken(Exception):
         self.error = error
 
 
-async def relay(tool: socket.socket, host: Host, dialler: Dialler) -> None:
+async def relay(tool: socket.socket, host: Host, outlet: Outlet) -> None:
     """Returns when both sides have finished, or the tool has gone. Raises Unreached."""
-    with await dialler.connect(host) as upstream:
+    with await outlet.connect(host) as upstream:
         reset_on_close(upstream)
         tune(tool)
         tune(upstream)
         try:
-            await _exchange(tool, upstream, partial(dialler.check_opening, host))
+            await _exchange(tool, upstream, partial(outlet.check_opening, host))
         except _Broken as broken:
             if broken.sock is upstream:
                 raise failure(host, "the connection broke", broken.error) from None

@@ -1,4 +1,4 @@
-"""How the broker sets up and waits on each TCP connection, a tool's or a host's."""
+"""How egress sets up and waits on each TCP connection, a tool's or a host's."""
 
 import asyncio
 import socket

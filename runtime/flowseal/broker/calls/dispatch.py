@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from flowseal.broker.calls.channels import Call, Method
 from flowseal.broker.servers.running import Denied, Running
-from flowseal.egress.custody import Permit
+from flowseal.sandbox.network.process import EgressFailed
+from flowseal.sandbox.network.terms import Permit
 from flowseal.wire import rpc
 from flowseal.wire.json import JsonObject
 from flowseal.wire.results import clean_result
@@ -36,8 +37,11 @@ async def dispatch(
 ) -> Answer:
     ticket = running.begin(call.title)
     try:
-        with running.custody.opened(permit):
+        async with running.network.permitting(permit):
             answer = await _ask(call, running, on_progress)
+        await running.network.settle(in_doubt=answer.failed)
+    except EgressFailed as failed:
+        answer = _fault(call, running, str(failed))
     except asyncio.CancelledError:
         if call.writes_to_custodian:
             await running.end()  # or the write could go on during the next one's turn
@@ -71,6 +75,10 @@ async def _ask(call: Call, running: Running, on_progress: OnProgress | None) -> 
         cause = f"did not answer within its time limit of {seconds:g} s (limits.call_seconds)"
     except UpstreamClosed as closed:
         cause = await running.cause_of(closed)
+    return _fault(call, running, cause)
+
+
+def _fault(call: Call, running: Running, cause: str) -> Answer:
     running.retire()
     return Answer(
         fault=f"Server {call.server.name} {cause}. The call may have taken effect in part. "

@@ -22,7 +22,6 @@ from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.broker.sessions.file_holdings import Tracing
 from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.broker.sessions.taint import Labelling
-from flowseal.egress.custody import Permit
 from flowseal.flow import Content, RecordId, Trust
 from flowseal.flow.audience import place_ids
 from flowseal.flow.observation import Message, names_of
@@ -32,6 +31,7 @@ from flowseal.flow.results import lookup_value
 from flowseal.flow.rules import Invocation
 from flowseal.flow.stores import custodians_of, folders_of, news_to
 from flowseal.policy.model import Lookup
+from flowseal.sandbox.network.terms import Permit
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State

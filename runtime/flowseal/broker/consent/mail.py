@@ -19,7 +19,7 @@ def until(request: Request) -> str:
 
 def send_link(settings: OwnerMail, password: str | None, request: Request, link: str) -> None:
     """Blocks. Raises OSError or ValueError."""
-    from flowseal.egress.tls import client_context
+    from flowseal.sandbox.network.trust import client_context
 
     message = EmailMessage()
     message["From"], message["To"] = settings.sender, str(request.owner)

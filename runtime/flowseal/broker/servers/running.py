@@ -13,12 +13,11 @@ from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
 from flowseal.broker.sessions.file_holdings import Tracing
 from flowseal.broker.sessions.holdings import Holder
-from flowseal.egress.custody import Custody
-from flowseal.egress.network import SandboxNetwork
 from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.policy.model import Server
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.sandbox.spec import Refused, Spec
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
@@ -50,6 +49,7 @@ class Running:
     def __init__(
         self,
         server: Server,
+        egress: Egress,
         secrets: Secrets,
         tracing: Tracing,
         on_denial: Callable[["Running", Denied], None],
@@ -69,8 +69,7 @@ class Running:
             self._secret_env, terms = secrets.for_sandbox(server)
         except MissingSecret as error:
             raise Fault(f"Server {server.name} could not start: {error}") from None
-        self.custody = Custody(terms)
-        self.network = SandboxNetwork(server.routes, self._network_denied, custody=self.custody)
+        self.network = SandboxNetwork(egress, server.routes, self._network_denied, terms=terms)
         self._ending: asyncio.Task[None] | None = None
 
     async def start(
@@ -97,9 +96,11 @@ class Running:
         self.upstream = Upstream(
             self.sandbox.stdin, self.sandbox.stdout, self.log.note, on_list_changed
         )
+        self.network.lost.add_done_callback(self._network_lost)
         try:
             async with asyncio.timeout(seconds):
                 await self.upstream.handshake()
+            self.network.warm()
             return
         except TimeoutError:
             cause = f"did not answer within {seconds:g} s (limits.start_seconds)"
@@ -116,7 +117,7 @@ class Running:
 
     @property
     def usable(self) -> bool:
-        return not (self.retired or self.upstream.closed)
+        return not (self.retired or self.upstream.closed or self.network.lost.done())
 
     def begin(self, title: str) -> object:
         ticket = object()
@@ -138,6 +139,8 @@ class Running:
 
     async def cause_of(self, closed: UpstreamClosed) -> str:
         """A phrase for why the conversation ended, best known from how the process did."""
+        if self.network.lost.done():
+            return self.network.lost.result()
         if closed.eof:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_EXIT_WAIT_SECONDS):
@@ -157,6 +160,10 @@ class Running:
         self._tracing.leave(self.holder)
         self.upstream.close()
         self.log.close()
+
+    def _network_lost(self, lost: "asyncio.Future[str]") -> None:
+        self.log.note(f"flowseal: the server {lost.result()}")
+        self.end()
 
     def _network_denied(self, denial: Denial) -> None:
         self._denied(Denied("egress", self.masked(str(denial))))

@@ -16,10 +16,10 @@ from secrets import token_hex
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
-from flowseal.egress.custody import Secret, Terms
 from flowseal.flow.values import strings
 from flowseal.messages.errors import FlowsealError
 from flowseal.policy.model import Policy, SecretSource, Server
+from flowseal.sandbox.network.terms import Secret, Terms
 from flowseal.wire.json import Json
 
 MAX_BYTES = 64 << 10

@@ -17,6 +17,7 @@ from flowseal.messages.errors import SessionRevoked
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy, Server
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.network import Egress
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 
@@ -35,6 +36,7 @@ class Supervisor:
         journal: Journal,
     ) -> None:
         self._specs = specs_for(policy, folder)
+        self.egress = {name: Egress(launcher, spec.hidden) for name, spec in self._specs.items()}
         self._secrets, self._tracing = secrets, tracing
         self._settings = policy.broker
         self._starting = 0
@@ -94,7 +96,8 @@ class Supervisor:
     async def start(self, server: Server) -> Running:
         """A new sandbox that belongs to no session."""
         self._make_room()
-        running = Running(server, self._secrets, self._tracing, self._denied)
+        egress = self.egress[server.name]
+        running = Running(server, egress, self._secrets, self._tracing, self._denied)
         self._starting += 1
         try:
             await running.start(

@@ -1,4 +1,4 @@
-"""A tool's connection and the broker's own to the same mail host, with what SMTP and IMAP share."""
+"""A tool's connection and egress's own to the same mail host, with what SMTP and IMAP share."""
 
 import asyncio
 import ssl
@@ -11,9 +11,9 @@ from flowseal.egress.custody import Custody
 from flowseal.egress.mail.link import Ended, Link
 from flowseal.egress.mail.logins import Keyring
 from flowseal.egress.mail.refusal import Refused
-from flowseal.egress.upstream import Unreached
 from flowseal.flow import Host
 from flowseal.policy.routes import Denial
+from flowseal.sandbox.network.unreached import Unreached
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +39,8 @@ class Crossing:
 
     async def secure_server(self) -> None:
         try:
-            context = await asyncio.to_thread(tls.client_context, self.custody.terms.ca_file)
+            context = await asyncio.to_thread(tls.client_context, self.custody.keys)
             await self.server.start_tls(context, self.host.name)
-        except tls.BadAuthorities as error:
-            raise self.unreached(str(error).rstrip("."), "correct `ca_file`") from None
         except Ended as ended:
             if isinstance(ended.error, ssl.SSLCertVerificationError):
                 raise self.unreached(
@@ -55,7 +53,7 @@ class Crossing:
 
     async def secure_tool(self) -> None:
         try:
-            await self.tool.start_tls(tls.server_context(self.host), None)
+            await self.tool.start_tls(tls.server_context(self.host, self.custody.keys), None)
         except Ended:
             raise self.unreached(
                 "the tool's TLS handshake with the broker failed",

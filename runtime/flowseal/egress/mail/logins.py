@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.guesses import Guesses
 from flowseal.egress.mail.masking import Mask
 from flowseal.egress.mail.refusal import Refused
 from flowseal.egress.mail.sasl import Login
 from flowseal.flow import Host, includes
+from flowseal.sandbox.network.terms import Secret
 
 MAX_USER = 320
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.guesses import spellings, was_guessed
+from flowseal.sandbox.network.terms import Secret
 
 
 class Mask:

@@ -13,8 +13,8 @@ from flowseal.egress.mail.link import Ended, Link
 from flowseal.egress.mail.logins import Keyring
 from flowseal.egress.mail.refusal import Refused
 from flowseal.egress.mail.smtp import SmtpSession
+from flowseal.egress.outlet import Outlet
 from flowseal.egress.relay import relay
-from flowseal.egress.upstream import Dialler
 from flowseal.flow import Host
 from flowseal.policy.routes import Denial
 
@@ -22,18 +22,17 @@ from flowseal.policy.routes import Denial
 async def serve_mail(
     tool: socket.socket,
     host: Host,
-    scheme: str,
-    dialler: Dialler,
+    outlet: Outlet,
     custody: Custody,
     report: Callable[[Denial], None],
 ) -> None:
     """Serves smtp, smtps, imap or imaps. The caller closes `tool`. Raises Unreached."""
-    keyring = Keyring(custody.terms.secrets, host)
+    scheme, keyring = custody.terms.schemes[host], Keyring(custody.terms.secrets, host)
     imap = scheme in ("imap", "imaps")
     if imap and not keyring:
-        await relay(tool, host, dialler)
+        await relay(tool, host, outlet)
         return
-    with await dialler.connect(host) as upstream:
+    with await outlet.connect(host) as upstream:
         crossing = Crossing(
             Link(tool, keyring.guesses.hear), Link(upstream), host, custody, keyring, report
         )

@@ -1,4 +1,4 @@
-"""The broker as the tool's SMTP server. Each command is read, judged, and written afresh."""
+"""Egress as the tool's SMTP server. Each command is read, judged, and written afresh."""
 
 import re
 from collections.abc import Awaitable, Callable

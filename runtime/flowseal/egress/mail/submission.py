@@ -1,4 +1,4 @@
-"""The broker as an SMTP client of the real server."""
+"""Egress as an SMTP client of the real server."""
 
 import asyncio
 import re

@@ -10,9 +10,9 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.web.heads import Header, Refused, Request
 from flowseal.policy.requests import header_name, is_key_header
+from flowseal.sandbox.network.terms import Secret
 
 MAX_COOKIES = 1024
 

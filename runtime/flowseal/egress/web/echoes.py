@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from string import ascii_lowercase, ascii_uppercase, digits
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.guesses import LEAD, was_guessed
+from flowseal.sandbox.network.terms import Secret
 
 # The encodings of a shorter value turn up by chance.
 _SHORTEST_ENCODED = 6

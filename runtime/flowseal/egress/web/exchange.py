@@ -9,7 +9,6 @@ from http import HTTPStatus
 
 import h11
 
-from flowseal.egress.upstream import Unreached
 from flowseal.egress.web import fields
 from flowseal.egress.web.credentials import Credentials
 from flowseal.egress.web.heads import Header, Refused, Request, authority
@@ -18,6 +17,7 @@ from flowseal.egress.web.responses import Responder
 from flowseal.egress.web.rules import Opening, Rules, check_field, digest_of
 from flowseal.egress.web.watch import Check, Watch
 from flowseal.flow.parties import Host
+from flowseal.sandbox.network.unreached import Unreached
 from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject
 
 MAX_HELD = 1024 * 1024
@@ -31,7 +31,7 @@ _ABANDONED_SECONDS = {False: 60, True: 1}
 
 
 class Allowance:
-    """The memory that one sandbox's request bodies may take up in the broker."""
+    """The memory that one sandbox's request bodies may take up."""
 
     def __init__(self) -> None:
         self._taken = 0

@@ -9,14 +9,16 @@ from contextlib import suppress
 import h11
 
 from flowseal.egress.guesses import Guesses
+from flowseal.egress.outlet import Outlet
 from flowseal.egress.sockets import reset_on_close
-from flowseal.egress.tls import BadAuthorities, client_context
-from flowseal.egress.upstream import CONNECT_SECONDS, Dialler, Unreached, failure
+from flowseal.egress.tls import client_context
 from flowseal.egress.web import heads
 from flowseal.egress.web.heads import MAX_HEAD, Refused
 from flowseal.egress.web.streams import Stream
 from flowseal.flow.parties import Host
 from flowseal.policy.routes import Denial
+from flowseal.sandbox.network.messages import Keys
+from flowseal.sandbox.network.unreached import CONNECT_SECONDS, Unreached, failure
 
 _SETTLE_SECONDS = 0.05
 
@@ -113,8 +115,8 @@ class Tool:
 class Upstream:
     """The host's end, connected when it is needed and again after the host closes it."""
 
-    def __init__(self, host: Host, dialler: Dialler, ca_file: str | None, *, secure: bool) -> None:
-        self._host, self._dialler, self._ca_file, self._secure = host, dialler, ca_file, secure
+    def __init__(self, host: Host, outlet: Outlet, keys: Keys, *, secure: bool) -> None:
+        self._host, self._outlet, self._keys, self._secure = host, outlet, keys, secure
         self._stream: Stream | None = None
         self._http = h11.Connection(h11.CLIENT)
         self._rested = 0.0
@@ -137,7 +139,7 @@ class Upstream:
         except OSError:
             pass
         self.close()
-        self._stream = Stream(await self._dialler.connect(self._host))
+        self._stream = Stream(await self._outlet.connect(self._host))
         self._http, self.served = h11.Connection(h11.CLIENT, MAX_HEAD), 0
         reset_on_close(self._stream.sock)
         if self._secure:
@@ -190,11 +192,9 @@ class Upstream:
 
     async def _shake_hands(self, stream: Stream) -> None:
         try:
-            context = await asyncio.to_thread(client_context, self._ca_file)
+            context = await asyncio.to_thread(client_context, self._keys)
             async with asyncio.timeout(CONNECT_SECONDS):
                 await stream.start_tls(context, self._host.name)
-        except BadAuthorities as error:
-            raise self._fault(str(error).rstrip("."), "correct `ca_file`") from None
         except ssl.SSLCertVerificationError as error:
             raise self._fault(
                 f"its certificate was not accepted ({error.verify_message.rstrip('.')})",

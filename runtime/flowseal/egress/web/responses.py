@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import h11
 
-from flowseal.egress.custody import Secret
 from flowseal.egress.guesses import Guesses
 from flowseal.egress.web.credentials import Credentials
 from flowseal.egress.web.echoes import Scrubber
 from flowseal.egress.web.heads import HOP_BY_HOP, Header, Refused
 from flowseal.egress.web.peers import Tool, Upstream
 from flowseal.policy.requests import header_name
+from flowseal.sandbox.network.terms import Secret
 
 _GATHERED = 1024 * 1024
 _QUIET_SECONDS = 0.05

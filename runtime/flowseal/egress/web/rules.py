@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from flowseal.egress.custody import Custody, Permit
+from flowseal.egress.custody import Custody
 from flowseal.egress.web import paths
 from flowseal.egress.web.heads import Refused, Request, is_called
 from flowseal.flow.parties import Host, Person
 from flowseal.policy.requests import RequestRule, header_name
+from flowseal.sandbox.network.terms import Permit
 from flowseal.wire.json import JsonObject
 
 # By these, frameworks and proxies serve another method, path or site than the request line's.

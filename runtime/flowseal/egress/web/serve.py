@@ -10,8 +10,8 @@ from http import HTTPStatus
 import h11
 
 from flowseal.egress.custody import Custody
+from flowseal.egress.outlet import Outlet
 from flowseal.egress.tls import server_context
-from flowseal.egress.upstream import Dialler, Unreached
 from flowseal.egress.web.credentials import Cookies, Credentials
 from flowseal.egress.web.exchange import Allowance, Exchanger
 from flowseal.egress.web.heads import Refused, interpret
@@ -20,7 +20,8 @@ from flowseal.egress.web.responses import Responder
 from flowseal.egress.web.rules import Rules
 from flowseal.egress.web.streams import Stream
 from flowseal.flow.parties import ANYONE, Host, includes
-from flowseal.policy.routes import LOOPBACK_NAMES, Denial, Routes
+from flowseal.policy.routes import LOOPBACK_NAMES, Denial
+from flowseal.sandbox.network.unreached import Unreached
 
 _LINGER_SECONDS = 5
 _SHOWN = 200
@@ -29,11 +30,9 @@ _SHOWN = 200
 class Web:
     """One sandbox's HTTP, with what its connections share."""
 
-    def __init__(
-        self, routes: Routes, dialler: Dialler, custody: Custody, report: Callable[[Denial], None]
-    ) -> None:
-        self._routes, self._dialler, self._report = routes, dialler, report
-        self._terms = custody.terms
+    def __init__(self, outlet: Outlet, custody: Custody, report: Callable[[Denial], None]) -> None:
+        self._routes, self._outlet, self._report = outlet.routes, outlet, report
+        self._terms, self._keys = custody.terms, custody.keys
         self._rules = Rules(custody)
         self._cookies = Cookies()
         self._allowance = Allowance()
@@ -59,7 +58,7 @@ class Web:
 
     async def _shake_hands(self, stream: Stream, host: Host) -> bool:
         try:
-            await stream.start_tls(server_context(host))
+            await stream.start_tls(server_context(host, self._keys))
         except ssl.SSLError as error:
             self._report(
                 Denial(
@@ -77,7 +76,7 @@ class Web:
             chosen = host.port == 80 and includes(self._routes.allowed - {ANYONE}, host)
             private = secure or scheme == "http" or host.name in LOOPBACK_NAMES or chosen
             credentials = Credentials(secrets, self._cookies, private=private)
-        upstream = Upstream(host, self._dialler, self._terms.ca_file, secure=secure)
+        upstream = Upstream(host, self._outlet, self._keys, secure=secure)
         responder = Responder(tool, upstream, credentials, self._terms.secrets)
         rules = self._rules if scheme and self._terms.requests is not None else None
         return Exchanger(

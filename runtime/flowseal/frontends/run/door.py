@@ -5,12 +5,13 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from flowseal.egress.network import MAX_CONNECTIONS, SandboxNetwork
 from flowseal.frontends.client.access import Access
 from flowseal.frontends.client.channel import listens
 from flowseal.frontends.client.confined import DOOR, TOKEN_FILE
 from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.places.folders import socket_target
+from flowseal.sandbox.network.messages import MAX_CONNECTIONS
+from flowseal.sandbox.network.network import SandboxNetwork
 
 _CHUNK = 128 * 1024
 

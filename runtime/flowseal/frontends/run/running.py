@@ -8,7 +8,6 @@ import sys
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from flowseal.egress.network import SandboxNetwork
 from flowseal.frontends.client.access import Access
 from flowseal.frontends.client.confined import confined_token
 from flowseal.frontends.client.link import Link
@@ -24,6 +23,8 @@ from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy
 from flowseal.policy.routes import Routes
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
+from flowseal.sandbox.network.process import EgressFailed
 from flowseal.sandbox.spec import Exit, Refused, Spec
 
 MAX_NOTICES = 20
@@ -106,9 +107,11 @@ async def _supervise(
         if not call.routine:
             notice(f"{call.target} was refused: {call.reason}.")
 
-    relay = SandboxNetwork(routes, lambda denial: notice(hosts.explained(denial, policy)))
-    network = AgentNetwork(relay, access, notice)
     launcher = Launcher(policy.layers if policy else Layers())
+    egress = Egress(launcher, spec.hidden)
+    relay = SandboxNetwork(egress, routes, lambda denial: notice(hosts.explained(denial, policy)))
+    relay.lost.add_done_callback(lambda lost: notice(f"The agent {lost.result()}. Start it again."))
+    network = AgentNetwork(relay, access, notice)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(launcher.close)
         stack.push_async_callback(network.close)
@@ -125,8 +128,12 @@ async def _supervise(
         for unused in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
             os.close(unused)
         streams.start()
+        relay.warm()
         stack.callback(asyncio.create_task(_forward(signals, sandbox.pid)).cancel)
-        return await sandbox.wait()
+        ending = await sandbox.wait()
+        with suppress(EgressFailed):
+            await relay.settle(in_doubt=False)
+        return ending
 
 
 async def _forward(signals: asyncio.Queue[int], pid: int) -> None:

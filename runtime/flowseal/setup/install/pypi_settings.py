@@ -16,9 +16,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 import tomlkit
 
-from flowseal.egress.custody import Secret, Terms
 from flowseal.flow import Host
 from flowseal.policy.requests import RequestRule
+from flowseal.sandbox.network.terms import Secret, Terms
 from flowseal.setup.install.local_indexes import package_paths
 from flowseal.setup.install.settings import (
     InstallError,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from flowseal.egress.custody import Terms
-from flowseal.egress.trust import SYSTEM_BUNDLES, certificates_in
 from flowseal.flow import Host
 from flowseal.flow.hosts import canonical_host
 from flowseal.messages.errors import FlowsealError
+from flowseal.sandbox.network.terms import Terms
+from flowseal.sandbox.network.trust import SYSTEM_BUNDLES, certificates_in
 
 BUNDLE = "/etc/flowseal-install-ca.pem"
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from flowseal.egress.custody import Custody
-from flowseal.egress.network import SandboxNetwork
-from flowseal.egress.tls import authority_pem
-from flowseal.egress.upstream import system_resolver
 from flowseal.flow import ANYONE, Host, Parties
 from flowseal.flow.hosts import literal_address
 from flowseal.policy.addresses import Address
 from flowseal.policy.limits import MIB, Limits
 from flowseal.policy.routes import Denial, Routes, is_local_or_literal
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.dialling import Dialler, system_resolver
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
+from flowseal.sandbox.network.process import EgressFailed
+from flowseal.sandbox.network.trust import certificates_in
 from flowseal.sandbox.spec import Spec
 from flowseal.setup.install.settings import BUNDLE, InstallError, Settings
 
@@ -53,16 +53,21 @@ class _Registries(Routes):
 
 
 class _Network(SandboxNetwork):
-    def __init__(self, routes: Routes, settings: Settings, cleanup: ExitStack) -> None:
+    def __init__(
+        self, egress: Egress, mirrors: frozenset[Address], settings: Settings, cleanup: ExitStack
+    ) -> None:
         self.denials: list[Denial] = []
-        self._settings_files, custody = dict(settings.files), None
-        if settings.terms:
+        self._settings_files, terms = dict(settings.files), settings.terms
+        if terms:
             bundle = cleanup.enter_context(NamedTemporaryFile(suffix=".pem"))  # noqa: SIM115
             bundle.write(settings.files[BUNDLE])
             bundle.flush()
-            custody = Custody(replace(settings.terms, ca_file=bundle.name))
-            self._settings_files[BUNDLE] += authority_pem()
-        super().__init__(routes, self.denials.append, custody=custody)
+            terms = replace(terms, ca_file=bundle.name)
+            self._settings_files[BUNDLE] += certificates_in(egress.authority)
+        allowed, private = settings.hosts | {ANYONE}, settings.hosts
+        dialler = Dialler(_Registries(allowed, private, mirrors=mirrors))
+        routes = Routes(allowed, private)
+        super().__init__(egress, routes, self.denials.append, terms=terms, dialler=dialler)
 
     @property
     def files(self) -> Mapping[str, bytes]:
@@ -92,14 +97,20 @@ class Workshop:
             cwd=str(self.folder),
             limits=_LIMITS,
         )
-        cleanup = ExitStack()
-        network = _Network(await _routes(settings.hosts), settings, cleanup) if settings else None
+        cleanup, network = ExitStack(), None
+        if settings:
+            egress = Egress(self.launcher, spec.hidden)
+            network = _Network(egress, await _mirrors(settings.hosts), settings, cleanup)
         try:
             sandbox = await self.launcher.launch(spec, network)
             os.close(sandbox.stdin)
             reading = asyncio.gather(*map(_drain, (sandbox.stdout, sandbox.stderr)))
             try:
                 ending = await asyncio.wait_for(sandbox.wait(), STEP_SECONDS)
+                if network and ending.code:
+                    await network.settle(in_doubt=True)
+            except EgressFailed as failed:
+                raise InstallError(f"the installer {failed}. Try again") from None
             except TimeoutError:
                 raise InstallError(
                     f"it was still running after {STEP_SECONDS // 60} minutes. Check the network"
@@ -116,7 +127,7 @@ class Workshop:
             raise StepFailed(_account(ending.cause, errors or output, denials))
 
 
-async def _routes(hosts: frozenset[Host]) -> Routes:
+async def _mirrors(hosts: frozenset[Host]) -> frozenset[Address]:
     mirrors: set[Address] = set()
     for host in hosts:
         if host.port == 443 and not literal_address(host.name):
@@ -124,7 +135,7 @@ async def _routes(hosts: frozenset[Host]) -> Routes:
                 mirrors.update(
                     a for a in await system_resolver(host.name) if not isinstance(a, str)
                 )
-    return _Registries(hosts | {ANYONE}, hosts, mirrors=frozenset(mirrors))
+    return frozenset(mirrors)
 
 
 async def _drain(descriptor: int) -> str:

@@ -3,10 +3,10 @@
 import os
 import sys
 
-from flowseal.egress.network import SandboxNetwork
 from flowseal.flow.parties import Host
 from flowseal.policy.routes import Routes
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.sandbox.spec import Spec
 
 
@@ -15,7 +15,8 @@ async def probe_redirect(launcher: Launcher) -> str | None:
 
     Raises SandboxError if no sandbox with a network can start.
     """
-    network = SandboxNetwork(Routes(frozenset({Host("localhost", 80)})), lambda _: None)
+    routes = Routes(frozenset({Host("localhost", 80)}))
+    network = SandboxNetwork(Egress(launcher), routes, lambda _: None)
     try:
         spec = Spec("redirect-probe", (sys.executable, "-I", "-S", "-c", ""))
         sandbox = await launcher.launch(spec, network)
@@ -24,10 +25,10 @@ async def probe_redirect(launcher: Launcher) -> str | None:
         await sandbox.kill()
     finally:
         await network.close()
-    if network.fallback is None:
+    if network.namespace.fallback is None:
         return None
     return (
-        f"{network.fallback}, so the broker listens on each listed port instead. Sandboxes stay "
-        "closed, but a tool cannot itself listen on such a port. To enable the redirect, run "
-        "`sudo modprobe -a nft_redir nft_chain_nat` on the host."
+        f"{network.namespace.fallback}, so the broker listens on each listed port instead. "
+        "Sandboxes stay closed, but a tool cannot itself listen on such a port. To enable the "
+        "redirect, run `sudo modprobe -a nft_redir nft_chain_nat` on the host."
     )

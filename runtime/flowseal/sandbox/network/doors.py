@@ -1,4 +1,4 @@
-"""The addresses and ports at which the broker takes a sandbox's connections.
+"""The addresses and ports at which egress takes a sandbox's connections.
 
 A door permits nothing: each connection is checked once taken. Keeping doors narrow only lets the
 kernel refuse the rest, so that `connect` itself fails, and leaves other ports to the tool.
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from socket import AF_INET, AF_INET6
 
-from flowseal.egress.stubs import Stubs
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import ANYONE, Host
 from flowseal.policy.addresses import Address
 from flowseal.policy.routes import LOOPBACK_NAMES, WEB_PORTS, Routes
+from flowseal.sandbox.network.stubs import Stubs
 
 LOOPBACK: dict[int, Address] = {AF_INET: IPv4Address("127.0.0.1"), AF_INET6: IPv6Address("::1")}
 _EVERY_IPV4, _EVERY_IPV6 = IPv4Address(0), IPv6Address(0)

@@ -20,7 +20,7 @@ from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 from pyroute2.nftables.expressions import genex
 
-from flowseal.egress.doors import LOOPBACK, Door
+from flowseal.sandbox.network.doors import LOOPBACK, Door
 
 _LO = 1
 _RT_TABLE_MAIN = 254

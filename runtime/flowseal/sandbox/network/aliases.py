@@ -1,12 +1,11 @@
 """Finds the other names under which a refused host could be reached."""
 
 import asyncio
-import re
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from flowseal.flow.hosts import canonical_host, literal_address
+from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import Host, Parties, Subdomains
 from flowseal.policy.addresses import Address, unwrapped
 
@@ -16,10 +15,6 @@ Resolver = Callable[[str], Awaitable[Sequence[Address | str]]]
 FRESH_SECONDS = 60
 LOOKUP_SECONDS = 10
 _MOST_ADDRESSES = 256  # of one name
-
-_HOST_HEADER = re.compile(rb"(?im)^host:[ \t]*(\[[^]\s]+\]|[^:\s]+)[:\s]")
-# TLS's server_name extension, up to the length of the name.
-_SERVER_NAME = re.compile(rb"(?s)\x00\x00[\x00\x01].[\x00\x01].\x00\x00(.)")
 
 
 class RefusedAddresses:
@@ -58,14 +53,3 @@ class RefusedAddresses:
             async with asyncio.timeout(LOOKUP_SECONDS):
                 found = [unwrapped(a) for a in await self._resolver(name) if not isinstance(a, str)]
             self._seen[name] = list(dict.fromkeys(found + self._seen[name]))[:_MOST_ADDRESSES]
-
-
-def names_asked_for(opening: bytes) -> Iterator[str]:
-    """The sites that a connection's first bytes name. One address may serve any of them."""
-    if opening.startswith(b"\x16"):
-        names = [opening[m.end() : m.end() + m[1][0]] for m in _SERVER_NAME.finditer(opening)]
-    else:
-        names = _HOST_HEADER.findall(opening)
-    for name in names:
-        with suppress(ValueError):
-            yield canonical_host(name.decode())

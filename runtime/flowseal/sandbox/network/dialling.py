@@ -1,7 +1,6 @@
-"""Opens the broker's own connection to a permitted host: resolve once, check, then connect."""
+"""Opens a connection to a permitted host: resolve once, check, then connect."""
 
 import asyncio
-import os
 import socket
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,38 +9,20 @@ from ipaddress import ip_address
 
 import psutil
 
-from flowseal.egress.aliases import RefusedAddresses, Resolver, names_asked_for
-from flowseal.egress.doors import LOOPBACK
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.parties import Host
 from flowseal.policy.addresses import Address
-from flowseal.policy.routes import Denial, Routes
+from flowseal.policy.routes import Routes
+from flowseal.sandbox.network.aliases import RefusedAddresses, Resolver
+from flowseal.sandbox.network.doors import LOOPBACK
+from flowseal.sandbox.network.unreached import CONNECT_SECONDS, Unreached, failure
 
-CONNECT_SECONDS = 30
 MAX_LOOKUPS = 8
 _MAX_ATTEMPTS = 8
 _HEAD_START_SECONDS = 0.25
 
 # getaddrinfo cannot be interrupted, so slow names must not fill the loop's default pool.
 _LOOKUP_THREADS = ThreadPoolExecutor(8 * MAX_LOOKUPS, "flowseal-lookup")
-
-
-class Unreached(Exception):
-    """A connection was refused, could not be made, or broke."""
-
-    def __init__(self, denial: Denial) -> None:
-        super().__init__(str(denial))
-        self.denial = denial
-
-
-def failure(host: Host, what: str, error: OSError) -> Unreached:
-    """The report for a host that the policy allows and the network let down."""
-    if isinstance(error, socket.gaierror):
-        cause = error.strerror
-    else:
-        cause = os.strerror(error.errno) if error.errno else f"no answer in {CONNECT_SECONDS} s"
-    fix = "check the host and this machine's network, since the policy allows it"
-    return Unreached(Denial(str(host), f"{what} ({cause})", fix))
 
 
 async def system_resolver(name: str) -> Sequence[Address | str]:
@@ -66,7 +47,7 @@ def own_addresses() -> frozenset[Address]:
 class Dialler:
     """The only way out for one sandbox."""
 
-    def __init__(self, routes: Routes, resolver: Resolver) -> None:
+    def __init__(self, routes: Routes, resolver: Resolver = system_resolver) -> None:
         self._routes = routes
         self._resolver = resolver
         self._refused = RefusedAddresses(routes.refused, resolver)
@@ -93,11 +74,6 @@ class Dialler:
                 return await _first_to_answer(addresses[:_MAX_ATTEMPTS], host.port)
         except OSError as error:
             raise failure(host, step, error) from None
-
-    def check_opening(self, host: Host, opening: bytes) -> None:
-        """Raises Unreached if the tool's first bytes ask a shared address for a refused host."""
-        if self._routes.refused:
-            self._check_aliases(host, names_asked_for(opening))
 
     def _check_aliases(self, host: Host, names: Iterable[str]) -> None:
         for name in names:

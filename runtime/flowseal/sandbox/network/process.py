@@ -1,0 +1,176 @@
+"""One egress process: its confinement, its life, and all that it may ask of the broker."""
+
+import asyncio
+import itertools
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
+
+from flowseal.flow import Parties
+from flowseal.messages.errors import SandboxError
+from flowseal.policy.limits import MIB, Limits
+from flowseal.policy.routes import Denial
+from flowseal.sandbox.launcher import Launcher, Sandbox
+from flowseal.sandbox.network.channel import Channel
+from flowseal.sandbox.network.messages import Grant, Guess, Guessed, Join, Leave, Order, Settle
+from flowseal.sandbox.spec import Spec
+from flowseal.wire.json import Json
+
+ANSWER_SECONDS = 20.0
+
+_EXIT_WAIT_SECONDS = 1.0
+_LAST_WORDS = 300
+_LIMITS = Limits(memory=2048 * MIB, processes=128, scratch=16 * MIB)
+_PACKAGES = ("flowseal", "cryptography", "dns", "h11", "idna", "jmespath", "orjson", "pydantic")
+_START = "import sys; sys.path += sys.argv[1:]; from flowseal.egress.worker import main; main()"
+
+# For the whole broker, since any sandbox with the secret can read back the draft that one saved.
+_guesses: set[Guess] = set()
+_processes: set["EgressProcess"] = set()
+
+
+class EgressFailed(SandboxError):
+    """The process is gone, with every connection and permit that it had."""
+
+
+class Served(Protocol):
+    """A sandbox, as its egress process may affect it."""
+
+    def dial(self, ticket: int, name: str, port: int) -> None: ...
+    def report(self, denial: Denial) -> None: ...
+    def lose(self, cause: str) -> None: ...
+
+
+def egress_spec(launcher: Launcher, hidden: tuple[str, ...]) -> Spec:
+    """It sees code and nothing else, inherits no variable, and has no network."""
+    found = (find_spec(name) for name in _PACKAGES)
+    homes = dict.fromkeys(str(Path(one.origin).parents[1]) for one in found if one and one.origin)
+    seccomp = "off" if launcher.in_force["seccomp"].startswith("off") else "on"
+    return Spec(
+        name="egress",
+        command=(sys.executable, "-I", "-S", "-c", _START, *homes),
+        env={"MALLOC_ARENA_MAX": "2", "FLOWSEAL_SECCOMP": seccomp},
+        program=tuple(homes),
+        hidden=hidden,
+        limits=_LIMITS,
+    )
+
+
+class EgressProcess:
+    """It starts in the background, and takes orders at once."""
+
+    def __init__(self, launcher: Launcher, spec: Spec) -> None:
+        self.channel = Channel(self._receive, self.end)
+        self.served: dict[int, Served] = {}
+        self.sandbox: Sandbox | None = None
+        self.ending = asyncio.Event()
+        self._cause: str | None = None
+        self._secrets: set[tuple[str, Parties]] = set()
+        self._tickets = itertools.count()
+        self._unanswered: dict[int, asyncio.Future[bool]] = {}
+        self._life = asyncio.create_task(self._live(launcher, spec))
+        _processes.add(self)
+
+    def order(
+        self, what: Join | Grant | Settle | Leave, sockets: Sequence[socket.socket] = ()
+    ) -> "asyncio.Future[bool]":
+        """Sends at once. Gives True when the order is in force, or False when the process is gone.
+
+        The deadline holds even if nobody waits.
+        """
+        loop, ticket = asyncio.get_running_loop(), next(self._tickets)
+        answer: asyncio.Future[bool] = loop.create_future()
+        if self._life.done():
+            answer.set_result(False)
+            return answer
+        self._unanswered[ticket] = answer
+        late = loop.call_later(ANSWER_SECONDS, self._check_answered, ticket)
+        answer.add_done_callback(lambda _: late.cancel())
+        if isinstance(what, Join):
+            self._secrets.update((secret.value, secret.hosts) for secret in what.terms.secrets)
+            self._tell_guesses()
+        self.channel.send(Order(ticket, what), sockets)
+        return asyncio.shield(answer)
+
+    def end(self, cause: str | None) -> None:
+        """With no cause, how the process ended is taken for it."""
+        if not self.ending.is_set():
+            self._cause = cause
+            self.ending.set()
+            self.channel.close()
+            _processes.discard(self)
+
+    async def gone(self) -> None:
+        await asyncio.shield(self._life)
+
+    def _receive(self, message: Json) -> None:
+        """A message about a sandbox that has left is dropped."""
+        match message:
+            case ["done", int(ticket)] if ticket in self._unanswered:
+                self._unanswered.pop(ticket).set_result(True)
+            case ["dial", int(sandbox), int(ticket), str(name), int(port)]:
+                if served := self.served.get(sandbox):
+                    served.dial(ticket, name, port)
+            case ["denied", int(sandbox), str(target), str(reason), str(fix)]:
+                if served := self.served.get(sandbox):
+                    served.report(Denial(target, reason, fix))
+            case ["guessed", str(value), bool(as_credential)]:
+                self._note_guess(value, as_credential)
+            case _:
+                raise ValueError
+
+    def _note_guess(self, value: str, as_credential: bool) -> None:
+        news = {(*secret, as_credential) for secret in self._secrets if secret[0] == value}
+        if not news <= _guesses:
+            _guesses.update(news)
+            # This process holds the tool's bytes back until it is told, so it comes last.
+            for process in (*_processes - {self}, self):
+                process._tell_guesses()
+
+    def _tell_guesses(self) -> None:
+        if own := frozenset(guess for guess in _guesses if guess[:2] in self._secrets):
+            self.channel.send(Guessed(own))
+
+    def _check_answered(self, ticket: int) -> None:
+        self.channel.read()  # the delay may have been the broker's
+        if ticket in self._unanswered:
+            self.end(f"did not answer within {ANSWER_SECONDS:g} s")
+
+    async def _live(self, launcher: Launcher, spec: Spec) -> None:
+        try:
+            await self._run(launcher, spec)
+        except (SandboxError, OSError) as error:
+            self._cause = f"could not start ({error})"
+        finally:
+            self.end(self._cause)
+            for served in list(self.served.values()):
+                served.lose(self._cause or "was stopped")
+            while self._unanswered:
+                self._unanswered.popitem()[1].set_result(False)
+
+    async def _run(self, launcher: Launcher, spec: Spec) -> None:
+        heard, said = os.pipe()
+        with open(heard, "rb", 0) as errors:
+            with self.channel.far_end as far_end, open(said, "wb", 0):
+                sandbox = await launcher.launch(spec, streams=(far_end.fileno(), said, said))
+            self.sandbox = sandbox
+            try:
+                for unused in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
+                    os.close(unused)
+                await self.ending.wait()
+                if self._cause is None:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(sandbox.wait(), _EXIT_WAIT_SECONDS)
+            finally:
+                await sandbox.kill()
+            if self._cause is None:
+                # It closes this pipe before it takes any order, so no secret is in it.
+                os.set_blocking(heard, False)
+                words = (errors.read() or b"").decode(errors="replace").strip().rpartition("\n")[2]
+                cause = (await sandbox.wait()).cause.partition(" (limits.")[0]
+                self._cause = f"{cause} ({words[:_LAST_WORDS]})" if words else cause
