@@ -13,13 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.flow.parties import Host
 from flowseal.policy.limits import Layers
 from flowseal.policy.routes import Routes
 from flowseal.sandbox.forkserver.ebpf import bpf
 from flowseal.sandbox.forkserver.pacing import MAX_ALIKE
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.sandbox.spec import Spec
 
 PROG_GET_FD_BY_ID = 13

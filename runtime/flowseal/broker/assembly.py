@@ -24,11 +24,11 @@ from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.taint import Labelling
 from flowseal.broker.telemetry import Telemetry
 from flowseal.declassify.shared.interface import Declassifier
-from flowseal.sandbox.network.probe import probe_redirect
 from flowseal.flow import RecordId
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.probe import probe_redirect
 from flowseal.state.tables import State
 
 
