@@ -98,7 +98,7 @@ import flowseal, os, sys
 client = flowseal.Client()
 client.list_tools()
 if os.fork():
-    print(client._link._access._token, flush=True)
+    print(client._inner._link._access._token, flush=True)
 sys.stdin.read()
 """
 

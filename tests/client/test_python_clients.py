@@ -107,7 +107,7 @@ def test_a_reset_session_is_never_rejoined_silently(home):
 
 def test_a_client_revokes_its_own_token_when_it_closes(home):
     with home.client() as client:
-        token = client._link._access._token
+        token = client._inner._link._access._token
     with home.client(token=token) as late, pytest.raises(SessionRevoked):
         late.call("mirror")
 

@@ -41,9 +41,8 @@ def page_spec(hidden: tuple[str, ...]) -> Spec:
 async def listeners_at(name: str, port: int) -> list[socket.socket]:
     """One for each of the name's addresses. The broker never accepts from them."""
     loop = asyncio.get_running_loop()
-    with closing(
-        await loop.create_server(asyncio.Protocol, name, port, start_serving=False)
-    ) as bound:
+    bound = await loop.create_server(asyncio.Protocol, name, port, start_serving=False)
+    with closing(bound):
         listeners = [one.dup() for one in bound.sockets]
     for listener in listeners:
         listener.listen()

@@ -5,9 +5,10 @@ import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Self
+from functools import partial
+from typing import Self, TypeVar
 
-from flowseal.frontends.client import privacy, values
+from flowseal.frontends.client import values
 from flowseal.frontends.client.access import Access, PathName
 from flowseal.frontends.client.link import Link, Outcome
 from flowseal.frontends.client.privacy import (
@@ -16,8 +17,10 @@ from flowseal.frontends.client.privacy import (
     Ownership,
     Record,
     Release,
+    listed,
 )
 from flowseal.frontends.client.values import (
+    CallRefused,
     CallTimeout,
     Progress,
     Prompt,
@@ -27,9 +30,11 @@ from flowseal.frontends.client.values import (
 )
 from flowseal.messages.errors import FlowsealError
 from flowseal.v1 import agent_pb2 as pb
+from flowseal.wire import rpc
 from flowseal.wire.json import Json, JsonObject
 
 OnProgress = Callable[[Progress], Awaitable[None] | None]
+_Result = TypeVar("_Result")
 
 
 class AsyncClient:
@@ -49,7 +54,7 @@ class AsyncClient:
 
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.to_thread(self._link.connect)
+            await self._wait_for(self._link.connect)
         except BaseException:
             await self.close()
             raise
@@ -60,14 +65,14 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Cancels the calls in flight. The session keeps its records."""
-        await asyncio.to_thread(self._close)
+        await self._wait_for(self._close)
 
     async def list_tools(self) -> list[Tool]:
-        return values.tools_of(await asyncio.to_thread(self._link.catalog))
+        return values.tools_of(await self._wait_for(self._link.catalog))
 
     async def problems(self) -> list[str]:
         """Why a server or a tool is missing, one sentence each."""
-        return list((await asyncio.to_thread(self._link.catalog)).problems)
+        return list((await self._wait_for(self._link.catalog)).problems)
 
     async def call(
         self,
@@ -79,14 +84,15 @@ class AsyncClient:
     ) -> ToolResult:
         """A block or a tool's failure is a result with `is_error`, and raises nothing.
 
-        `on_progress` runs in the calling task, and may be a coroutine function.
+        `on_progress` runs in the calling thread or task. For `AsyncClient`, it may be a coroutine
+        function.
         """
         return values.tool_result(
             await self._ask(pb.METHOD_CALL_TOOL, name, arguments, timeout, on_progress)
         )
 
     async def list_prompts(self) -> list[Prompt]:
-        return values.prompts_of(await asyncio.to_thread(self._link.catalog))
+        return values.prompts_of(await self._wait_for(self._link.catalog))
 
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, *, timeout: float | None = None
@@ -99,7 +105,7 @@ class AsyncClient:
         return values.resources_of(await self._ask(pb.METHOD_LIST_RESOURCES, "", None, timeout))
 
     async def list_resource_templates(self) -> list[Resource]:
-        return values.templates_of(await asyncio.to_thread(self._link.catalog))
+        return values.templates_of(await self._wait_for(self._link.catalog))
 
     async def read_resource(self, uri: str, *, timeout: float | None = None) -> list[JsonObject]:
         """The resource's contents."""
@@ -111,35 +117,48 @@ class AsyncClient:
         records: list[Record] = []
         cursor = None
         while True:
-            arguments = {"owner": owner, "cursor": cursor}
-            page, cursor = privacy.page_of(await self.call("list_records", arguments))
-            records += page
-            if cursor is None:
+            page = await self._answer_of("list_records", owner=owner, cursor=cursor)
+            records += (Record(one["id"], one["owner"], one["source"]) for one in page["records"])
+            if (cursor := page.get("next_cursor")) is None:
                 return records
 
     async def check_data_owners(self, record_ids: Iterable[str]) -> list[Ownership]:
-        arguments = {"record_ids": privacy.listed(record_ids)}
-        return privacy.owners_of(await self.call("check_data_owners", arguments))
+        answer = await self._answer_of("check_data_owners", record_ids=listed(record_ids))
+        return [Ownership(r["id"], r["owner"], tuple(r["readers"])) for r in answer["records"]]
 
     async def request_access(
         self, record_ids: Iterable[str], destination: str, purpose: str = ""
     ) -> AccessRequest:
         """Asks for consent, and returns at once. Asking again only checks the status."""
-        ids = privacy.listed(record_ids)
-        arguments = {"record_ids": ids, "destination": destination, "purpose": purpose}
-        return privacy.request_of(await self.call("request_access", arguments))
+        ids = listed(record_ids)
+        answer = await self._answer_of(
+            "request_access", record_ids=ids, destination=destination, purpose=purpose
+        )
+        return AccessRequest(answer["status"], tuple(answer["request_ids"]), answer.get("content"))
 
     async def declassify(self, text: str, destination: str) -> Declassified:
         """The text without the sentences that the destination may not be told."""
-        arguments = {"text": text, "destination": destination}
-        return privacy.declassified_of(await self.call("declassify", arguments))
+        answer = await self._answer_of("declassify", text=text, destination=destination)
+        return Declassified(answer["status"], answer["text"])
 
     async def release(
         self, text: str, audience: str | Iterable[str], questions: Iterable[str] = ()
     ) -> Release:
         """Asks whether the caller may itself say this to outsiders, who have asked `questions`."""
-        request = text, privacy.listed(audience), privacy.listed(questions)
-        return privacy.release_of(await asyncio.to_thread(self._link.release, *request))
+        asking = partial(self._link.release, text, listed(audience), listed(questions))
+        response = await self._wait_for(asking)
+        return Release(values.block_of(response), response.explanation)
+
+    async def _answer_of(self, privacy_tool: str, **arguments: Json) -> JsonObject:
+        result = await self.call(privacy_tool, arguments)
+        if result.is_error:
+            raise CallRefused(result.text, rpc.INVALID_PARAMS, result.block)
+        answer: JsonObject = result.structured_content
+        return answer
+
+    async def _wait_for(self, work: Callable[[], _Result]) -> _Result:
+        """`Client` replaces this and `_ask`, so no other method may suspend by itself."""
+        return await asyncio.to_thread(work)
 
     async def _ask(
         self,

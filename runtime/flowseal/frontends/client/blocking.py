@@ -1,32 +1,39 @@
-"""The synchronous Python client."""
+"""The synchronous Python client: `AsyncClient`'s methods, run in the calling thread."""
 
 import time
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from functools import wraps
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from flowseal.frontends.client import privacy, values
-from flowseal.frontends.client.access import Access, PathName
-from flowseal.frontends.client.link import Link, Outcome
-from flowseal.frontends.client.privacy import (
-    AccessRequest,
-    Declassified,
-    Ownership,
-    Record,
-    Release,
-)
-from flowseal.frontends.client.values import (
-    CallTimeout,
-    Progress,
-    Prompt,
-    Resource,
-    Tool,
-    ToolResult,
-)
+from flowseal.frontends.client import values
+from flowseal.frontends.client.access import PathName
+from flowseal.frontends.client.asynchronous import AsyncClient, OnProgress
+from flowseal.frontends.client.link import Outcome
+from flowseal.frontends.client.values import CallTimeout
 from flowseal.messages.errors import FlowsealError
 from flowseal.v1 import agent_pb2 as pb
-from flowseal.wire.json import Json, JsonObject
+from flowseal.wire.json import Json
+
+_Given = ParamSpec("_Given")
+_Result = TypeVar("_Result")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, _Given], Coroutine[Any, Any, _Result]],
+) -> Callable[Concatenate["Client", _Given], _Result]:
+    """Needs no event loop, since a coroutine that never suspends ends at its first step."""
+
+    @wraps(method)
+    def run(self: "Client", /, *args: _Given.args, **kwargs: _Given.kwargs) -> _Result:
+        try:
+            method(self._inner, *args, **kwargs).send(None)
+        except StopIteration as end:
+            result: _Result = end.value
+            return result
+        raise AssertionError(f"{method.__name__} waited by a way that does not block")
+
+    return run
 
 
 class Client:
@@ -45,110 +52,45 @@ class Client:
         *,
         autostart: bool = True,
     ) -> None:
-        self._link = Link(Access(session, policy, state, token, autostart))
-        self._close = weakref.finalize(self, self._link.close)
+        self._inner = _NeverSuspending(session, policy, state, token, autostart=autostart)
 
     def __enter__(self) -> Self:
-        try:
-            self._link.connect()
-        except BaseException:
-            self.close()
-            raise
+        self._connect()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        """Cancels the calls in flight. The session keeps its records."""
-        self._close()
+    _connect = _blocking(AsyncClient.__aenter__)
+    close = _blocking(AsyncClient.close)
+    list_tools = _blocking(AsyncClient.list_tools)
+    problems = _blocking(AsyncClient.problems)
+    call = _blocking(AsyncClient.call)
+    list_prompts = _blocking(AsyncClient.list_prompts)
+    get_prompt = _blocking(AsyncClient.get_prompt)
+    list_resources = _blocking(AsyncClient.list_resources)
+    list_resource_templates = _blocking(AsyncClient.list_resource_templates)
+    read_resource = _blocking(AsyncClient.read_resource)
+    list_records = _blocking(AsyncClient.list_records)
+    check_data_owners = _blocking(AsyncClient.check_data_owners)
+    request_access = _blocking(AsyncClient.request_access)
+    declassify = _blocking(AsyncClient.declassify)
+    release = _blocking(AsyncClient.release)
 
-    def list_tools(self) -> list[Tool]:
-        return values.tools_of(self._link.catalog())
 
-    def problems(self) -> list[str]:
-        """Why a server or a tool is missing, one sentence each."""
-        return list(self._link.catalog().problems)
+class _NeverSuspending(AsyncClient):
+    """Blocks in the two places where `AsyncClient` waits."""
 
-    def call(
-        self,
-        name: str,
-        arguments: Mapping[str, Json] | None = None,
-        *,
-        on_progress: Callable[[Progress], None] | None = None,
-        timeout: float | None = None,
-    ) -> ToolResult:
-        """A block or a tool's failure is a result with `is_error`, and raises nothing.
+    async def _wait_for(self, work: Callable[[], _Result]) -> _Result:
+        return work()
 
-        `on_progress` runs in the calling thread.
-        """
-        return values.tool_result(
-            self._ask(pb.METHOD_CALL_TOOL, name, arguments, timeout, on_progress)
-        )
-
-    def list_prompts(self) -> list[Prompt]:
-        return values.prompts_of(self._link.catalog())
-
-    def get_prompt(
-        self, name: str, arguments: Mapping[str, str] | None = None, *, timeout: float | None = None
-    ) -> list[JsonObject]:
-        """The prompt's messages."""
-        outcome = self._ask(pb.METHOD_GET_PROMPT, name, arguments, timeout)
-        return list(values.payload_of(outcome)["messages"])
-
-    def list_resources(self, *, timeout: float | None = None) -> list[Resource]:
-        return values.resources_of(self._ask(pb.METHOD_LIST_RESOURCES, "", None, timeout))
-
-    def list_resource_templates(self) -> list[Resource]:
-        return values.templates_of(self._link.catalog())
-
-    def read_resource(self, uri: str, *, timeout: float | None = None) -> list[JsonObject]:
-        """The resource's contents."""
-        outcome = self._ask(pb.METHOD_READ_RESOURCE, uri, None, timeout)
-        return list(values.payload_of(outcome)["contents"])
-
-    def list_records(self, owner: str | None = None) -> list[Record]:
-        """The private records that the session holds, from every page."""
-        records: list[Record] = []
-        cursor = None
-        while True:
-            arguments = {"owner": owner, "cursor": cursor}
-            page, cursor = privacy.page_of(self.call("list_records", arguments))
-            records += page
-            if cursor is None:
-                return records
-
-    def check_data_owners(self, record_ids: Iterable[str]) -> list[Ownership]:
-        arguments = {"record_ids": privacy.listed(record_ids)}
-        return privacy.owners_of(self.call("check_data_owners", arguments))
-
-    def request_access(
-        self, record_ids: Iterable[str], destination: str, purpose: str = ""
-    ) -> AccessRequest:
-        """Asks for consent, and returns at once. Asking again only checks the status."""
-        ids = privacy.listed(record_ids)
-        arguments = {"record_ids": ids, "destination": destination, "purpose": purpose}
-        return privacy.request_of(self.call("request_access", arguments))
-
-    def declassify(self, text: str, destination: str) -> Declassified:
-        """The text without the sentences that the destination may not be told."""
-        arguments = {"text": text, "destination": destination}
-        return privacy.declassified_of(self.call("declassify", arguments))
-
-    def release(
-        self, text: str, audience: str | Iterable[str], questions: Iterable[str] = ()
-    ) -> Release:
-        """Asks whether the caller may itself say this to outsiders, who have asked `questions`."""
-        request = text, privacy.listed(audience), privacy.listed(questions)
-        return privacy.release_of(self._link.release(*request))
-
-    def _ask(
+    async def _ask(
         self,
         method: "pb.Method.ValueType",
         name: str,
         arguments: Mapping[str, Json] | None,
         timeout: float | None,
-        on_progress: Callable[[Progress], None] | None = None,
+        on_progress: OnProgress | None = None,
     ) -> pb.CallResult:
         events: SimpleQueue[Outcome | pb.Progress] = SimpleQueue()
         deadline = None if timeout is None else time.monotonic() + timeout

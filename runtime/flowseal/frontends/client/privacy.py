@@ -4,10 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from flowseal.frontends.client.values import Block, CallRefused, ToolResult, block_of
-from flowseal.v1 import agent_pb2 as pb
-from flowseal.wire import rpc
-from flowseal.wire.json import JsonObject
+from flowseal.frontends.client.values import Block
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,38 +49,3 @@ class Release:
 def listed(names: str | Iterable[str]) -> list[str]:
     """One string is one name, not a list of its letters."""
     return [names] if isinstance(names, str) else list(names)
-
-
-def page_of(result: ToolResult) -> tuple[list[Record], str | None]:
-    """The records, and the next page's cursor."""
-    answer = _answer(result)
-    records = [Record(one["id"], one["owner"], one["source"]) for one in answer["records"]]
-    return records, answer.get("next_cursor")
-
-
-def owners_of(result: ToolResult) -> list[Ownership]:
-    return [
-        Ownership(one["id"], one["owner"], tuple(one["readers"]))
-        for one in _answer(result)["records"]
-    ]
-
-
-def request_of(result: ToolResult) -> AccessRequest:
-    answer = _answer(result)
-    return AccessRequest(answer["status"], tuple(answer["request_ids"]), answer.get("content"))
-
-
-def declassified_of(result: ToolResult) -> Declassified:
-    answer = _answer(result)
-    return Declassified(answer["status"], answer["text"])
-
-
-def release_of(response: pb.ReleaseResponse) -> Release:
-    return Release(block_of(response), response.explanation)
-
-
-def _answer(result: ToolResult) -> JsonObject:
-    if result.is_error:
-        raise CallRefused(result.text, rpc.INVALID_PARAMS, result.block)
-    answer: JsonObject = result.structured_content
-    return answer
