@@ -1,8 +1,11 @@
 """An owner answers by a mailed link, which the agent cannot use."""
 
 import base64
+import ctypes
 import email.policy
 import html
+import json
+import os
 import quopri
 import re
 import shutil
@@ -11,13 +14,16 @@ import urllib.error
 import urllib.request
 from contextlib import suppress
 
+import psutil
 import pytest
 from aiosmtpd.controller import Controller
 from playwright.sync_api import sync_playwright
 
+from flowseal.sandbox import kernel
 from support.rig import eventually
 from support.stage import EMILY, MARK, SECRET, delivered, header
 
+PIDFD_GETFD = 438
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
 
@@ -69,6 +75,93 @@ def arrives(scene):
 
 
 @pytest.mark.slow
+def page_process(scene):
+    for child in psutil.Process(scene.process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if "flowseal.owner_page" in " ".join(child.cmdline()):
+                return child
+    return None
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def channel_of(page):
+    """The page's own end of its channel to the broker, as whoever took it over would have it."""
+    with open(kernel.pidfd_open(page.pid), "rb", 0) as handle:
+        copy = ctypes.CDLL(None, use_errno=True).syscall(PIDFD_GETFD, handle.fileno(), 0, 0)
+    assert copy >= 0, os.strerror(ctypes.get_errno())
+    return socket.socket(fileno=copy)
+
+
+def say(channel, link, act, ticket=""):
+    channel.sendall(json.dumps({"link": link, "ticket": ticket, "act": act}).encode() + b"\n")
+    with channel.makefile() as lines:
+        return lines.readline()
+
+
+def test_a_page_that_is_taken_over_reaches_only_the_requests_whose_links_it_is_shown(scene):
+    ids = read(scene, MARK, SECRET)
+    ask(scene, ids)
+    ask(scene, read(scene, EMILY, SECRET), purpose=SECRET, destination="friend@outside.example")
+    eventually(lambda: len(scene.postbox) == 2)
+    marks, emilys = sorted(link_in(one).rpartition("/")[2] for one in scene.postbox)
+    with channel_of(page_process(scene)) as channel:
+        shown = say(channel, emilys, "look")
+        assert "friend@outside.example" in shown and "bipolar" not in shown
+        ticket, signature = json.loads(shown)["ticket"], emilys.partition("-")[2]
+        for guess in ("1", "c1", "1-", f"1-{signature}", f"1-{ticket}", "1-" + "0" * 48):
+            for act in ("look", "approve", "renew"):
+                assert json.loads(say(channel, guess, act, ticket))["outcome"] == "not valid"
+        read(scene, EMILY, "This result spends every link.")
+        assert json.loads(say(channel, marks, "approve", ticket))["outcome"] == "spent"
+        assert json.loads(say(channel, emilys, "deny", ticket))["outcome"] == "denied"
+    assert not arrives(scene)
+    assert ask(scene, ids) == "pending"
+
+
+def test_a_link_outlasts_a_page_that_crashes_or_talks_nonsense_and_a_reload(scene):
+    def tell(page, nonsense):
+        with channel_of(page) as channel:
+            channel.sendall(nonsense)
+
+    ask(scene, read(scene, MARK, SECRET))
+    [envelope] = eventually(lambda: scene.postbox)
+    for end in (
+        psutil.Process.kill,
+        lambda page: tell(page, b'{"approve": 1}\n'),
+        lambda page: tell(page, b"[" * 10_000),
+        lambda _: scene.admin.reload(),
+    ):
+        end(page := page_process(scene))
+        eventually(lambda page=page: has_ended(page))
+        status, shown = visit(link_in(envelope))
+        assert (status, "bipolar" in shown) == (200, True)
+    assert visit(link_in(envelope), "approve")[0] == 200
+    assert arrives(scene)
+
+
+def test_strangers_talk_to_the_page_alone_and_it_dies_with_the_broker(scene):
+    def peers_of(process):
+        return [one.raddr for one in process.net_connections()]
+
+    page, broker = page_process(scene), psutil.Process(scene.process.pid)
+    [address] = [one.laddr for one in broker.net_connections() if one.status == "LISTEN"]
+    with socket.create_connection(address) as stranger:
+        eventually(lambda: stranger.getsockname() in peers_of(page))
+        assert stranger.getsockname() not in peers_of(broker)
+        stranger.sendall(b"\x16\x03\x01 is no request\r\n\r\n")
+        with suppress(ConnectionResetError):
+            assert stranger.recv(100) == b""
+    assert visit(f"http://127.0.0.1:{address.port}/")[0] == 404
+    assert page_process(scene) == page
+    scene.kill()
+    eventually(lambda: has_ended(page))
+
+
 def test_an_owner_approves_in_a_browser_once(scene):
     ids = read(scene, MARK, f"{SECRET}\n{MARKUP}")
     for _ in range(3):

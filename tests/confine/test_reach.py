@@ -110,7 +110,9 @@ def test_it_reaches_its_model_and_the_hosts_given_and_no_other(stage, monkeypatc
 def test_a_shared_folder_shows_no_state_policy_secret_or_servers_data(stage):
     (stage.project / "plan").write_text("shared")
     paths = [stage.project / "plan", stage.notes / "diary", stage.policy, stage.secret]
-    paths += [stage.state / name for name in ("state.db", "admin.sock", "agent.sock")]
+    paths += [
+        stage.state / name for name in ("state.db", "admin.sock", "sign-in.sock", "agent.sock")
+    ]
     assert python(stage, OPEN, *paths).stdout == ""
     ran = python(stage, OPEN, *paths, options=["--write", stage.folder])
     assert ran.stdout.split() == ["plan"]
