@@ -22,13 +22,15 @@ from support.stage import MARK, header
 
 TOKEN = "the-real-token-1234"
 WAYS = [*REVISIONS, "json", "old", "moved"]
+CUT_SHORT = "\U0001f600 \\ud83d \ud83d"
 
 
 class Host:
     """One HTTPS server. The `X-Way` header says how it behaves; `heard` is what the tools got."""
 
     def __init__(self, certificate):
-        self.heard, self.forgotten, self.sessions = [], set(), []
+        self.heard, self.forgotten, self.sessions = [], set(), {}
+        self.listens = 0
         self.tools = self._tools()
         self._apps = {
             "stream": self.tools.streamable_http_app(),
@@ -91,6 +93,12 @@ class Host:
     async def __call__(self, scope, receive, send):
         request = Request(scope, receive)
         way = request.headers["x-way"]
+        if way == "2025-06-18" and request.method == "GET":
+            self.listens += 1
+            if self.listens <= 2:  # The response is left unfinished, so its connection is cut.
+                head = [(b"content-type", b"text/event-stream")]
+                await send({"type": "http.response.start", "status": 200, "headers": head})
+                return
         message = json.loads(await request.body() or "{}")
         if message.get("method") == "initialize" and way in REVISIONS:
             message["params"]["protocolVersion"] = way
@@ -107,7 +115,7 @@ class Host:
 
     def _interference(self, way, request, message):
         session = request.headers.get("mcp-session-id")
-        self.sessions.append(session)
+        self.sessions[way] = session
         if way == "unauthorized" or request.headers["authorization"] != f"Bearer {TOKEN}":
             return JSONResponse({"error": "invalid_token"}, 401)
         if way == "missing" or session in self.forgotten:
@@ -125,16 +133,23 @@ class Host:
 
     def _broken_stream(self, request, message):
         text = message.get("params", {}).get("arguments", {}).get("text")
-        events = None
-        if text in ("resumable", "lost"):
+        place = request.headers.get("last-event-id", "")
+        if text == "too soon":
+            return Response(status_code=429)
+        if text == "huge":
+            return Response(b" " * (33 << 20), media_type="application/json")
+        if place.startswith("expired"):
+            return Response(status_code=404)
+        if text in ("resumable", "expired", "lost"):
             self.heard.append(text)
-            events = f"id: at-{message['id']}\nretry: 10\ndata:\n\n" * (text == "resumable")
-        elif place := request.headers.get("last-event-id", "").removeprefix("at-"):
-            result = {"content": [{"type": "text", "text": "resumed"}]}
-            events = (
-                f"data: {json.dumps({'jsonrpc': '2.0', 'id': int(place), 'result': result})}\n\n"
-            )
-        return None if events is None else Response(events, media_type="text/event-stream")
+            events = f"id: {text}-{message['id']}\nretry: 10\ndata:\n\n" * (text != "lost")
+        elif place or text == "cut short":
+            number = int(place.partition("-")[2]) if place else message["id"]
+            result = {"content": [{"type": "text", "text": "resumed" if place else CUT_SHORT}]}
+            events = f"data: {json.dumps({'jsonrpc': '2.0', 'id': number, 'result': result})}\n\n"
+        else:
+            return None
+        return Response(events, media_type="text/event-stream")
 
 
 @pytest.fixture(scope="module")
@@ -180,42 +195,63 @@ ca_file = "{authority.ca_file}"
         yield rig
 
 
+@pytest.fixture(scope="module")
+def client(rig):
+    """Each further session would start a bridge of its own."""
+    return rig.client()
+
+
 @pytest.mark.parametrize("way", WAYS)
-def test_each_revision_and_form_of_reply_is_relayed(rig, way):
+def test_each_revision_and_form_of_reply_is_relayed(client, way):
     reports = []
-    result = rig.client(way).call(f"{way}_say", {"text": "hé"}, on_progress=reports.append)
+    result = client.call(f"{way}_say", {"text": "hé"}, on_progress=reports.append)
     assert result.text.startswith(f"hé in {way if way in REVISIONS else ''}"), result.text
     assert [report.message for report in reports] == ([] if way == "json" else ["half"])
 
 
 @pytest.mark.parametrize("way", [*REVISIONS[-2:], "old"])
 async def test_a_cancellation_reaches_the_server(rig, host, way):
-    async with AsyncClient(f"cancel-{way}", rig.policy, rig.state) as client:
+    async with AsyncClient("default", rig.policy, rig.state) as client:
         call = asyncio.create_task(client.call(f"{way}_hang", {"text": way}))
         await asyncio.to_thread(eventually, lambda: way in host.heard, 60)
         call.cancel()
         await asyncio.to_thread(eventually, lambda: f"{way} stopped" in host.heard)
 
 
-def test_a_forgotten_session_is_replaced_and_the_call_runs_once(rig, host):
-    client, way = rig.client("forgotten"), REVISIONS[-2]
+def test_a_forgotten_session_is_replaced_and_the_call_runs_once(client, host):
+    way = REVISIONS[-2]
     client.call(f"{way}_say", {"text": "before"})
-    host.forgotten |= set(filter(None, host.sessions))
+    host.forgotten |= {host.sessions[way]}
     assert client.call(f"{way}_say", {"text": "after"}).text.startswith("after")
     assert host.heard.count("after") == 1
 
 
-def test_a_broken_stream_is_resumed_if_it_can_be_and_never_sent_again(rig, host):
+def test_a_broken_stream_is_resumed_if_it_can_be_and_never_sent_again(client, host):
     name = f"{REVISIONS[-2]}_say"
-    assert rig.client("resumable").call(name, {"text": "resumable"}).text == "resumed"
-    lost = rig.client("lost").call(name, {"text": "lost"})
-    assert lost.is_error and "without an answer" in lost.text
-    assert (host.heard.count("resumable"), host.heard.count("lost")) == (1, 1)
+    assert client.call(name, {"text": "resumable"}).text == "resumed"
+    for text in "lost", "expired":
+        lost = client.call(name, {"text": text})
+        assert lost.is_error and "without an answer" in lost.text
+    assert [host.heard.count(text) for text in ("resumable", "lost", "expired")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("way", REVISIONS[-2:])
-def test_a_change_to_the_list_is_noticed(rig, way):
-    client = rig.client(f"grow-{way}")
+def test_half_a_character_does_not_cost_the_result(client):
+    assert client.call("json_say", {"text": "cut short"}).text == CUT_SHORT[:-1] + "\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("way", "text", "cause"),
+    [("json", "too soon", "429"), ("old", "too soon", "429"), ("json", "huge", "32 MiB")],
+)
+def test_a_failed_call_says_why_and_the_next_one_works(client, way, text, cause):
+    failed = client.call(f"{way}_say", {"text": text})
+    assert failed.is_error and cause in failed.text
+    assert client.call(f"{way}_say", {"text": "again"}).text.startswith("again")
+
+
+@pytest.mark.parametrize("way", REVISIONS[-3:])
+def test_a_change_to_the_list_is_noticed_also_after_its_stream_broke(rig, client, host, way):
+    eventually(lambda: host.listens > 2)
     client.call(f"{way}_grow", {"name": f"new-{way}"})
     eventually(lambda: f"new-{way}" in str(rig.admin.list_changes()))
 

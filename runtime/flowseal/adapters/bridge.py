@@ -1,27 +1,28 @@
 """Relays MCP between the broker and a remote server. The broker agrees the revision itself."""
 
 import asyncio
+import logging
 import os
 import re
 import sys
-import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from .checking import JsonObject
-from .remote import Remote, RemoteFault
-from .serving import INTERNAL_ERROR, Channel, failure, text_result
-from .transports import EventsAndPosts, SessionLost, Streamable
+from mcp.shared import inbound
+
+from .channel import Channel
+from .checking import JsonObject, ToolError
+from .remote import Remote, RemoteFault, SessionLost
+from .session import Session
 
 _REVISION_KEY = "io.modelcontextprotocol/protocolVersion"
-_INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-_LISTS_CHANGED = [
-    f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources")
-]
 _OLD_TRANSPORT_SECONDS = 5.0
 _RELISTEN_SECONDS = 5.0
+# Other calls must have time to hear for themselves that their session is lost.
+_LOST_SESSION_SECONDS = 60.0
 
 
 def main(settings: JsonObject) -> None:
@@ -29,9 +30,14 @@ def main(settings: JsonObject) -> None:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             sys.exit(f"The header {name} gets a value that is not plain ASCII. Correct the value.")
-    remote = Remote(_filled(settings["url"], lambda value: quote(value, safe="")), headers)
-    channel = Channel()
-    asyncio.run(channel.listen(Bridge(remote, channel).take))
+    url = _filled(settings["url"], lambda value: quote(value, safe=""))
+    logging.disable()  # The library's messages may quote the URL, and it may hold a secret.
+
+    async def serve() -> None:
+        channel = Channel()
+        await channel.serve(Bridge(partial(Remote, url, headers), channel).answer)
+
+    asyncio.run(serve())
 
 
 def _filled(text: str, spell: Callable[[str], str]) -> str:
@@ -39,134 +45,96 @@ def _filled(text: str, spell: Callable[[str], str]) -> str:
 
 
 class Bridge:
-    def __init__(self, remote: Remote, channel: Channel) -> None:
-        self._remote, self._channel = remote, channel
-        self._transport: Streamable | EventsAndPosts = Streamable(remote, channel.send)
-        self._hello: JsonObject | None = None  # the `initialize` that succeeded
+    """A cancelled call gets no answer, since nobody knows whether the server has stopped it."""
+
+    def __init__(self, connect: Callable[[], Remote], channel: Channel) -> None:
+        self._connect, self._channel = connect, channel
+        self._session = Session(connect(), self._relay)
+        self._hello: JsonObject | None = None  # of the `initialize` that succeeded
         self._opening = asyncio.Lock()
-        self._listener: asyncio.Task[None] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._requests: dict[object, asyncio.Task[None]] = {}
         self._schemas: dict[str, object] = {}
 
-    def take(self, message: JsonObject) -> None:
-        method = message.get("method")
-        if method == _INITIALIZED["method"]:
-            return  # It was sent with the handshake, so that no request could overtake it.
-        if method == "notifications/cancelled":
-            if request := self._requests.get(message["params"]["requestId"]):
-                self._spawn(self._cancel(request, message))
-        elif method is None or "id" not in message:
-            self._spawn(self._tell(message))
-        else:
-            request = self._requests[message["id"]] = self._spawn(self._answer(message))
-            request.add_done_callback(lambda _: self._requests.pop(message["id"]))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def _tell(self, message: JsonObject) -> None:
-        with suppress(RemoteFault):
-            await self._transport.send(message, {})
-
-    async def _cancel(self, request: asyncio.Task[None], notice: JsonObject) -> None:
-        """Under the stateless revision, hanging up is the whole signal."""
-        request.cancel()
-        if self._hello:
-            await self._tell(notice)
-
-    async def _answer(self, request: JsonObject) -> None:
-        number, method = request["id"], request["method"]
+    async def answer(self, method: str, params: JsonObject) -> JsonObject:
         try:
             if method == "initialize":
-                answer = await self._open(request)
-            elif method == "subscriptions/listen":
-                answer = await self._subscribe(request)
-            else:
-                answer = await self._ask(request)
+                return await self._open(self._session, params)
+            if method == "subscriptions/listen":
+                await self._subscribe(method, params)
+            return await self._ask(method, params)
         except RemoteFault as fault:
-            answer = {"jsonrpc": "2.0", "id": number}
-            if fault.error:
-                answer["error"] = fault.error
-            elif method == "server/discover" or (method == "initialize" and fault.status != 400):
+            if fault.refusal:
+                raise fault.refusal from None
+            if method == "server/discover" or (method == "initialize" and fault.status != 400):
                 # No other revision would fare better, and the operator is shown these last words.
                 print(fault, file=sys.stderr, flush=True)
                 os._exit(1)
-            elif method == "tools/call":
-                answer["result"] = text_result(str(fault)) | {"isError": True}
-            else:
-                answer = failure(number, INTERNAL_ERROR, str(fault))
-        except Exception as error:
-            traceback.print_exc()
-            answer = failure(number, INTERNAL_ERROR, f"The bridge failed: {type(error).__name__}.")
-        self._channel.send(answer)
+            raise ToolError(str(fault)) from None
 
-    async def _open(self, hello: JsonObject) -> JsonObject:
-        transport: Streamable | EventsAndPosts = Streamable(self._remote, self._channel.send)
+    async def _open(self, session: Session, hello: JsonObject) -> JsonObject:
         try:
-            answer = await transport.send(hello, {}) or {}
+            result = await session.ask("initialize", hello, {})
         except RemoteFault as fault:
-            if fault.error or fault.status not in (400, 404, 405):
+            if fault.refusal or fault.status not in (400, 404, 405):
                 raise
-            transport = EventsAndPosts(self._remote, self._channel.send)
-            if not await transport.opened(_OLD_TRANSPORT_SECONDS):
+            session = Session(self._connect(), self._relay, old=True)
+            limit = asyncio.get_running_loop().call_later(
+                _OLD_TRANSPORT_SECONDS, session.running.cancel
+            )
+            if not await session.is_open():
                 raise
-            answer = await transport.send(hello, {}) or {}
-        if "result" in answer:
-            await transport.send(_INITIALIZED, {})
-            if self._listener:
-                self._listener.cancel()
-            self._transport, self._hello = transport, hello
-            self._listener = self._spawn(transport.listen())
-        return answer
+            limit.cancel()
+            result = await session.ask("initialize", hello, {})
+        revision = result.get("protocolVersion")
+        if isinstance(revision, str) and revision.isascii() and revision.isprintable():
+            session.headers["mcp-protocol-version"] = revision
+        await session.tell("notifications/initialized")
+        self._session, self._hello = session, hello
+        return result
 
-    async def _ask(self, request: JsonObject) -> JsonObject:
-        transport, headers = self._transport, self._routing_headers(request)
+    async def _ask(self, method: str, params: JsonObject) -> JsonObject:
+        if not await self._session.is_open():
+            await self._replace(self._session)
+        session, headers = self._session, self._routing_headers(method, params)
         try:
-            answer = await transport.send(request, headers) or {}
+            result = await session.ask(method, params, headers)
         except SessionLost:
-            await self._replace(transport)
-            answer = await self._transport.send(request, headers) or {}
-        if headers and request["method"] == "tools/list":
+            await self._replace(session)
+            result = await self._session.ask(method, params, headers)
+        if headers and method == "tools/list":
             with suppress(KeyError, TypeError, AttributeError):
-                tools = answer["result"]["tools"]
-                self._schemas |= {tool["name"]: tool.get("inputSchema") for tool in tools}
-        return answer
+                self._schemas |= {tool["name"]: tool.get("inputSchema") for tool in result["tools"]}
+        return result
 
-    async def _replace(self, lost: Streamable | EventsAndPosts) -> None:
+    async def _replace(self, lost: Session) -> None:
         async with self._opening:
-            if self._transport is lost and self._hello:
-                if "result" not in await self._open(self._hello):
-                    raise RemoteFault(f"{self._remote.name} ended the session and refuses another.")
+            if self._session is lost and self._hello:
+                await self._open(Session(self._connect(), self._relay), self._hello)
+                asyncio.get_running_loop().call_later(_LOST_SESSION_SECONDS, lost.running.cancel)
                 self._announce_changes()
 
-    async def _subscribe(self, request: JsonObject) -> JsonObject:
+    async def _subscribe(self, method: str, params: JsonObject) -> None:
         """The broker asks once, so a subscription that breaks is taken out again."""
         while True:
             try:
-                if "error" in (answer := await self._ask(request)):
-                    return answer
+                await self._ask(method, params)
                 self._announce_changes()
             except RemoteFault as fault:
-                if 300 <= fault.status < 500:
+                if fault.lasting:
                     raise
             await asyncio.sleep(_RELISTEN_SECONDS)
 
+    def _relay(self, method: str, params: Mapping[str, Any]) -> None:
+        self._channel.send(method=method, params=params)
+
     def _announce_changes(self) -> None:
         """A server that has restarted may offer other things than before."""
-        for method in _LISTS_CHANGED:
-            self._channel.send({"jsonrpc": "2.0", "method": method})
+        for kind in ("tools", "prompts", "resources"):
+            self._relay(f"notifications/{kind}/list_changed", {})
 
-    def _routing_headers(self, request: JsonObject) -> dict[str, str]:
+    def _routing_headers(self, method: str, params: JsonObject) -> dict[str, str]:
         """The stateless revision repeats parts of the body in headers."""
-        method, params = request["method"], request.get("params", {})
         if (revision := params.get("_meta", {}).get(_REVISION_KEY)) is None:
             return {}
-        from mcp.shared import inbound  # slow to import, and most servers never need it
-
         headers = {"mcp-protocol-version": revision, "mcp-method": method}
         if key := inbound.NAME_BEARING_METHODS.get(method):
             headers["mcp-name"] = inbound.encode_header_value(params[key])

@@ -26,8 +26,9 @@ from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
 
+from .channel import Channel, text_result
 from .checking import JsonObject, ToolError
-from .serving import Channel, Tool, ToolServer, text_result
+from .serving import Tool, ToolServer
 from .shapes import Shape, Shapes, fields_of, to_json
 
 _DOCUMENTED = r"(?m)^(?::param (?:\S+ )?{0}|( +){0}(?: \(.*?\))?):[ ]+(.+(?:\n(?(1)\1) +\S.*)*)"
@@ -42,7 +43,7 @@ def main(*entries: JsonObject) -> None:
 
     def serve() -> None:
         try:
-            asyncio.run(ToolServer(channel, tools, main_thread.reached).serve())
+            asyncio.run(channel.serve(ToolServer(tools, main_thread.reached).answer))
         except BaseException:
             traceback.print_exc()
             os._exit(1)

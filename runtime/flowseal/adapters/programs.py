@@ -12,8 +12,9 @@ from subprocess import DEVNULL, PIPE
 from typing import cast
 
 from .arguments import command_line
+from .channel import Channel, text_result
 from .checking import JsonObject, ToolError
-from .serving import Channel, Tool, ToolServer, text_result
+from .serving import Tool, ToolServer
 
 # More wait for their turn, rather than run into the sandbox's limit on processes.
 _AT_ONCE = 16
@@ -29,7 +30,7 @@ def main(shared: JsonObject, *programs: JsonObject) -> None:
             Tool(one["name"], one["description"], one["schema"], partial(_run, shared, turns, one))
             for one in programs
         ]
-        await ToolServer(Channel(), tools).serve()
+        await Channel().serve(ToolServer(tools).answer)
 
     asyncio.run(serve())
 

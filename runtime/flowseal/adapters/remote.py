@@ -1,18 +1,19 @@
-"""HTTP requests to a remote MCP server, and what their failures mean."""
+"""The HTTP client under the `mcp` library's transports: its limits, and what failures mean."""
 
-import json
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import httpx2
 
-from .checking import JsonObject
-from .serving import MAX_MESSAGE_BYTES
+from .channel import MAX_MESSAGE_BYTES, Refusal
 
-EVENT_STREAM = "text/event-stream"
+NOT_SENT_AGAIN = "A call may have taken effect, and it was not sent again."
 
 _CONNECT_SECONDS = 20
-_MAX_REDIRECTS = 3
+_MAX_PAUSE_SECONDS = 60
 _MAX_QUOTED = 300
 _ADVICE = {
     401: "Check `headers` and the secret's value. flowseal does no OAuth sign-in.",
@@ -21,119 +22,136 @@ _ADVICE = {
     405: "Check the path in `url`.",
     429: "Try again later.",
 }
+# The group is half of a character, which JavaScript leaves where it cuts a text short.
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
 
 
-class RemoteFault(Exception):
-    """`error` is the server's own JSON-RPC error, if it sent one."""
+class RemoteFault(httpx2.RequestError):
+    """`refusal` is the server's own JSON-RPC error, if it sent one."""
 
-    def __init__(self, message: str, status: int = 0, error: JsonObject | None = None) -> None:
+    def __init__(self, message: str, status: int = 0, refusal: Refusal | None = None) -> None:
         super().__init__(message)
-        self.status, self.error = status, error
+        self.status, self.refusal = status, refusal
+
+    @property
+    def lasting(self) -> bool:
+        return 300 <= self.status < 500 and self.status not in (409, 429)
 
 
-class Remote:
+class SessionLost(RemoteFault):
+    """The server refused a message unread, as it no longer knows the session."""
+
+
+class Remote(httpx2.AsyncClient):
+    """Gives a successful response or a redirect that may be followed, or raises RemoteFault."""
+
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
-        self.url = httpx2.URL(url)
-        self.name = self.url.netloc.decode()  # The rest may hold a secret.
-        self._client = httpx2.AsyncClient(
+        super().__init__(
             # The size of what is compressed is not known until it is too late.
-            headers=httpx2.Headers({"user-agent": "flowseal", "accept-encoding": "identity"}),
+            headers={"user-agent": "flowseal", "accept-encoding": "identity"},
             # The broker bounds each call's time.
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+            max_redirects=3,
         )
-        self._client.headers.update(headers)
+        self.headers.update(headers)
+        self.url = url
+        self.name = httpx2.URL(url).netloc.decode()  # The rest may hold a secret.
+        self.on_failed_post: Callable[[RemoteFault], None] = lambda _: None
 
-    @asynccontextmanager
-    async def request(
-        self, headers: Mapping[str, str], message: JsonObject | None, url: httpx2.URL | None = None
-    ) -> AsyncIterator[httpx2.Response]:
-        """A POST of the message, or a GET. Gives a successful response, or raises RemoteFault."""
-        method, body, own = "GET", None, {"accept": EVENT_STREAM}
-        if message is not None:
-            method, body = "POST", json.dumps(message, ensure_ascii=False).encode()
-            own = {
-                "accept": f"application/json, {EVENT_STREAM}",
-                "content-type": "application/json",
-            }
-        target = url or self.url
-        try:
-            for _ in range(_MAX_REDIRECTS + 1):
-                async with self._client.stream(
-                    method, target, content=body, headers={**own, **headers}
-                ) as response:
-                    if response.is_success:
-                        self.url = self.url if url else target
-                        yield response
-                        return
-                    if response.next_request is None:
-                        raise await self._fault(response)
-                    target = self._redirected(response.status_code, response.next_request.url)
-        except httpx2.SSEError as error:
-            raise RemoteFault(f"{self.name} sent a bad event stream: {error}") from None
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            raise RemoteFault(
-                f"{self.name} could not be reached ({_cause(error)}). Check `url`, and that the "
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """A GET is tried until it opens a stream, since the library would give up after two."""
+        pause = 1
+        while True:
+            try:
+                return await self._checked(await super().send(request, **options))
+            except (httpx2.HTTPError, OSError) as error:
+                fault = self.fault_of(error)
+            if request.method == "POST":
+                self.on_failed_post(fault)
+                raise fault
+            if fault.lasting:
+                # As a RemoteFault it would pass for a refusal of the call that was being resumed.
+                raise ConnectionError(str(fault))
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _MAX_PAUSE_SECONDS)
+
+    def fault_of(self, error: BaseException) -> RemoteFault:
+        if isinstance(error, RemoteFault):
+            return error
+        # That one's text may quote a header.
+        unquoted = isinstance(error, httpx2.LocalProtocolError) or not str(error)
+        cause = type(error).__name__ if unquoted else str(error)[:_MAX_QUOTED].rstrip(".")
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return RemoteFault(
+                f"{self.name} could not be reached ({cause}). Check `url`, and that the "
                 "server is up."
-            ) from None
-        except (httpx2.HTTPError, OSError) as error:
-            raise RemoteFault(
-                f"The connection to {self.name} broke ({_cause(error)}). Check that the server is "
-                "up. A call may have taken effect, and it was not sent again."
-            ) from None
-        raise RemoteFault(f"{self.name} redirects in a circle. Check `url`.")
+            )
+        return RemoteFault(
+            f"The connection to {self.name} broke ({cause}). Check that the server is up. "
+            + NOT_SENT_AGAIN
+        )
 
-    def is_own(self, url: httpx2.URL) -> bool:
-        return (url.scheme, url.netloc) == (self.url.scheme, self.url.netloc)
-
-    def _redirected(self, status: int, url: httpx2.URL) -> httpx2.URL:
-        if status in (307, 308) and self.is_own(url):
-            return url
-        shown = str(url.copy_with(query=None, fragment=None))[:_MAX_QUOTED]
+    async def _checked(self, response: httpx2.Response) -> httpx2.Response:
+        status, kind = response.status_code, response.headers.get("content-type", "").lower()
+        response.stream = _Body(response, self.name, kind.startswith("text/event-stream"))
+        if response.is_success:
+            return response
+        await response.aread()
+        if response.next_request is None:
+            raise self._refused(response)
+        here, there = response.url, response.next_request.url
+        if status in (307, 308) and (there.scheme, there.netloc) == (here.scheme, here.netloc):
+            return response
+        shown = str(there.copy_with(query=None, fragment=None))[:_MAX_QUOTED]
         raise RemoteFault(
             f"{self.name} redirects ({status}) to {shown}, which is not followed. If that is the "
             "server you mean, put it in `url`.",
             status,
         )
 
-    async def _fault(self, response: httpx2.Response) -> RemoteFault:
-        status, body = response.status_code, await self.body(response)
-        answer = messages_in(body)[:1] or [{}]
-        error = answer[0].get("error")
-        if not (isinstance(error, dict) and "code" in error) or status in (401, 403):
-            error = None
-        said = " ".join(body[:_MAX_QUOTED].decode(errors="replace").split())
+    def _refused(self, response: httpx2.Response) -> RemoteFault:
+        status, refusal = response.status_code, None
+        if status not in (401, 403):
+            with suppress(ValueError, RecursionError, TypeError, KeyError):
+                error = response.json()["error"]
+                refusal = Refusal(error["code"], error.get("message"))
+        said = " ".join(response.text[:_MAX_QUOTED].split())
         said = f" It said: {said}" if said and not said.startswith("<") else ""
         advice = f" {_ADVICE[status]}" if status in _ADVICE else ""
         reason = httpx2.codes.get_reason_phrase(status)
-        return RemoteFault(f"{self.name} answered {status} {reason}.{advice}{said}", status, error)
-
-    async def body(self, response: httpx2.Response) -> bytes:
-        body = bytearray()
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > MAX_MESSAGE_BYTES:
-                raise RemoteFault(f"{self.name} sent a message larger than 32 MiB.")
-        return bytes(body)
+        # The specification says 404, but many servers answer 400.
+        lost = status == 404 or (status == 400 and "session" in said.lower())
+        kind = SessionLost if lost and "mcp-session-id" in response.request.headers else RemoteFault
+        return kind(f"{self.name} answered {status} {reason}.{advice}{said}", status, refusal)
 
 
-def is_stream(response: httpx2.Response) -> bool:
-    return response.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
+class _Body(httpx2.AsyncByteStream):
+    """A response's body, within the limit, and without what the library would give up on."""
+
+    def __init__(self, response: httpx2.Response, name: str, events: bool) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        self._stream, self._name, self._events = response.stream, name, events
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        held = bytearray()
+        try:
+            async for chunk in self._stream:
+                held += chunk
+                if len(held) > MAX_MESSAGE_BYTES:
+                    raise RemoteFault(f"{self._name} sent a message larger than 32 MiB.")
+                if self._events and b"\n" in chunk:
+                    lines, end, held = held.rpartition(b"\n")
+                    yield _mended(lines + end)
+        except httpx2.TransportError:
+            # The library reopens a stream that ended as often as it must, but a broken one once.
+            if not self._events:
+                raise
+        yield _mended(held)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
-def events_of(response: httpx2.Response) -> httpx2.EventSource:
-    return httpx2.EventSource(response, max_event_size=MAX_MESSAGE_BYTES)
-
-
-def messages_in(data: bytes | str) -> list[JsonObject]:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
-        return []
-    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
-
-
-def _cause(error: Exception) -> str:
-    # That one's text may quote a header.
-    named = isinstance(error, httpx2.LocalProtocolError) or not str(error)
-    return type(error).__name__ if named else str(error)[:_MAX_QUOTED].rstrip(".")
+def _mended(text: bytearray) -> bytes:
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], bytes(text))
