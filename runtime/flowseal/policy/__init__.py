@@ -5,7 +5,7 @@
 | From the file to tables of the right shape, with each fault on its line | `reading/` |
 | From tables to servers; the checks across keys, flow rule 7 among them | `compiling/` |
 | What the broker then uses | `model`, `routes`, `requests`, `limits`, `selectors`, `guarded` |
-| People, hosts and sizes as they are written | `values`, `addresses` |
+| People and hosts as they are written; which addresses are public | `values`, `addresses` |
 | The forms in which services print their results | `formats/` |
 
 Runs in: the broker.

@@ -10,12 +10,12 @@ from pathlib import Path
 from flowseal.messages.errors import SandboxError
 from flowseal.places.runtimes import find_runtime
 from flowseal.policy.compiling.folders import ListedPath, absence, absolute
+from flowseal.policy.limits import SECRET
 from flowseal.policy.programs import compile_program
 from flowseal.policy.reading.lines import Place
 from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
 from flowseal.policy.reading.schema import ServerTable
 from flowseal.policy.remote import sent_headers
-from flowseal.policy.values import SECRET
 from flowseal.wire.json import JsonObject
 
 KINDS = ("command", "programs", "functions", "url")

@@ -1,11 +1,15 @@
-"""The layers and limits that a policy sets for its sandboxes."""
+"""What a policy sets for its sandboxes. This is all that `sandbox` knows of a policy."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 Mode = Literal["required", "auto", "off"]
 
 MIB = 1 << 20
+
+# Stands for one of a server's secrets, in its command or its variables.
+SECRET = re.compile(r"\{secret:(\w+)\}", re.ASCII)
 
 
 @dataclass(frozen=True)

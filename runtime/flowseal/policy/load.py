@@ -7,14 +7,14 @@ from flowseal.flow import ANYONE, Trust
 from flowseal.places.folders import StateFolder, models_folder
 from flowseal.policy.adapters import KINDS, check_kind
 from flowseal.policy.compiling.bypasses import refuse_bypasses, refuse_data_as_program
-from flowseal.policy.compiling.consent import compile_consent, kept_from_page
+from flowseal.policy.compiling.consent import compile_consent
 from flowseal.policy.compiling.folders import Sharing, absolute
 from flowseal.policy.compiling.realms import check_realms
 from flowseal.policy.compiling.rules import check_lookups, check_rule
 from flowseal.policy.compiling.servers import Setting, compile_server
-from flowseal.policy.judge import base_url
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import BrokerSettings, DeclassifierSettings, Policy
+from flowseal.policy.reading.fields import base_url
 from flowseal.policy.reading.problems import Findings, PolicyError
 from flowseal.policy.reading.profiles import apply_profiles
 from flowseal.policy.reading.schema import DeclassifierTable
@@ -41,7 +41,8 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
     trust = Trust(frozenset(table.user), frozenset(table.trusted), frozenset(table.untrusted))
     if ANYONE in trust.trusted:
         findings.warn(("trusted",), 'has "*", so anyone who is not `untrusted` may be told all.')
-    setting = Setting(base, trust, Sharing(table.paths, base, findings), state, findings)
+    consent = compile_consent(table, base, findings)
+    setting = Setting(base, trust, consent, Sharing(table.paths, base, findings), state, findings)
     servers = [compile_server(name, server, setting) for name, server in table.servers.items()]
     # Without the lists of who may read what, the flow check would name leaks that are none.
     if all(valid.whole(key) for key in ("user", "trusted", "paths")):
@@ -50,13 +51,12 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
         refuse_data_as_program(servers, setting)
 
     check_realms(table, [one.server for one in servers], findings)
-    consent = compile_consent(table, base, findings)
     return Policy(
         path=path.absolute(),
         trust=trust,
         declassifier=_declassifier(table.declassifier, base, findings),
         layers=Layers(table.sandbox.seccomp, table.sandbox.landlock, table.sandbox.ebpf),
-        servers={one.server.name: kept_from_page(one.server, consent, findings) for one in servers},
+        servers={one.server.name: one.server for one in servers},
         consent=consent,
         broker=BrokerSettings(**dict(table.broker)),
         warnings=findings.conclude(),
@@ -99,4 +99,4 @@ def _check_servers(valid: Validated, findings: Findings) -> None:
             if valid.whole(*place, "tools", tool):
                 check_rule((*place, "tools", tool), rule, server, findings)
         if valid.whole(*place, "tools"):
-            check_lookups((*place, "tools"), server.tools, findings)
+            check_lookups(place, server, findings)

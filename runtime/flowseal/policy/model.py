@@ -14,6 +14,7 @@ from flowseal.policy.limits import Layers, Limits
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.routes import Routes
 from flowseal.policy.selectors import Selector, SelectorError
+from flowseal.policy.values import Custodian
 from flowseal.wire.json import JsonObject
 
 Backend = Literal["local", "openai", "none"]
@@ -54,6 +55,11 @@ class ConsentSettings:
     seconds: float = 24 * 3600
     request_seconds: float = 3 * 24 * 3600
     mail: "OwnerMail | None" = None
+    page_hosts: frozenset[Host] = frozenset()  # the names under which the owners' page answers
+
+    @property
+    def page_port(self) -> int | None:
+        return self.mail.listen.port if self.mail else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,15 +96,6 @@ class ToolRule(Rule):
     @property
     def variants(self) -> "Collection[ToolRule]":
         return self.cases.values() or (self,)
-
-
-@dataclass(frozen=True, slots=True)
-class Custodian:
-    scheme: str
-    host: Host
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{self.host}"
 
 
 @dataclass(frozen=True, slots=True)

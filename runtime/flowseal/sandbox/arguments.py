@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from flowseal.places.runtimes import PYTHON
-from flowseal.policy.values import SECRET
+from flowseal.policy.limits import SECRET
 
 _IN_PYTHON = f"""\
 import os, re, runpy, sys

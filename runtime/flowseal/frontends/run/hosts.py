@@ -7,7 +7,6 @@ from flowseal.flow.parties import ANYONE, Host, Party, Subdomains, covers
 from flowseal.frontends.run.request import Request
 from flowseal.messages.errors import UsageError
 from flowseal.policy import values
-from flowseal.policy.compiling.consent import page_hosts, page_port
 from flowseal.policy.model import Policy
 from flowseal.policy.routes import Denial, Routes
 
@@ -32,7 +31,7 @@ def routes_for(request: Request, policy: Policy | None) -> Routes:
             _refuse_if_among(tools, given, "--network", fix)
             allowed.add(given)
     refused = frozenset({*kept, *tools, *(policy.trust.untrusted if policy else ())})
-    page = page_port(policy.consent) if policy else None
+    page = policy.consent.page_port if policy else None
     return Routes(frozenset(allowed), frozenset(allowed), refused, page_port=page)
 
 
@@ -62,7 +61,7 @@ def _kept_hosts(policy: Policy | None) -> dict[Party, str]:
     """Hosts that hold records or take consent."""
     if policy is None:
         return {}
-    kept: dict[Party, str] = dict.fromkeys(page_hosts(policy.consent), "the consent page")
+    kept: dict[Party, str] = dict.fromkeys(policy.consent.page_hosts, "the consent page")
     if mail := policy.consent.mail:
         kept[mail.server.host] = "the mail server for consent"
     for server in policy.servers.values():

@@ -1,4 +1,4 @@
-"""Compiles `[consent]`, and keeps every tool away from the page on which owners answer."""
+"""Compiles `[consent]`: how owners are asked, and where they answer."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from flowseal.flow import Host
 from flowseal.policy import values
 from flowseal.policy.compiling.custody import compile_source
 from flowseal.policy.compiling.folders import absolute
-from flowseal.policy.model import ConsentSettings, OwnerMail, Server
+from flowseal.policy.model import ConsentSettings, OwnerMail
 from flowseal.policy.reading.problems import Findings
 from flowseal.policy.reading.schema import PolicyTable
 from flowseal.policy.routes import LOOPBACK_NAMES
@@ -51,33 +51,12 @@ def compile_consent(policy: PolicyTable, base: Path, findings: Findings) -> Cons
     ca_file = table.ca_file and absolute(table.ca_file, base)
     login = table.username or sender
     mail = OwnerMail(table.smtp, sender, login, password, ca_file, listen, table.url, table.unread)
-    return replace(settings, mail=mail)
+    return replace(settings, mail=mail, page_hosts=_page_hosts(listen, table.url))
 
 
-def page_hosts(settings: ConsentSettings) -> frozenset[Host]:
-    """The names under which the page answers."""
-    if (mail := settings.mail) is None:
-        return frozenset()
-    local = mail.listen.name in (*LOOPBACK_NAMES, *_EVERY_ADDRESS)
-    hosts = {mail.listen, *(Host(name, mail.listen.port) for name in LOOPBACK_NAMES if local)}
-    if mail.url:
-        hosts.add(values.custodian("/".join(mail.url.split("/")[:3])).host)
+def _page_hosts(listen: Host, url: str | None) -> frozenset[Host]:
+    local = listen.name in (*LOOPBACK_NAMES, *_EVERY_ADDRESS)
+    hosts = {listen, *(Host(name, listen.port) for name in LOOPBACK_NAMES if local)}
+    if url:
+        hosts.add(values.custodian("/".join(url.split("/")[:3])).host)
     return frozenset(hosts)
-
-
-def page_port(settings: ConsentSettings) -> int | None:
-    return settings.mail.listen.port if settings.mail else None
-
-
-def kept_from_page(server: Server, settings: ConsentSettings, findings: Findings) -> Server:
-    """A tool that could reach the page could answer for an owner whose mail it has seen."""
-    page = page_hosts(settings)
-    for host in sorted(page & server.routes.allowed, key=str):
-        findings.error(
-            ("servers", server.name),
-            f"can reach {host}, where owners give consent. Move the page to another host or port.",
-        )
-    routes = replace(
-        server.routes, refused=server.routes.refused | page, page_port=page_port(settings)
-    )
-    return replace(server, routes=routes)

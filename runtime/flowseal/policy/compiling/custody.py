@@ -1,21 +1,21 @@
 """Compiles a server's request rules and secrets. No secret's value is read here."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from flowseal.flow import Host, Parties, Party, Person
+from flowseal.flow import ANYONE, Host, Parties, Party, Person
 from flowseal.flow.people import parse_people
 from flowseal.policy.compiling.folders import absolute
+from flowseal.policy.compiling.network import own_hosts
 from flowseal.policy.model import SecretSource
+from flowseal.policy.reading.fields import ANY_REQUEST
 from flowseal.policy.reading.lines import Place
 from flowseal.policy.reading.problems import Findings
 from flowseal.policy.reading.schema import RequestTable, SecretTable, ServerTable, SourceTable
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector, SelectorError
-from flowseal.policy.values import ANY_REQUEST
 from flowseal.wire.json import JsonObject
 
 _HTTP = ("http", "https")
@@ -43,10 +43,7 @@ def _recipients(selector: Selector, request: JsonObject) -> frozenset[Person] | 
 
 def check_requests(place: Place, server: ServerTable, findings: Findings) -> None:
     hosts = [custodian.host for custodian in server.custodians if custodian.scheme in _HTTP]
-    lists = {(*place, "tools", name, "requests"): t.requests for name, t in server.tools.items()}
-    for name, tool in server.tools.items():
-        cases = tool.cases.items()
-        lists |= {(*place, "tools", name, "cases", v, "requests"): c.requests for v, c in cases}
+    lists = {(*place, *at, "requests"): rule.requests for _, at, rule in server.each_rule()}
     for at, entries in {(*place, "requests"): server.requests, **lists}.items():
         if entries and not hosts:
             findings.warn(at, "has no effect, as the server has no http:// or https:// custodian.")
@@ -77,13 +74,9 @@ def check_requests(place: Place, server: ServerTable, findings: Findings) -> Non
 
 
 def compile_secrets(
-    place: Place,
-    server: ServerTable,
-    own_hosts: Callable[[str | Party], Parties],
-    base: Path,
-    findings: Findings,
+    place: Place, server: ServerTable, allowed: Parties, base: Path, findings: Findings
 ) -> tuple[SecretSource, ...]:
-    """`own_hosts` gives the server's listed hosts that an entry names; "*" names them all."""
+    """`allowed` are the hosts that the server may reach."""
     secrets = []
     for name, table in server.secrets.items():
         at = (*place, "secrets", name)
@@ -91,7 +84,7 @@ def compile_secrets(
             findings.error(at, "is also in the server's `env`. Remove it from there.")
         if (secret := compile_source(at, name, table, base, findings)) is None:
             continue
-        hosts = _hosts(at, table, server, own_hosts, findings)
+        hosts = _hosts(at, table, server, allowed, findings)
         if table.expose:
             findings.warn(
                 (*at, "expose"), "gives the tool the real value, which it can then use as it likes."
@@ -114,18 +107,14 @@ def compile_source(
 
 
 def _hosts(
-    place: Place,
-    table: SecretTable,
-    server: ServerTable,
-    own_hosts: Callable[[str | Party], Parties],
-    findings: Findings,
+    place: Place, table: SecretTable, server: ServerTable, allowed: Parties, findings: Findings
 ) -> Parties:
     if table.expose:
         return frozenset()
     unread = {custodian.host for custodian in server.custodians if custodian.scheme == "tcp"}
     hosts: set[Party] = set()
     for index, entry in enumerate(table.hosts):
-        if not (named := own_hosts(entry)):
+        if not (named := _named_hosts(entry, allowed)):
             findings.error(
                 (*place, "hosts", index),
                 f"names {entry}, which the server does not list in `network` or `custodians`.",
@@ -133,7 +122,7 @@ def _hosts(
             return frozenset()
         hosts |= named
     if not table.hosts:
-        hosts = {*server.network, *(custodian.host for custodian in server.custodians)}
+        hosts = set(allowed)
         names = {host.name if isinstance(host, Host) else None for host in hosts}
         if len(names) > 1 or None in names:
             findings.error(place, "needs `hosts`, to say which of the server's hosts may get it.")
@@ -145,3 +134,11 @@ def _hosts(
             "the host with its protocol's scheme, or set expose = true.",
         )
     return frozenset(hosts - unread)
+
+
+def _named_hosts(entry: str | Party, allowed: Parties) -> Parties:
+    """Under `network = ["*"]` a secret may still be kept for one named web host."""
+    if ANYONE in allowed and isinstance(entry, str | Host):
+        name = entry if isinstance(entry, str) else entry.name
+        allowed |= {Host(name, 443)}
+    return own_hosts(entry, allowed)

@@ -1,6 +1,6 @@
 """Compiles a server's tool rules, and catches those that cannot mean what they say."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -126,14 +126,15 @@ def _check_scope(
         )
 
 
-def check_lookups(place: Place, tools: Mapping[str, ToolTable], findings: Findings) -> None:
-    """The checks between rules. `place` is that of the server's `tools`."""
+def check_lookups(place: Place, server: ServerTable, findings: Findings) -> None:
+    """The checks between a server's rules."""
+    tools = server.tools
     uses: dict[str, list[str]] = {name: [] for name in tools}
-    for name, within, tool in _each_rule(tools):
+    for name, within, tool in server.each_rule():
         for key, lookup in tool.lookup.items():
             if lookup.tool != name:  # the broker lets a tool look itself up once
                 uses[name].append(lookup.tool)
-            at = (*place, name, *within, "lookup", key, "tool")
+            at = (*place, *within, "lookup", key, "tool")
             if lookup.tool not in tools:
                 findings.warn(
                     at,
@@ -147,12 +148,6 @@ def check_lookups(place: Place, tools: Mapping[str, ToolTable], findings: Findin
     except CycleError as error:
         cycle = error.args[1][::-1]
         findings.error(
-            (*place, cycle[0], "lookup"),
+            (*place, "tools", cycle[0], "lookup"),
             f"would never end: {' looks up '.join(cycle)}. Remove one of these lookups.",
         )
-
-
-def _each_rule(tools: Mapping[str, ToolTable]) -> Iterator[tuple[str, Place, RuleTable]]:
-    for name, tool in tools.items():
-        yield name, (), tool
-        yield from ((name, ("cases", value), case) for value, case in tool.cases.items())

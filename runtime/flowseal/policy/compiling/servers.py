@@ -3,10 +3,9 @@
 import os
 import shutil
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from flowseal.flow import ANYONE, Host, Parties, Party, Person, Reach, Subdomains, Trust, includes
+from flowseal.flow import ANYONE, Parties, Party, Person, Reach, Trust
 from flowseal.flow.rules import place_key
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
@@ -19,14 +18,14 @@ from flowseal.policy.compiling.custody import (
     opts_out,
 )
 from flowseal.policy.compiling.folders import ListedPath, Sharing, absence, absolute
+from flowseal.policy.compiling.network import compile_routes
 from flowseal.policy.compiling.rules import compile_rules
 from flowseal.policy.limits import Limits
-from flowseal.policy.model import Server
+from flowseal.policy.model import ConsentSettings, Server
 from flowseal.policy.reading.lines import Place
 from flowseal.policy.reading.problems import Findings, quoted
 from flowseal.policy.reading.schema import ServerTable
 from flowseal.policy.remote import shown_url, with_remote_host
-from flowseal.policy.routes import Routes
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +34,7 @@ class Setting:
 
     base: Path
     trust: Trust
+    consent: ConsentSettings
     sharing: Sharing
     state: StateFolder | None
     findings: Findings
@@ -50,8 +50,8 @@ class Compiled:
 
 
 def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
-    place = ("servers", name)
-    table = with_remote_host(place, table, setting.findings)
+    place, findings = ("servers", name), setting.findings
+    table = with_remote_host(place, table, findings)
     program = _paths((*place, "program"), table.program, setting)
     write = _paths((*place, "write"), table.write, setting)
     read = _paths((*place, "read"), table.read, setting)
@@ -62,19 +62,18 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
     reach = Reach(
         folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
         network=frozenset(table.network),
-        custodians=frozenset(custodian.host for custodian in table.custodians),
+        custodians=frozenset(table.custodian_hosts),
         holds_secret=bool(table.secrets),
     )
-    routes = _routes(place, table, setting)
-    check_requests(place, table, setting.findings)
-    own_hosts = partial(_secret_hosts, allowed=routes.allowed)
+    routes = compile_routes(place, table, setting.trust.untrusted, setting.consent, findings)
+    check_requests(place, table, findings)
     package = table.package and replace(table.package, companions=tuple(table.companions))
     realm = table.realm or name
     server = Server(
         name=name,
         realm=realm,
         prefix=table.prefix,
-        command=_command(place, table, package, Path(cwd or setting.base), env, setting.findings),
+        command=_command(place, table, package, Path(cwd or setting.base), env, findings),
         env=env,
         cwd=cwd,
         program=_distinct(program),
@@ -93,14 +92,14 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
         addressing=frozenset(table.addressing),
         places={place_key(k): _on(realm, v.shared_with) for k, v in table.places.items()},
         requests=None if opts_out(table) else compile_requests(table.requests),
-        secrets=compile_secrets(place, table, own_hosts, setting.base, setting.findings),
+        secrets=compile_secrets(place, table, routes.allowed, setting.base, findings),
         ca_file=_ca_file((*place, "ca_file"), table.ca_file, setting),
         url=table.url and shown_url(table.url),
     )
-    if adapter := compile_adapter(place, table, setting.base, cwd, setting.findings):
+    if adapter := compile_adapter(place, table, setting.base, cwd, findings):
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
-    _warn_of_opt_outs(place, table, reach, setting.findings)
+    _warn_of_opt_outs(place, table, reach, findings)
     return Compiled(server, program, (*read, *write))
 
 
@@ -176,62 +175,6 @@ def _command(
             fix = "Make each argument a separate item of the list."
         findings.warn((*place, "command"), f"names {quoted(first)}, which was not found. {fix}")
     return (first, *arguments)
-
-
-def _routes(place: Place, table: ServerTable, setting: Setting) -> Routes:
-    findings, untrusted = setting.findings, setting.trust.untrusted
-    custodians = {custodian.host for custodian in table.custodians}
-    for index, host in enumerate(table.network):
-        if host in custodians:
-            findings.error(
-                (*place, "network", index),
-                f"lists {host}, which is also a custodian. Keep it in `custodians` if it is your "
-                "own service, else in `network`.",
-            )
-    hosts: dict[str, list[Party]] = {
-        "network": table.network,
-        "custodians": [custodian.host for custodian in table.custodians],
-    }
-    for key, listed in hosts.items():
-        for index, host in enumerate(listed):
-            if host != ANYONE and includes(untrusted, host):
-                findings.warn(
-                    (*place, key, index),
-                    f"lists {host}, which is also `untrusted`. Check that you mean both.",
-                )
-    allowed = frozenset(table.network) | custodians
-    private: set[Party] = set()
-    for index, entry in enumerate(table.allow_private):
-        if not (named := _own_hosts(entry, allowed)) and entry != ANYONE:
-            findings.error(
-                (*place, "allow_private", index),
-                f"names {entry}, which the server does not list. Add it to `network` or "
-                "`custodians`, with its port.",
-            )
-        private |= named
-    if ANYONE in table.allow_private and ANYONE in allowed:
-        findings.warn(
-            (*place, "allow_private"),
-            'does not widen "*", which is public addresses only. List each private host by name.',
-        )
-    return Routes(allowed=allowed, private=frozenset(private), refused=untrusted)
-
-
-def _own_hosts(entry: str | Party, allowed: Parties) -> Parties:
-    """The server's hosts that an entry names: all of them, those of one name, or one endpoint."""
-    listed = frozenset(host for host in allowed if isinstance(host, Host | Subdomains))
-    if entry == ANYONE:
-        return listed
-    wanted = [Host(entry, host.port) for host in listed] if isinstance(entry, str) else [entry]
-    return frozenset(host for host in wanted if includes(listed, host))
-
-
-def _secret_hosts(entry: str | Party, allowed: Parties) -> Parties:
-    """Under `network = ["*"]` a secret may still be kept for one named web host."""
-    if ANYONE in allowed and isinstance(entry, str | Host):
-        name = entry if isinstance(entry, str) else entry.name
-        allowed |= {Host(name, 443)}
-    return _own_hosts(entry, allowed)
 
 
 def _warn_of_opt_outs(place: Place, table: ServerTable, reach: Reach, findings: Findings) -> None:

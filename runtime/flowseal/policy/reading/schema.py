@@ -1,9 +1,7 @@
 """The shape of the policy file. Checks that span several keys come after it."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, TypeVar, get_args
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -16,20 +14,22 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from flowseal.flow import Party, Person
+from flowseal.flow import Host, Party, Person
 from flowseal.flow.rules import Kind
 from flowseal.places.packages import Package
-from flowseal.policy import judge, values
+from flowseal.policy import values
 from flowseal.policy.limits import MIB, Layers, Limits, Mode
 from flowseal.policy.model import (
     Backend,
     BrokerSettings,
     ConsentSettings,
-    Custodian,
     DeclassifierSettings,
 )
+from flowseal.policy.reading import fields
+from flowseal.policy.reading.lines import Place
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector
+from flowseal.policy.values import Custodian
 
 MAX_ENTRIES = 1000
 MAX_PEOPLE = 20_000
@@ -45,73 +45,14 @@ def _parsed(parse: Callable[[str], object]) -> GetPydanticSchema:
     return GetPydanticSchema(lambda *_: core_schema.no_info_after_validator_function(parse, text))
 
 
-def _size_from(least: int, shown: str) -> BeforeValidator:
-    def parse(value: object) -> int:
-        size = values.size(value)
-        if not least <= size <= 1 << 50:
-            raise ValueError(f'must be from {shown} to 1024TiB. Give it a unit, like "512MiB".')
-        return size
-
-    return BeforeValidator(parse)
-
-
-def _version(value: object) -> object:
-    if type(value) is not int or value != 1:
-        raise ValueError("is not one that this flowseal reads. Write `version = 1`, or upgrade.")
-    return value
-
-
-def _true_is_every_host(value: object) -> object:
-    if not isinstance(value, bool | list):
-        raise ValueError('must be true, false or a list of hosts, like ["wiki.example:443"].')
-    return (["*"] if value else []) if isinstance(value, bool) else value
-
-
-def _output_size(value: object) -> int:
-    size = values.size(value)
-    # JSON may spell a byte with six, and the result must fit a message.
-    if not 1 <= size <= 4 * MIB:
-        raise ValueError('must be from 1 byte to 4MiB. Write it like "256KiB".')
-    return size
-
-
-def _command_item(value: object) -> object:
-    for word in value if isinstance(value, list) else [value]:
-        if not isinstance(word, str):
-            raise ValueError('has an item that is not text. Put each item in "quotes".')
-        values.os_string(word)
-    return value
-
-
-def _bound(value: object) -> object:
-    if not isinstance(value, int | float) or isinstance(value, bool) or not math.isfinite(value):
-        raise ValueError("must be a number. Write one without quotes, like 5.")
-    return value
-
-
-def _remote_url(text: str) -> str:
-    text = text.strip().partition("#")[0]
-    try:
-        parts = urlsplit(text)
-    except ValueError:
-        parts = urlsplit("")
-    plain = text.isprintable() and " " not in text and len(text) <= 8000
-    if not (plain and parts.scheme in ("http", "https") and parts.netloc):
-        raise ValueError('is not a web address. Write it like "https://host.example/mcp".')
-    if "@" in parts.netloc:
-        raise ValueError("has a user name or password. Send it in `headers`, from `secrets`.")
-    values.custodian(f"{parts.scheme}://{parts.netloc}")
-    return text
-
-
 _ANY_CASE = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 
 _List = Annotated[list[_T], Field(max_length=MAX_ENTRIES)]
-_Name = Annotated[str, AfterValidator(values.name)]
-_Variable = Annotated[str, AfterValidator(values.variable_name)]
-_Argument = Annotated[str, AfterValidator(values.os_string)]
-_Path = Annotated[str, AfterValidator(values.path)]
-_Selector = Annotated[Selector, _parsed(values.selector)]
+_Name = Annotated[str, AfterValidator(fields.name)]
+_Variable = Annotated[str, AfterValidator(fields.variable_name)]
+_Argument = Annotated[str, AfterValidator(fields.os_string)]
+_Path = Annotated[str, AfterValidator(fields.path)]
+_Selector = Annotated[Selector, _parsed(fields.selector)]
 _Party = Annotated[Party, _parsed(values.party)]
 _Parties = Annotated[list[_Party], Field(max_length=MAX_PEOPLE)]
 _OwnHosts = _List[Annotated[str | Party, _parsed(values.host_or_endpoint)]]
@@ -130,8 +71,8 @@ class DeclassifierTable(Table):
     retries: Annotated[int, Field(ge=0, le=1_000_000)] = DeclassifierSettings().retries
     models: _Path | None = None
     model: _Name = DeclassifierSettings().model
-    base_url: Annotated[str, AfterValidator(judge.base_url)] | None = None
-    api_key_env: Annotated[str, AfterValidator(judge.key_variable)] | None = None
+    base_url: Annotated[str, AfterValidator(fields.base_url)] | None = None
+    api_key_env: Annotated[str, AfterValidator(fields.key_variable)] | None = None
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = DeclassifierSettings().timeout_seconds
 
 
@@ -158,10 +99,9 @@ class PathTable(Table):
 
 
 class LimitsTable(Table):
-    memory: Annotated[int, _size_from(MIB, "1MiB")] = Limits().memory
+    memory: Annotated[int, BeforeValidator(fields.memory_size)] = Limits().memory
     processes: Annotated[int, Field(ge=1, le=1 << 22)] = Limits().processes
-    # tmpfs reads a size of 0 as no limit.
-    scratch: Annotated[int, _size_from(4096, "4KiB")] = Limits().scratch
+    scratch: Annotated[int, BeforeValidator(fields.scratch_size)] = Limits().scratch
     call_seconds: _Seconds = CALL_SECONDS
     start_seconds: _Seconds = START_SECONDS
 
@@ -169,7 +109,7 @@ class LimitsTable(Table):
 class SourceTable(Table):
     env: _Variable | None = None
     file: _Path | None = None
-    credential: Annotated[str, AfterValidator(values.credential_name)] | None = None
+    credential: Annotated[str, AfterValidator(fields.credential_name)] | None = None
 
 
 class SecretTable(SourceTable):
@@ -187,11 +127,11 @@ class ConsentTable(Table):
     password: SourceTable | None = None
     ca_file: _Path | None = None
     listen: Annotated[Party, _parsed(values.endpoint)] | None = None
-    url: Annotated[str, AfterValidator(values.page_url)] | None = None
+    url: Annotated[str, AfterValidator(fields.page_url)] | None = None
 
 
 class RequestTable(Table):
-    request: Annotated[RequestRule, _parsed(values.request_rule)]
+    request: Annotated[RequestRule, _parsed(fields.request_rule)]
     to: _Selector | None = None
 
 
@@ -208,11 +148,11 @@ class LookupTable(Table):
 class RuleTable(Table):
     kind: Annotated[Kind, _ANY_CASE] | None = None
     public: bool | None = None
-    format: Annotated[str, AfterValidator(values.result_format)] | None = None
+    format: Annotated[str, AfterValidator(fields.result_format)] | None = None
     records: _Selector | None = None
     owner: _Selector | None = None
     readers: _Selector | None = None
-    receipt: Annotated[str, AfterValidator(values.receipt)] | None = None
+    receipt: Annotated[str, AfterValidator(fields.receipt)] | None = None
     to: _Selector | None = None
     place: _Selector | None = None
     item: _Selector | None = None
@@ -241,8 +181,8 @@ class ArgumentTable(Table):
     choices: _List[_Argument] = []
     items: Annotated[Literal["string", "integer", "number", "path"], _ANY_CASE] = "string"
     flag: _Argument | None = None
-    minimum: Annotated[int | float, BeforeValidator(_bound)] | None = None
-    maximum: Annotated[int | float, BeforeValidator(_bound)] | None = None
+    minimum: Annotated[int | float, BeforeValidator(fields.bound)] | None = None
+    maximum: Annotated[int | float, BeforeValidator(fields.bound)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -251,7 +191,7 @@ class ArgumentTable(Table):
         if isinstance(value, dict):
             return {"type": "boolean"} | value if "flag" in value else value
         if isinstance(value, list) and len(value) <= MAX_ENTRIES:
-            return {"type": "choice", "choices": _command_item(value)}
+            return {"type": "choice", "choices": fields.command_item(value)}
         if isinstance(value, str) and value.strip().lower() in get_args(_ArgumentType):
             return {"type": value}
         types = ", ".join(f'"{name}"' for name in get_args(_ArgumentType))
@@ -259,26 +199,26 @@ class ArgumentTable(Table):
 
 
 class ProgramTable(Table):
-    command: _List[Annotated[str | list[str], BeforeValidator(_command_item)]]
+    command: _List[Annotated[str | list[str], BeforeValidator(fields.command_item)]]
     description: str = ""
     arguments: Annotated[dict[_Name, ArgumentTable], Field(max_length=MAX_ENTRIES)] = {}
     stdin: _Name | None = None
     exit_codes: Annotated[list[Annotated[int, Field(ge=0, le=255)]], Field(max_length=256)] = [0]
-    max_output: Annotated[int, BeforeValidator(_output_size)] = MIB
+    max_output: Annotated[int, BeforeValidator(fields.output_size)] = MIB
 
 
 class ServerTable(Table):
     command: _List[_Argument] | None = None
     args: _List[_Argument] = []
     package: Annotated[Package, _parsed(Package.parse)] | None = None
-    companions: _List[Annotated[str, AfterValidator(values.requirement)]] = []
+    companions: _List[Annotated[str, AfterValidator(fields.requirement)]] = []
     profile: _Name | None = None
     programs: Annotated[dict[_Name, ProgramTable], Field(max_length=MAX_ENTRIES)] = {}
     functions: _List[_Path] = []
     python: _Path | None = None
-    url: Annotated[str, AfterValidator(_remote_url)] | None = None
+    url: Annotated[str, AfterValidator(fields.remote_url)] | None = None
     headers: Annotated[dict[_Name, str], Field(max_length=100)] = {}
-    prefix: Annotated[str, AfterValidator(values.prefix)] = ""
+    prefix: Annotated[str, AfterValidator(fields.prefix)] = ""
     env: dict[_Variable, _Argument] = {}
     cwd: _Path | None = None
     program: _List[_Path] = []
@@ -288,7 +228,7 @@ class ServerTable(Table):
     public: bool = False
     network: _List[Annotated[Party, _parsed(values.network_entry)]] = []
     custodians: _List[Annotated[Custodian, _parsed(values.custodian)]] = []
-    allow_private: Annotated[_OwnHosts, BeforeValidator(_true_is_every_host)] = []
+    allow_private: Annotated[_OwnHosts, BeforeValidator(fields.true_is_every_host)] = []
     ca_file: _Path | None = None
     secrets: dict[_Variable, SecretTable] = {}
     requests: _List[_Request] = []
@@ -297,9 +237,20 @@ class ServerTable(Table):
     places: Annotated[dict[_Name, PathTable], Field(max_length=MAX_PEOPLE)] = {}
     tools: Annotated[dict[_Name, ToolTable], Field(max_length=MAX_ENTRIES)] = {}
 
+    @property
+    def custodian_hosts(self) -> list[Host]:
+        return [custodian.host for custodian in self.custodians]
+
+    def each_rule(self) -> Iterator[tuple[str, Place, RuleTable]]:
+        """Each tool's rule and each of its cases, with the tool and the place in this table."""
+        for name, tool in self.tools.items():
+            yield name, ("tools", name), tool
+            for value, case in tool.cases.items():
+                yield name, ("tools", name, "cases", value), case
+
 
 class PolicyTable(Table):
-    version: Annotated[Literal[1], BeforeValidator(_version)] = 1
+    version: Annotated[Literal[1], BeforeValidator(fields.version)] = 1
     user: _List[Annotated[Person, _parsed(values.person)]] = []
     trusted: _Parties = []
     untrusted: _Parties = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -100,7 +100,8 @@ def _other_keys(place: Place) -> str:
     tables = list(_tables((), PolicyTable))
     here = next(table for pattern, table in tables if _fits(pattern, place[:-1]))
     for pattern, table in tables:
-        if key in table.model_fields and not did_you_mean(key, here.model_fields):
+        has_heading = "ITEM" not in pattern
+        if has_heading and key in table.model_fields and not did_you_mean(key, here.model_fields):
             home = f"under [{'.'.join(pattern)}]" if pattern else "above the first [heading]"
             return f"Move it {home}."
     return did_you_mean(key, here.model_fields) or f"Use one of: {', '.join(here.model_fields)}."
@@ -108,15 +109,15 @@ def _other_keys(place: Place) -> str:
 
 def _fits(pattern: tuple[str, ...], place: Place) -> bool:
     pairs = zip(pattern, place, strict=False)
-    return len(pattern) == len(place) and all(want in ("NAME", got) for want, got in pairs)
+    return len(pattern) == len(place) and all(want in ("NAME", "ITEM", got) for want, got in pairs)
 
 
-def _tables(
-    pattern: tuple[str, ...], table: type[Table]
-) -> Iterator[tuple[tuple[str, ...], type[Table]]]:
-    yield pattern, table
-    for key, field in table.model_fields.items():
-        direct = [((key,), field.annotation)]
-        for keys, inner in direct + [((key, "NAME"), a) for a in get_args(field.annotation)]:
-            if isinstance(inner, type) and issubclass(inner, Table):
-                yield from _tables((*pattern, *keys), inner)
+def _tables(pattern: tuple[str, ...], kind: Any) -> Iterator[tuple[tuple[str, ...], type[Table]]]:
+    """Each table within a type, with the keys that lead to it."""
+    if isinstance(kind, type) and issubclass(kind, Table):
+        yield pattern, kind
+        for key, field in kind.model_fields.items():
+            yield from _tables((*pattern, key), field.annotation)
+    step = {dict: ("NAME",), list: ("ITEM",)}.get(get_origin(kind), ())
+    for inner in get_args(kind):
+        yield from _tables((*pattern, *step), inner)
