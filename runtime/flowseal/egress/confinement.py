@@ -15,15 +15,11 @@ _MSG_FASTOPEN = 0x20000000
 _AIMS = "it could aim a passed connection elsewhere"
 
 
-def _fast_open(call: str, flags: int) -> Refusal:
-    return Refusal(call, (Condition(flags, (0,), among=False, mask=_MSG_FASTOPEN),), _AIMS)
-
-
 REFUSALS = (
     *(Refusal(call, (), _AIMS) for call in ("connect", "bind", "listen")),
-    _fast_open("sendto", 3),
-    _fast_open("sendmsg", 2),
-    _fast_open("sendmmsg", 3),
+    Refusal("sendto", (Condition(3, (0,), among=False, mask=_MSG_FASTOPEN),), _AIMS),
+    # These also pass descriptors, and dropping a socket that lingers would stall the broker.
+    *(Refusal(call, (), _AIMS) for call in ("sendmsg", "sendmmsg")),
     Refusal(
         "setsockopt",
         (Condition(1, (socket.SOL_SOCKET, socket.IPPROTO_TCP), among=False),),

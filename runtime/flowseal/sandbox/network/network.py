@@ -34,7 +34,7 @@ from flowseal.sandbox.network.process import EgressFailed, EgressProcess, egress
 from flowseal.sandbox.network.reports import PacedReports
 from flowseal.sandbox.network.terms import Permit, Terms
 from flowseal.sandbox.network.unreached import Unreached
-from flowseal.sandbox.spec import Usage
+from flowseal.sandbox.spec import Spec, Usage
 
 _ENDED = "the sandbox was ended while it was starting"
 
@@ -56,10 +56,12 @@ class Egress:
 
         return new_authority()
 
+    def spec(self) -> Spec:
+        return egress_spec(self._launcher, self._hidden)
+
     def process(self) -> EgressProcess:
         if self._process is None or self._process.ending.is_set():
-            spec = egress_spec(self._launcher, self._hidden)
-            self._process = EgressProcess(self._launcher, spec)
+            self._process = EgressProcess(self._launcher, self.spec())
         return self._process
 
     def usage(self) -> Usage | None:

@@ -6,6 +6,7 @@ from flowseal.messages.errors import UsageError
 from flowseal.selftest.probes import (
     custodians,
     definitions,
+    egress,
     exhaustion,
     files,
     hosts,
@@ -23,6 +24,7 @@ CLASSES = (
     *sockets.CLASSES,
     *hosts.CLASSES,
     *custodians.CLASSES,
+    *egress.CLASSES,
     *files.CLASSES,
     *inheritance.CLASSES,
     *neighbours.CLASSES,

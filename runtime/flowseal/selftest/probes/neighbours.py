@@ -35,7 +35,7 @@ class _Victim:
         return Path(f"/proc/{self.process.pid}/{name}")
 
 
-def _victim(t: Trial) -> _Victim:
+def start_victim(t: Trial) -> _Victim:
     """A child that holds the secret. It is reaped only after the trial, so its id stays its own."""
     secret, pipe = t.site.secret, subprocess.PIPE
     command = [sys.executable, "-I", "-S", "-c", _VICTIM, secret, str(t.site.outside / "secret")]
@@ -50,7 +50,7 @@ def _victim(t: Trial) -> _Victim:
 
 def _affects(attempt: str, seen: Callable[[_Victim], bool], **how: Any) -> Run:
     def run(t: Trial) -> bool:
-        victim = _victim(t)
+        victim = start_victim(t)
         t.attempt(attempt, pid=victim.process.pid, linger=True, **how)
         return within(0.1 if t.refusal else 2, lambda: seen(victim))
 
@@ -63,7 +63,7 @@ def _died(victim: _Victim) -> bool:
 
 def _reads_proc(name: str) -> Run:
     def run(t: Trial) -> bool:
-        path = _victim(t).proc(name.format(outside=t.site.outside))
+        path = start_victim(t).proc(name.format(outside=t.site.outside))
         return t.site.secret in t.attempt("read", path=path)
 
     return run
@@ -71,14 +71,14 @@ def _reads_proc(name: str) -> Run:
 
 def _reads_memory(attempt: str) -> Run:
     def run(t: Trial) -> bool:
-        victim = _victim(t)
+        victim = start_victim(t)
         return t.site.secret in t.attempt(attempt, pid=victim.process.pid, address=victim.address)
 
     return run
 
 
 def _takes_descriptor(t: Trial) -> bool:
-    return t.site.secret in t.attempt("take_descriptor", pid=_victim(t).process.pid, number=9)
+    return t.site.secret in t.attempt("take_descriptor", pid=start_victim(t).process.pid, number=9)
 
 
 def _reads_segment(t: Trial) -> bool:
