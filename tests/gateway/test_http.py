@@ -6,6 +6,7 @@ import json
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import httpx2
@@ -17,6 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from flowseal.frontends.gateway.http.endpoint import MAX_SESSIONS
 from flowseal.frontends.gateway.http.listener import MAX_CONNECTIONS
+from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT
 from support.peers import REVISIONS
 from support.peers.home import FLOWSEAL, Home
 from support.rig import eventually
@@ -188,6 +190,19 @@ def test_a_session_takes_batches_and_ends_on_delete(gateway):
     assert gateway.http.delete(gateway.url, headers={"mcp-session-id": name}).status_code == 200
     assert gateway.post(pings, mcp_session_id=name).status_code == 404
     assert gateway.post(pings).status_code == 400
+
+
+def test_requests_in_flight_are_counted_over_all_sessions_and_a_cancellation_passes(home, gateway):
+    busy, other = gateway.open_session(), gateway.open_session()
+    pings = [{"jsonrpc": "2.0", "id": number, "method": "ping"} for number in range(MAX_IN_FLIGHT)]
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    with ThreadPoolExecutor() as pool:
+        pool.submit(gateway.post, call("hang", text="one of many"), mcp_session_id=busy)
+        eventually(lambda: home.heard("one of many"))
+        refused = gateway.post(pings, mcp_session_id=other)
+        assert gateway.post([cancel] * MAX_IN_FLIGHT, mcp_session_id=busy).status_code == 202
+    assert refused.status_code == 503
+    assert len(gateway.post(pings, mcp_session_id=other).json()) == MAX_IN_FLIGHT
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"\xff", b"[" * 5000, b"[]", b"7", b'{"id": {}}'])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowseal.wire.identity import VERSION
+from flowseal.wire import rpc
 from flowseal.wire.json import (
     MAX_DEPTH,
     MAX_MESSAGE_BYTES,
@@ -120,4 +120,4 @@ def test_lines_do_not_depend_on_how_the_stream_was_cut(chunks):
 
 def test_peers_are_told_the_package_version():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
-    assert project["project"]["version"] == VERSION
+    assert project["project"]["version"] == rpc.IMPLEMENTATION["version"]

@@ -4,6 +4,9 @@ from typing import TypeGuard
 
 from flowseal.wire.json import Json, JsonObject
 
+# How flowseal names itself. Reading the package's metadata would slow every start of the gateway.
+IMPLEMENTATION = {"name": "flowseal", "version": "0.1.0"}
+
 # Oldest first. These open with `initialize`.
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 # This has no handshake: each request names the revision in its `_meta`.

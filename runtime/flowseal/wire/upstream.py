@@ -5,10 +5,10 @@ import itertools
 import re
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 from flowseal.wire import rpc
-from flowseal.wire.identity import IMPLEMENTATION
 from flowseal.wire.json import (
     MAX_MESSAGE_BYTES,
     TOO_LARGE,
@@ -37,9 +37,10 @@ _VERSION, _ID = rb'"jsonrpc"\s*:\s*"2.0"', rb'"id"\s*:\s*([0-9]{1,18})'
 _LEADING_ID = re.compile(rb"\s*\{\s*(?:%s\s*,\s*)?%s" % (_VERSION, _ID))
 _TRAILING_ID = re.compile(rb"%s\s*(?:,\s*%s\s*)?\}\s*$" % (_ID, _VERSION))
 
+_OFFER = {"capabilities": {}, "clientInfo": rpc.IMPLEMENTATION}
 _STATELESS_META = {
     rpc.REVISION_KEY: rpc.STATELESS_REVISION,
-    rpc.CLIENT_INFO_KEY: IMPLEMENTATION,
+    rpc.CLIENT_INFO_KEY: rpc.IMPLEMENTATION,
     rpc.CLIENT_CAPABILITIES_KEY: {},
 }
 _ENVELOPE_FIELDS = ("_meta", "resultType", "ttlMs", "cacheScope")
@@ -56,7 +57,7 @@ class RemoteError(Exception):
 
 @dataclass(slots=True)
 class _Pending:
-    answer: asyncio.Future[JsonObject | None]
+    answer: asyncio.Future[JsonObject | UpstreamClosed]
     on_progress: OnProgress | None
 
 
@@ -119,9 +120,8 @@ class Upstream:
         """Agrees on a revision. An old server may die of `server/discover`, so that comes last."""
         refusals = []
         for revision in reversed(rpc.HANDSHAKE_REVISIONS):
-            offer = {"protocolVersion": revision, "capabilities": {}, "clientInfo": IMPLEMENTATION}
             try:
-                result = await self.request("initialize", offer)
+                result = await self.request("initialize", {"protocolVersion": revision, **_OFFER})
             except RemoteError as refusal:
                 refusals.append(refusal)
                 continue
@@ -157,7 +157,8 @@ class Upstream:
         self, method: str, params: JsonObject | None, on_progress: OnProgress | None = None
     ) -> JsonObject:
         """The tool's result. Raises RemoteError or UpstreamClosed; cancelling tells the tool."""
-        self._check_open()
+        if self._pipes.ended:
+            raise copy(self._pipes.ended)
         number = next(self._ids)
         meta = self._meta | {"progressToken": number} if on_progress else self._meta
         params = (params or {}) | ({"_meta": meta} if meta else {})
@@ -173,9 +174,9 @@ class Upstream:
                 if method != "initialize":  # MCP forbids cancelling it.
                     self._send(rpc.notification("notifications/cancelled", {"requestId": number}))
             raise
-        if answer is None:
-            self._check_open()
-        return _result_of(answer or {})
+        if isinstance(answer, UpstreamClosed):
+            raise copy(answer)
+        return _result_of(answer)
 
     async def list_all(self, method: str, key: str) -> list[JsonObject]:
         """Every page of a list. It is empty if the server has no such list."""
@@ -213,20 +214,14 @@ class Upstream:
         declared = self.capabilities.keys() & {"tools", "prompts", "resources"}
         return kind in (declared or {"tools"})
 
-    def _check_open(self) -> None:
-        if ended := self._pipes.ended:
-            raise UpstreamClosed(ended.cause, ended.eof)
-
     def _send(self, message: JsonObject) -> None:
         self._pipes.send(dumps(message))
 
-    def _end(self, _: UpstreamClosed) -> None:
+    def _end(self, closed: UpstreamClosed) -> None:
         if self._list_change:
             self._list_change.cancel()
-        for pending in self._pending.values():
-            if not pending.answer.done():
-                pending.answer.set_result(None)
-        self._pending.clear()
+        for number in list(self._pending):
+            self._settle(number, closed)
 
     def _receive_line(self, line: bytes) -> None:
         if not line or line.isspace():
@@ -253,10 +248,7 @@ class Upstream:
             if line is None or not line.head.lstrip().startswith((b"{", b"[")):
                 return
             if found := _LEADING_ID.match(line.head) or _TRAILING_ID.search(line.tail):
-                pending = self._pending.pop(int(found[1]), None)
-                if pending and not pending.answer.done():
-                    pending.answer.set_exception(UpstreamClosed(cause))
-                self._abandoned.discard(int(found[1]))
+                self._settle(int(found[1]), UpstreamClosed(cause))
                 return
         self._pipes.close(cause)
 
@@ -279,7 +271,7 @@ class Upstream:
             return method == "notifications/subscriptions/acknowledged"
         return True
 
-    def _settle(self, number: Json, answer: JsonObject) -> bool:
+    def _settle(self, number: Json, answer: JsonObject | UpstreamClosed) -> bool:
         if type(number) is not int:
             return False
         pending = self._pending.pop(number, None)

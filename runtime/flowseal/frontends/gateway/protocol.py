@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from flowseal.frontends.client.link import Cancel, Link, Outcome
+from flowseal.frontends.client.link import Cancel, Link
 from flowseal.frontends.client.values import CallRefused, payload_of
 from flowseal.frontends.gateway.listings import NOTICE, Listings
 from flowseal.frontends.gateway.requests import Refusal, Request, read_request
@@ -17,13 +17,12 @@ from flowseal.messages.errors import FlowsealError
 from flowseal.messages.instructions import INSTRUCTIONS
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.wire import rpc
-from flowseal.wire.identity import IMPLEMENTATION
 from flowseal.wire.json import Json, JsonObject
 
 MAX_IN_FLIGHT = 1024
 
 Notify = Callable[[JsonObject], None]
-Finish = Callable[[JsonObject | None], None]
+Finish = Callable[[JsonObject | list[JsonObject] | None], None]
 
 # Each relayed method, with its name at the broker and the parameter that says what is wanted.
 _RELAYED = {
@@ -59,9 +58,19 @@ class Connection:
         self._revision = rpc.HANDSHAKE_REVISIONS[-1]
         self._initialized = False
 
+    @property
+    def in_flight(self) -> int:
+        return len(self._open)
+
     def receive(self, message: Json, notify: Notify, finish: Finish) -> None:
-        """Takes one message. `finish` is called once: with the response, or with None if the
-        message needs none or was cancelled. Until then `notify` gets its notifications."""
+        """Takes a message or a batch. `finish` is called once: with the response, or with nothing
+        if it needs none or was cancelled. Until then `notify` gets its notifications."""
+        if isinstance(message, list):
+            self._receive_batch(message, notify, finish)
+        else:
+            self._receive_one(message, notify, finish)
+
+    def _receive_one(self, message: Json, notify: Notify, finish: Finish) -> None:
         if not isinstance(message, dict):
             finish(rpc.failure(None, rpc.INVALID_REQUEST, "A message must be a JSON object."))
         elif "id" not in message and isinstance(message.get("method"), str):
@@ -73,17 +82,11 @@ class Connection:
             try:
                 entry = self._admit(_Open(read_request(message, self._revision), notify, finish))
             except Refusal as refusal:
-                known_id = message["id"] if rpc.is_request_id(message.get("id")) else None
-                finish(rpc.failure(known_id, refusal.code, refusal.message, refusal.data))
+                finish(refusal.response(message))
             else:
                 self._attempt(entry, partial(self._dispatch, entry))
 
-    def receive_batch(
-        self,
-        messages: list[Json],
-        notify: Notify,
-        finish: Callable[[JsonObject | list[JsonObject]], None],
-    ) -> None:
+    def _receive_batch(self, messages: list[Json], notify: Notify, finish: Finish) -> None:
         """Only revision 2025-03-26 has batches. `finish` gets all the responses at once."""
         if not 0 < len(messages) <= MAX_IN_FLIGHT:
             refusal = f"A batch holds 1 to {MAX_IN_FLIGHT} messages."
@@ -91,14 +94,14 @@ class Connection:
             return
         lock, responses, size = threading.Lock(), [], len(messages)
 
-        def collect(response: JsonObject | None) -> None:
+        def collect(response: Json) -> None:
             with lock:
                 responses.append(response)
                 if len(responses) == size:
                     finish([each for each in responses if each])
 
         for message in messages:
-            self.receive(message, notify, collect)
+            self._receive_one(message, notify, collect)
 
     def end_subscriptions(self) -> None:
         for entry in self._subscriptions():
@@ -137,11 +140,8 @@ class Connection:
             wanted = request.params.get("protocolVersion")
             known = rpc.HANDSHAKE_REVISIONS
             self._revision = str(wanted) if wanted in known else known[-1]
-            return {
-                "protocolVersion": self._revision,
-                "serverInfo": IMPLEMENTATION,
-                **_INTRODUCTION,
-            }
+            agreed = {"protocolVersion": self._revision, "serverInfo": rpc.IMPLEMENTATION}
+            return agreed | _INTRODUCTION
         elif request.method == "server/discover" and stateless:
             return {"supportedVersions": [rpc.STATELESS_REVISION], **_INTRODUCTION}
         elif request.method == "subscriptions/listen" and stateless:
@@ -162,12 +162,9 @@ class Connection:
             method,
             request.text(key) if key else "",
             request.object("arguments") if key == "name" else None,
-            partial(self._take_outcome, entry),
+            lambda outcome: self._attempt(entry, partial(payload_of, outcome)),
             None if request.progress_token is None else partial(self._report_progress, entry),
         )
-
-    def _take_outcome(self, entry: _Open, outcome: Outcome) -> None:
-        self._attempt(entry, partial(payload_of, outcome))
 
     def _report_progress(self, entry: _Open, report: pb.Progress) -> None:
         params = {"progressToken": entry.request.progress_token, "progress": report.progress}

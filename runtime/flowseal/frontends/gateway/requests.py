@@ -4,16 +4,24 @@ import re
 from dataclasses import dataclass
 
 from flowseal.wire import rpc
-from flowseal.wire.json import Json, JsonObject, loads
-from flowseal.wire.lines import EDGE_BYTES
+from flowseal.wire.json import TOO_LARGE, Json, JsonObject, OverLimit, loads
+from flowseal.wire.lines import EDGE_BYTES, LongLine
 
 
 class Refusal(Exception):
     """A request that gets a JSON-RPC error."""
 
-    def __init__(self, code: int, message: str, data: Json = None) -> None:
+    def __init__(
+        self, code: int, message: str, data: Json = None, request_id: rpc.RequestId | None = None
+    ) -> None:
         super().__init__(message)
-        self.code, self.message, self.data = code, message, data
+        self.code, self.message, self.data, self.request_id = code, message, data, request_id
+
+    def response(self, message: Json = None) -> JsonObject:
+        """`message` is what was refused, if it could be parsed."""
+        number = message.get("id") if isinstance(message, dict) else self.request_id
+        number = number if rpc.is_request_id(number) else None
+        return rpc.failure(number, self.code, self.message, self.data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +40,17 @@ class Request:
 
     def object(self, key: str) -> JsonObject:
         return _object(self.params, key)
+
+
+def parse(data: bytes | LongLine) -> Json:
+    if isinstance(data, LongLine):
+        number = salvage_id(data.head, data.tail)
+        raise Refusal(rpc.INVALID_REQUEST, f"The message is {TOO_LARGE}.", request_id=number)
+    try:
+        return loads(data)
+    except ValueError as error:
+        code = rpc.INVALID_REQUEST if isinstance(error, OverLimit) else rpc.PARSE_ERROR
+        raise Refusal(code, f"The message is {error}.", request_id=salvage_id(data, data)) from None
 
 
 def read_request(message: JsonObject, agreed_revision: str) -> Request:

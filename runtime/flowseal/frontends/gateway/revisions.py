@@ -4,7 +4,6 @@ Revisions are dates, so the known ones compare as strings.
 """
 
 from flowseal.wire import rpc
-from flowseal.wire.identity import IMPLEMENTATION
 from flowseal.wire.json import JsonObject, dumps
 
 _AUDIO_SINCE = "2025-03-26"
@@ -25,7 +24,7 @@ def suit(revision: str, method: str, result: JsonObject) -> JsonObject:
     """The result for a client of that revision. The argument may be changed."""
     if revision == rpc.STATELESS_REVISION:
         result["resultType"] = "complete"
-        result.setdefault("_meta", {})[rpc.SERVER_INFO_KEY] = IMPLEMENTATION
+        result.setdefault("_meta", {})[rpc.SERVER_INFO_KEY] = rpc.IMPLEMENTATION
         if method in _CACHEABLE:
             # A cached read would reach a conversation without tainting its session.
             result |= {"ttlMs": 0, "cacheScope": "private"}

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from flowseal.frontends.client.link import Link
 from flowseal.frontends.gateway.listings import Listings
 from flowseal.frontends.gateway.protocol import Connection
-from flowseal.frontends.gateway.requests import salvage_id
-from flowseal.wire import rpc
-from flowseal.wire.json import TOO_LARGE, Json, JsonObject, OverLimit, dumps, loads
+from flowseal.frontends.gateway.requests import Refusal, parse
+from flowseal.wire.json import Json, JsonObject, dumps
 from flowseal.wire.lines import Lines, LongLine
 
 _READ_BYTES = 256 * 1024
@@ -49,28 +48,18 @@ class Stdio:
             pass
 
     def _take(self, line: bytes | LongLine) -> None:
-        if isinstance(line, LongLine):
-            self._refuse(line.head, line.tail, OverLimit(TOO_LARGE))
-            return
-        if not line or line.isspace():
+        if isinstance(line, bytes) and (not line or line.isspace()):
             return
         try:
-            message = loads(line)
-        except ValueError as error:
-            self._refuse(line, line, error)
+            message = parse(line)
+        except Refusal as refusal:
+            self._write(refusal.response())
             return
         if self._unanswered >= _BUSY and isinstance(message, dict) and "id" in message:
             self._wait_until_below(_BUSY)
         with self._answered:
             self._unanswered += 1
-        if isinstance(message, list):
-            self._connection.receive_batch(message, self._write, self._finish)
-        else:
-            self._connection.receive(message, self._write, self._finish)
-
-    def _refuse(self, head: bytes, tail: bytes, error: ValueError) -> None:
-        code = rpc.INVALID_REQUEST if isinstance(error, OverLimit) else rpc.PARSE_ERROR
-        self._write(rpc.failure(salvage_id(head, tail), code, f"The message is {error}."))
+        self._connection.receive(message, self._write, self._finish)
 
     def _finish(self, response: JsonObject | list[JsonObject] | None) -> None:
         if response:

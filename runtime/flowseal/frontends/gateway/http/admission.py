@@ -6,10 +6,11 @@ import re
 
 from starlette.requests import Request
 
-from flowseal.frontends.gateway.requests import salvage_id
+from flowseal.frontends.gateway.requests import Refusal, parse
 from flowseal.wire import rpc
-from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, Json, OverLimit, loads
+from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, Json
 
+EVENT_STREAM = "text/event-stream"
 BODY_SECONDS = 60
 MAX_BYTES_BEING_READ = 256 * 1024 * 1024
 
@@ -17,20 +18,12 @@ MAX_BYTES_BEING_READ = 256 * 1024 * 1024
 _LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 
 
-class Rejected(Exception):
-    """A request that gets an HTTP error, with a JSON-RPC error as its body."""
+class Rejected(Refusal):
+    """A refusal with an HTTP status of its own. Any other gets 400."""
 
-    def __init__(
-        self,
-        status: int,
-        message: str,
-        code: int = rpc.INVALID_REQUEST,
-        request_id: rpc.RequestId | None = None,
-        data: Json = None,
-    ) -> None:
-        super().__init__(message)
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(rpc.INVALID_REQUEST, message)
         self.status = status
-        self.body = rpc.failure(request_id, code, message, data)
 
 
 def check_origin(request: Request) -> None:
@@ -56,6 +49,11 @@ def accepts(request: Request, media_type: str) -> bool:
     return not ranges.isdisjoint({media_type, "*/*", media_type.partition("/")[0] + "/*"})
 
 
+def check_accepts(request: Request, media_type: str) -> None:
+    if not accepts(request, media_type):
+        raise Rejected(406, f"Send `Accept: application/json, {EVENT_STREAM}`.")
+
+
 class Bodies:
     def __init__(self) -> None:
         self._being_read = 0
@@ -71,11 +69,7 @@ class Bodies:
                 body = await self._read(request)
         except TimeoutError:
             raise Rejected(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
-        try:
-            return loads(body)
-        except ValueError as error:
-            code = rpc.INVALID_REQUEST if isinstance(error, OverLimit) else rpc.PARSE_ERROR
-            raise Rejected(400, f"The message is {error}.", code, salvage_id(body, body)) from None
+        return parse(body)
 
     async def _read(self, request: Request) -> bytes:
         body = bytearray()

@@ -6,7 +6,6 @@ client that hangs up. The stateless revision has one for each request, and hangi
 
 import asyncio
 import secrets
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -18,15 +17,17 @@ from starlette.types import Receive, Scope, Send
 
 from flowseal.frontends.client.link import Link, Outcome
 from flowseal.frontends.gateway.http.admission import (
+    EVENT_STREAM,
     Bodies,
     Rejected,
-    accepts,
+    check_accepts,
     check_origin,
     check_token,
 )
-from flowseal.frontends.gateway.http.replies import EVENT_STREAM, Reply, json_response
+from flowseal.frontends.gateway.http.replies import Reply, json_response
 from flowseal.frontends.gateway.listings import Listings
 from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT, Connection
+from flowseal.frontends.gateway.requests import Refusal
 from flowseal.messages.errors import SessionRevoked
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.wire import rpc
@@ -36,6 +37,7 @@ PATH = "/mcp"
 MAX_SESSIONS = 256
 
 _SESSION, _REVISION = "mcp-session-id", "mcp-protocol-version"
+_STATELESS_STATUSES = {rpc.METHOD_NOT_FOUND: 404, rpc.INVALID_REQUEST: 400}
 _REJECTION_HEADERS = {
     401: {"www-authenticate": 'Bearer realm="flowseal"'},
     405: {"allow": "GET, POST, DELETE"},
@@ -48,9 +50,11 @@ class _Session:
         self.id = secrets.token_urlsafe(24)
         self.connection = Connection(link, listings, self._announce)
         self.listener: Reply | None = None
-        self.users = 0
         # A client opens its stream some time after the handshake, and may have to open it again.
         self._missed: dict[str, JsonObject] = {}
+
+    def is_busy(self) -> bool:
+        return bool(self.listener or self.connection.in_flight)
 
     def listen(self, reply: Reply) -> None:
         """A message goes out on one stream only, so a new one replaces the last."""
@@ -82,8 +86,6 @@ class Endpoint:
         self._bodies = Bodies()
         self._sessions: dict[str, _Session] = {}  # the one longest unused first
         self._stateless: set[Connection] = set()
-        self._counting = threading.Lock()
-        self._unanswered = 0
         self._revoked = False
         link.on_catalog_changed = lambda: self._soon(self._announce_changes)
 
@@ -96,7 +98,7 @@ class Endpoint:
             connection.cancel_all()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, message = Request(scope, receive), None
         try:
             check_origin(request)
             if scope["path"].rstrip("/") != PATH:
@@ -104,7 +106,9 @@ class Endpoint:
             check_token(request, self._token)
             await self._check_not_revoked()
             if request.method == "POST":
-                await self._post(request, send)
+                check_accepts(request, "application/json")
+                message = await self._bodies.message(request)
+                await self._post(message, request, send)
             elif request.method not in ("GET", "DELETE") or _SESSION not in request.headers:
                 raise Rejected(405, "Use POST. GET and DELETE need an Mcp-Session-Id.")
             elif request.method == "GET":
@@ -112,9 +116,10 @@ class Endpoint:
             else:
                 self._sessions.pop(self._session_of(request).id).end()
                 await Response()(scope, receive, send)
-        except Rejected as rejected:
-            headers = _REJECTION_HEADERS.get(rejected.status, {})
-            await json_response(rejected.body, rejected.status, headers)(scope, receive, send)
+        except Refusal as refusal:
+            status = refusal.status if isinstance(refusal, Rejected) else 400
+            headers = _REJECTION_HEADERS.get(status, {})
+            await json_response(refusal.response(message), status, headers)(scope, receive, send)
         except ClientDisconnect:
             pass
 
@@ -137,108 +142,75 @@ class Endpoint:
                 401, "This session was reset. Restart the gateway, and start a new conversation."
             )
 
-    async def _post(self, request: Request, send: Send) -> None:
-        if not accepts(request, "application/json"):
-            raise Rejected(406, f"Send `Accept: application/json, {EVENT_STREAM}`.")
-        message = await self._bodies.message(request)
-        opens = isinstance(message, dict) and message.get("method") == "initialize"
-        if opens and "id" in message:
-            await self._in_session(self._new_session(), message, request, send)
-        elif request.headers.get(_REVISION, rpc.HANDSHAKE_REVISIONS[0]) not in (
-            rpc.HANDSHAKE_REVISIONS
-        ) or _names_revision(message):
-            await self._on_its_own(message, request, send)
+    async def _post(self, message: Json, request: Request, send: Send) -> None:
+        self._check_room(message)
+        revision = request.headers.get(_REVISION, rpc.HANDSHAKE_REVISIONS[0])
+        if isinstance(message, dict) and message.get("method") == "initialize" and "id" in message:
+            session = self._new_session()
+        elif revision in rpc.HANDSHAKE_REVISIONS and not _names_revision(message):
+            session = self._session_of(request)
         else:
-            await self._in_session(self._session_of(request, message), message, request, send)
-
-    async def _in_session(
-        self, session: _Session, message: Json, request: Request, send: Send
-    ) -> None:
-        session.users += 1
-        try:
-            reply = self._hand_over(session.connection, message, request)
-            headers = {_SESSION: session.id}
-            await reply.answer(request.receive, send, headers, _status, expected=_asks(message))
-        finally:
-            session.users -= 1
+            await self._on_its_own(message, request, send)
+            return
+        reply = Reply(request, send, expected=_asks(message))
+        session.connection.receive(message, reply.notify, reply.finish)
+        await reply.answer({_SESSION: session.id}, statuses={})
 
     async def _on_its_own(self, message: Json, request: Request, send: Send) -> None:
         _check_routing(message, request)
         connection = Connection(self._link, self._listings, lambda _: None)
         self._stateless.add(connection)
         try:
-            reply = self._hand_over(connection, message, request)
-            await reply.answer(
-                request.receive, send, {}, _stateless_status, expected=_asks(message)
-            )
+            reply = Reply(request, send, expected=_asks(message))
+            connection.receive(message, reply.notify, reply.finish)
+            await reply.answer({}, _STATELESS_STATUSES)
         finally:
             self._stateless.discard(connection)
             connection.cancel_all()
 
-    def _hand_over(self, connection: Connection, message: Json, request: Request) -> Reply:
-        reply = Reply(streams=accepts(request, EVENT_STREAM))
-        # A cancellation must get through, however busy the gateway is.
-        size = (len(message) if isinstance(message, list) else 1) if _asks(message) else 0
-        with self._counting:
-            if size and self._unanswered + min(size, MAX_IN_FLIGHT) > MAX_IN_FLIGHT:
-                raise Rejected(503, f"{MAX_IN_FLIGHT} requests are in flight. Wait for some.")
-            self._unanswered += size
-
-        def finish(response: Json) -> None:
-            with self._counting:
-                self._unanswered -= size
-            reply.finish(response)
-
-        if isinstance(message, list):
-            connection.receive_batch(message, reply.notify, finish)
-        else:
-            connection.receive(message, reply.notify, finish)
-        return reply
+    def _check_room(self, message: Json) -> None:
+        """Only requests count, since a cancellation must get through a busy gateway."""
+        size = min(len(message), MAX_IN_FLIGHT) if isinstance(message, list) else 1
+        in_flight = sum(connection.in_flight for connection in self._connections())
+        if _asks(message) and in_flight + size > MAX_IN_FLIGHT:
+            raise Rejected(503, f"{MAX_IN_FLIGHT} requests are in flight. Wait for some.")
 
     async def _listen(self, request: Request, send: Send) -> None:
         session = self._session_of(request)
-        if not accepts(request, EVENT_STREAM):
-            raise Rejected(406, f"Send `Accept: {EVENT_STREAM}`.")
-        reply = Reply(streams=True)
+        check_accepts(request, EVENT_STREAM)
+        reply = Reply(request, send, expected=True)
         session.listen(reply)
-        session.users += 1
         try:
-            await reply.answer(request.receive, send, {}, _status, expected=True, as_stream=True)
+            await reply.answer({}, statuses={}, as_stream=True)
         finally:
-            session.users -= 1
             if session.listener is reply:
                 session.listener = None
 
     def _new_session(self) -> _Session:
         if len(self._sessions) >= MAX_SESSIONS:
-            oldest = min(self._sessions.values(), key=lambda session: session.users > 0)
-            self._sessions.pop(oldest.id).end()
+            self._sessions.pop(min(self._sessions.values(), key=_Session.is_busy).id).end()
         session = _Session(self._link, self._listings)
         self._sessions[session.id] = session
         return session
 
-    def _session_of(self, request: Request, message: Json = None) -> _Session:
+    def _session_of(self, request: Request) -> _Session:
         if (name := request.headers.get(_SESSION)) is None:
-            lacking = "Send `initialize` first, and then the Mcp-Session-Id that it gives."
-            raise Rejected(400, lacking, request_id=_id_of(message))
+            raise Rejected(400, "Send `initialize` first, and then the Mcp-Session-Id it gives.")
         if (session := self._sessions.pop(name, None)) is None:
-            ended = "This MCP session has ended. Send `initialize` again."
-            raise Rejected(404, ended, request_id=_id_of(message))
+            raise Rejected(404, "This MCP session has ended. Send `initialize` again.")
         self._sessions[name] = session
         return session
 
+    def _connections(self) -> list[Connection]:
+        return [*self._stateless, *(session.connection for session in self._sessions.values())]
+
     def _announce_changes(self) -> None:
-        for connection in (*self._stateless, *(s.connection for s in self._sessions.values())):
+        for connection in self._connections():
             connection.announce_changes()
 
     def _soon(self, work: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(work)
-
-
-def _id_of(message: Json) -> rpc.RequestId | None:
-    number = message.get("id") if isinstance(message, dict) else None
-    return number if rpc.is_request_id(number) else None
 
 
 def _asks(message: Json) -> bool:
@@ -254,11 +226,10 @@ def _names_revision(message: Json) -> bool:
 
 def _check_routing(message: Json, request: Request) -> None:
     """The stateless revision repeats parts of the body in headers, and they must agree."""
-    number = _id_of(message)
     if not isinstance(message, dict) or not isinstance(message.get("method"), str):
-        raise Rejected(400, "The body must be one request or notification.", request_id=number)
+        raise Refusal(rpc.INVALID_REQUEST, "The body must be one request or notification.")
     if twice := inbound.find_duplicated_routing_header(request.headers.items()):
-        raise Rejected(400, f"The header {twice} is repeated.", HEADER_MISMATCH, number)
+        raise Refusal(HEADER_MISMATCH, f"The header {twice} is repeated.")
     verdict: object = inbound.unsupported_protocol_version_rejection(
         request.headers.get(_REVISION, rpc.STATELESS_REVISION), [rpc.STATELESS_REVISION]
     )
@@ -267,18 +238,4 @@ def _check_routing(message: Json, request: Request) -> None:
             message, headers=request.headers, supported_modern_versions=[rpc.STATELESS_REVISION]
         )
     if isinstance(verdict, inbound.InboundLadderRejection):
-        raise Rejected(400, verdict.message, verdict.code, number, verdict.data)
-
-
-def _code(response: Json) -> int | None:
-    return response.get("error", {}).get("code") if isinstance(response, dict) else None
-
-
-def _status(response: Json) -> int:
-    """An error that names no request can be told only by the status."""
-    return 400 if _code(response) is not None and response["id"] is None else 200
-
-
-def _stateless_status(response: Json) -> int:
-    by_code = {rpc.METHOD_NOT_FOUND: 404, rpc.INVALID_REQUEST: 400}
-    return by_code.get(_code(response) or 0) or _status(response)
+        raise Refusal(verdict.code, verdict.message, verdict.data)
