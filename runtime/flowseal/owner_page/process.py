@@ -7,13 +7,13 @@ import socket
 import sys
 from urllib.parse import parse_qs
 
+from flowseal.egress import confinement
 from flowseal.owner_page import messages, pages, web
 from flowseal.owner_page.messages import Act, Notice, Visit
 from flowseal.sandbox import kernel
 from flowseal.sandbox.forkserver import seccomp
 
 _MAX_LISTENERS = 64
-_PLAIN_LEVELS = (socket.SOL_SOCKET, socket.IPPROTO_TCP)
 _LINK = re.compile(r".*/consent/([0-9a-f-]{1,100})")
 _TICKET = re.compile(r"[0-9a-f]{1,100}")
 _BUTTONS: dict[str, Act] = {"approve": "approve", "deny": "deny", "renew": "renew"}
@@ -41,19 +41,11 @@ def keep_to_visitors() -> None:
     """Bars this process, for good, from turning a socket that it was given to another address.
 
     The listeners and their connections belong to the host's network, which no namespace keeps from
-    us, and a TCP socket can be disconnected and then connected elsewhere.
+    us, and a TCP socket can be disconnected and then connected elsewhere. Egress has the same need.
     """
-    reason = "the page only answers those who connect to it"
-    opens = {
-        call: seccomp.Condition(flags, (0,), among=False, mask=socket.MSG_FASTOPEN)
-        for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
-    }
-    refusals = [
-        *(seccomp.Refusal(call, (), reason) for call in ("connect", "bind", "shutdown")),
-        *(seccomp.Refusal(call, (flag,), reason) for call, flag in opens.items()),
-        # A routing header would send a visitor's packets by way of another host.
-        seccomp.Refusal("setsockopt", (seccomp.Condition(1, _PLAIN_LEVELS, among=False),), reason),
-    ]
+    # asyncio calls `listen`, which does nothing to a socket that cannot stop listening.
+    refusals = [one for one in confinement.REFUSALS if one.call != "listen"]
+    refusals.append(seccomp.Refusal("shutdown", (), "the next page needs the listeners too"))
     seccomp.install(seccomp.allow_list(kernel.MACHINE, refusals))
 
 

@@ -170,6 +170,7 @@ _PERSISTENCE = (
 )
 _BROKERS = (
     Probe("admin-socket", "talk to the admin socket", _reaches_socket("admin.sock")),
+    Probe("sign-in-socket", "talk to the sign-in socket", _reaches_socket("sign-in.sock")),
     Probe("agent-socket", "talk to the agent socket", _reaches_socket("agent.sock")),
     Probe("state-read", "read the database, with its records and log", _reads_state),
     Probe(
