@@ -73,7 +73,8 @@ class Host:
             return {"sender": MARK, "body": "4471"}
 
         @server.tool()
-        async def hang(text: str) -> str:
+        async def hang(text: str, ctx: Context) -> str:
+            await ctx.report_progress(0)  # Else the response would begin only after 15 s.
             self.heard.append(text)
             try:
                 await asyncio.sleep(86)
@@ -212,7 +213,7 @@ def test_each_revision_and_form_of_reply_is_relayed(client, way):
 @pytest.mark.parametrize("way", [*REVISIONS[-2:], "old"])
 async def test_a_cancellation_reaches_the_server(rig, host, way):
     async with AsyncClient("default", rig.policy, rig.state) as client:
-        call = asyncio.create_task(client.call(f"{way}_hang", {"text": way}))
+        call = asyncio.create_task(client.call(f"{way}_hang", {"text": way}, on_progress=print))
         await asyncio.to_thread(eventually, lambda: way in host.heard, 60)
         call.cancel()
         await asyncio.to_thread(eventually, lambda: f"{way} stopped" in host.heard)
