@@ -7,7 +7,6 @@ import asyncio
 import itertools
 import subprocess
 import sys
-from contextlib import closing
 from functools import partial
 
 from scripts.speed.brokers import NO_MODELS, OFFICE, Broker, call
@@ -15,7 +14,7 @@ from scripts.speed.timing import Run, compare, milliseconds, show
 
 from flowseal import AsyncClient
 from flowseal.state.log import Entry
-from flowseal.state.tables import State
+from flowseal.state.tables import open_state
 
 _PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -85,11 +84,11 @@ async def log(run: Run) -> None:
     for count in (200_000, 20_000):
         brokers.append(broker := Broker(run, str(count), NO_MODELS + OFFICE))
         broker.state.path.mkdir(0o700)
-        with closing(State(broker.state.database)) as state, state.transaction():
+        async with open_state(broker.state) as state, state.transaction():
             for n in range(count):
                 to, owner = f"o{n % 50}@outside.example", f"p{n % 200}@clinic.example"
                 place = f"s{n % 10}", "mail", "send", "declassifier", (to,)
-                state.log.add(Entry("allow" if n % 10 else "block", *place, owners=(owner,)))
+                await state.log.add(Entry("allow" if n % 10 else "block", *place, owners=(owner,)))
     clients = [await broker.session("main") for broker in brokers]
     large, small = (partial(call, client, "bare_echo", text="hello") for client in clients)
     await compare("200,000 log entries over 20,000, a call", large, small, 100 * run.rounds)

@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-from contextlib import closing
 from functools import partial
 
 from scripts.speed.brokers import NO_MODELS, OFFICE, Broker, call
@@ -13,7 +12,7 @@ from flowseal import AsyncClient
 from flowseal.declassify.rarity import english
 from flowseal.flow import Person
 from flowseal.state.sent import MAX_CALLS
-from flowseal.state.tables import State
+from flowseal.state.tables import open_state
 
 
 async def files(run: Run) -> None:
@@ -42,10 +41,10 @@ async def history(run: Run) -> None:
     for count in (MAX_CALLS, 0):
         broker = Broker(run, str(count), "declassifier.retries = 1000\n" + OFFICE)
         broker.state.path.mkdir(0o700)
-        with closing(State(broker.state.database)) as state, state.transaction():
+        async with open_state(broker.state) as state, state.transaction():
             for number in range(count):
                 to = f"o{number % 200}@earlier.example"
-                state.sent.add(frozenset({Person(to)}), ("to", to, "text", letter()))
+                await state.sent.add(frozenset({Person(to)}), ("to", to, "text", letter()))
         client = await broker.session("main")
         await call(client, "inbox", first=0, count=100)
         works.append(partial(mail, client))

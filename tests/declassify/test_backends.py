@@ -33,9 +33,9 @@ class Records:
         }
         self.fetched = []
 
-    def __call__(self, ids):
+    async def __call__(self, ids):
         self.fetched += ids
-        return [(record, self.held[record]) for record in ids if record in self.held]
+        return {record: self.held[record] for record in ids if record in self.held}
 
 
 @pytest.fixture
@@ -165,8 +165,9 @@ from flowseal.policy.limits import Layers
 async def main():
     launcher = Launcher(Layers())
     await launcher.start()
-    record = [(1, Content(Label(), "I quit."))]
-    local = open_declassifier(DeclassifierSettings(), lambda _: record, launcher)
+    async def source(_):
+        return {1: Content(Label(), "I quit.")}
+    local = open_declassifier(DeclassifierSettings(), source, launcher)
     print(await local.judge({1}, Observation(("I quit",))))
     await local.close()
     await launcher.close()

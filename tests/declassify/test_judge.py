@@ -43,8 +43,8 @@ RECORDS = {
 in_the_modules_loop = pytest.mark.asyncio(loop_scope="module")
 
 
-def source(ids):
-    return [(record, RECORDS[record]) for record in ids]
+async def source(ids):
+    return {record: RECORDS[record] for record in ids}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

@@ -1,7 +1,7 @@
 """The state's format, its migrations, and its all-or-nothing writes."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import pytest
 from hypothesis import given
@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from flowseal.flow import ANYONE, Content, Domain, Host, Label, Person, Subdomains
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
-from flowseal.state.database import Database, StateError
+from flowseal.state.database import StateError
 from flowseal.state.folder import claim
-from flowseal.state.migrations import FORMAT_VERSION, MIGRATIONS
 from flowseal.state.spelling import read_label, spell_label
-from flowseal.state.tables import State
+from flowseal.state.sqlite.engine import Sqlite
+from flowseal.state.sqlite.migrations import FORMAT_VERSION, MIGRATIONS
+from flowseal.state.tables import State, open_state
 
 MARKS = Content(Label(Person("mark@example.org")), "a private\0 thing")
 SPOILERS = {
@@ -37,20 +38,20 @@ def test_a_label_reads_back_as_it_was_written(label):
     assert read_label(spell_label(label)) == label
 
 
-def test_a_migration_keeps_what_was_stored_and_a_failed_one_changes_nothing(tmp_path):
+async def test_a_migration_keeps_what_was_stored_and_a_failed_one_changes_nothing(tmp_path):
     path = tmp_path / "state.db"
-    with closing(State(path)) as state:
-        record = state.records.add(MARKS, "mail.read")
+    async with open_state(StateFolder(path.parent)) as state:
+        record = await state.records.add(MARKS, "mail.read")
     with pytest.raises(StateError):
-        Database(path, [*MIGRATIONS, "DELETE FROM records; NONSENSE"])
-    with closing(State(path)) as state:
-        assert list(state.records.contents([record])) == [(record, MARKS)]
-    with closing(Database(path, [*MIGRATIONS, "ALTER TABLE records ADD extra"])) as database:
-        assert database.value("PRAGMA user_version") == FORMAT_VERSION + 1
-        assert database.value("SELECT text FROM records") == MARKS.text
+        Sqlite(path, [*MIGRATIONS, "DELETE FROM records; NONSENSE"])
+    async with open_state(StateFolder(path.parent)) as state:
+        assert await state.records.contents([record]) == {record: MARKS}
+    async with aclosing(Sqlite(path, [*MIGRATIONS, "ALTER TABLE records ADD extra"])) as database:
+        assert await database.value("PRAGMA user_version") == FORMAT_VERSION + 1
+        assert await database.value("SELECT text FROM records") == MARKS.text
 
 
-def spoil(path, kind):
+async def spoil(path, kind):
     if kind == "foreign":
         path.unlink()
     if kind in SPOILERS:
@@ -58,8 +59,8 @@ def spoil(path, kind):
             other.execute("PRAGMA journal_mode = WAL")
             other.execute(SPOILERS[kind])
             return {file.name: file.read_bytes() for file in path.parent.iterdir()}
-    with closing(State(path)) as state:
-        state.records.add(MARKS, "mail.read")
+    async with open_state(StateFolder(path.parent)) as state:
+        await state.records.add(MARKS, "mail.read")
         files = {file.name: file.read_bytes() for file in path.parent.iterdir()}
     files[path.name] = {"garbage": b"not a database" * 100, "empty": b""}[kind]
     path.write_bytes(files[path.name])
@@ -68,34 +69,36 @@ def spoil(path, kind):
 
 @pytest.mark.parametrize("crashed", [False, True])
 @pytest.mark.parametrize("kind", [*SPOILERS, "garbage", "empty"])
-def test_a_database_that_is_not_ours_to_read_is_refused_untouched(tmp_path, kind, crashed):
+async def test_a_database_that_is_not_ours_to_read_is_refused_untouched(tmp_path, kind, crashed):
     path = tmp_path / "state.db"
-    State(path).close()
-    while_open = spoil(path, kind)
+    await Sqlite(path).aclose()
+    while_open = await spoil(path, kind)
     for name, content in while_open.items() if crashed else ():
         (tmp_path / name).write_bytes(content)
     before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(StateError, match="--state"):
-        State(path)
+        Sqlite(path)
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
 def test_a_journal_with_no_database_is_not_taken_for_a_new_folder(tmp_path):
     (tmp_path / "state.db-wal").write_bytes(b"all the latest labels")
     with pytest.raises(StateError, match="missing"):
-        State(tmp_path / "state.db")
+        Sqlite(tmp_path / "state.db")
     assert [file.name for file in tmp_path.iterdir()] == ["state.db-wal"]
 
 
-def test_taint_that_could_not_be_written_is_not_believed(tmp_path):
-    with closing(State(tmp_path / "state.db")) as state:
-        session = state.sessions.for_token(state.sessions.issue_token("default"))
-        state.database.run("PRAGMA max_page_count = 40")
-        with pytest.raises(StateError, match="full"), state.transaction():
-            state.sessions.add_taint(session, [state.records.add(MARKS, "")])
-            state.records.add(Content(Label(), "x" * 1_000_000), "")
+async def test_taint_that_could_not_be_written_is_not_believed(tmp_path):
+    async with aclosing(Sqlite(tmp_path / "state.db")) as database:
+        state = State(database, StateFolder(tmp_path))
+        session = await state.sessions.for_token(await state.sessions.issue_token("default"))
+        await database.run("PRAGMA max_page_count = 40")
+        with pytest.raises(StateError, match="full"):
+            async with state.transaction():
+                await state.sessions.add_taint(session, [await state.records.add(MARKS, "")])
+                await state.records.add(Content(Label(), "x" * 1_000_000), "")
         assert not session.holds
-        assert state.sessions.add_taint(session, [state.records.add(MARKS, "")])
+        assert await state.sessions.add_taint(session, [await state.records.add(MARKS, "")])
         assert list(session.by_label) == [MARKS.label]
 
 

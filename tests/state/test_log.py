@@ -1,22 +1,28 @@
 """The log's hash chain."""
 
 import json
-from contextlib import closing
+from contextlib import aclosing
 
 import pytest
 
-from flowseal.cli.audit.reading import as_json
+from flowseal.cli.audit.reading import Filter, as_json
 from flowseal.cli.audit.report import page
-from flowseal.state.log import Entry, Head
-from flowseal.state.tables import State
+from flowseal.state.log import Entry, Head, Log
+from flowseal.state.sqlite.engine import Sqlite
 
 
 @pytest.fixture
-def state(tmp_path):
-    with closing(State(tmp_path / "state.db")) as state:
-        for number in range(5):
-            state.log.add(Entry("block", "s", "mail", "send", audience=(f"p{number}@x.example",)))
-        yield state
+async def database(tmp_path):
+    async with aclosing(Sqlite(tmp_path / "state.db")) as database:
+        yield database
+
+
+@pytest.fixture
+async def log(database):
+    log = Log(database)
+    for number in range(5):
+        await log.add(Entry("block", "s", "mail", "send", audience=(f"p{number}@x.example",)))
+    return log
 
 
 @pytest.mark.parametrize(
@@ -29,58 +35,60 @@ def state(tmp_path):
         ("DELETE FROM log WHERE id > 3", "after d3 are missing"),
     ],
 )
-def test_a_changed_or_removed_entry_is_found_even_after_more_are_added(state, tampering, fault):
-    assert state.log.verify().fault is None
-    state.database.run(tampering)
-    assert fault in state.log.verify().fault
-    state.log.add(Entry("reset"))
-    assert state.log.verify().fault
+async def test_a_changed_or_removed_entry_is_found_even_after_more_are_added(
+    log, database, tampering, fault
+):
+    assert (await log.verify()).fault is None
+    await database.run(tampering)
+    assert fault in (await log.verify()).fault
+    await log.add(Entry("reset"))
+    assert (await log.verify()).fault
 
 
-def rewrite(state, anchor):
+async def rewrite(log, database, anchor):
     """What whoever can write the folder could do: a sound chain of other entries."""
-    state.database.run("DELETE FROM log")
-    state.database.run("UPDATE sqlite_sequence SET seq = ? WHERE name = 'log'", anchor[0])
-    state.database.run("REPLACE INTO settings VALUES ('log anchor', ?)", json.dumps(anchor))
+    await database.run("DELETE FROM log")
+    await database.run("UPDATE sqlite_sequence SET seq = ? WHERE name = 'log'", anchor[0])
+    await database.run("REPLACE INTO settings VALUES ('log anchor', ?)", json.dumps(anchor))
     for _ in range(6):
-        state.log.add(Entry("allow"))
+        await log.add(Entry("allow"))
 
 
 @pytest.mark.parametrize("number", [0, 4, 5, 9])
-def test_a_rewritten_log_is_found_by_a_head_noted_earlier(state, number):
-    noted = Head.read(str(state.log.verify().head))
-    state.log.add(Entry("reset"))
-    assert state.log.verify(noted).fault is None
-    rewrite(state, [number, noted.hash.hex()])
-    assert state.log.verify().fault is None
-    assert state.log.verify(noted).fault
+async def test_a_rewritten_log_is_found_by_a_head_noted_earlier(log, database, number):
+    noted = Head.read(str((await log.verify()).head))
+    await log.add(Entry("reset"))
+    assert (await log.verify(noted)).fault is None
+    await rewrite(log, database, [number, noted.hash.hex()])
+    assert (await log.verify()).fault is None
+    assert (await log.verify(noted)).fault
 
 
-def test_a_log_cut_short_is_found_by_a_head_noted_earlier(state):
-    noted = state.log.verify().head
-    state.database.run("DELETE FROM log WHERE id > 3")
-    state.database.run("UPDATE sqlite_sequence SET seq = 3 WHERE name = 'log'")
-    assert "after d3 are missing" in state.log.verify(noted).fault
+async def test_a_log_cut_short_is_found_by_a_head_noted_earlier(log, database):
+    noted = (await log.verify()).head
+    await database.run("DELETE FROM log WHERE id > 3")
+    await database.run("UPDATE sqlite_sequence SET seq = 3 WHERE name = 'log'")
+    assert "after d3 are missing" in (await log.verify(noted)).fault
 
 
 @pytest.mark.parametrize("column", ["at", "session", "detail", "hash"])
 @pytest.mark.parametrize("value", ["'{\"owners\": [1]}'", "x'ff'", "1e300"])
-def test_a_damaged_entry_is_reported_and_can_still_be_shown(state, column, value):
-    state.database.run(f"UPDATE log SET {column} = {value} WHERE id = 2")
-    assert state.log.verify().fault == "d2 was altered"
-    assert "has been changed" in page(state.log.after(), state.log.verify())
-    assert len(json.loads(json.dumps(list(map(as_json, state.log.after()))))) == 5
+async def test_a_damaged_entry_is_reported_and_can_still_be_shown(log, database, column, value):
+    await database.run(f"UPDATE log SET {column} = {value} WHERE id = 2")
+    assert (await log.verify()).fault == "d2 was altered"
+    assert "has been changed" in await page(log, Filter())
+    assert len(json.loads(json.dumps([as_json(logged) async for logged in log.after()]))) == 5
 
 
-def test_an_entry_stays_small_however_many_it_names(state):
-    state.log.add(Entry("block", audience=tuple(f"{n}{'x' * 900}" for n in range(20_000))))
-    audience = state.log.find(6).entry.audience
+async def test_an_entry_stays_small_however_many_it_names(log):
+    await log.add(Entry("block", audience=tuple(f"{n}{'x' * 900}" for n in range(20_000))))
+    audience = (await log.find(6)).entry.audience
     assert (len(audience), len(audience[0]), audience[-1]) == (101, 300, "(19900 more)")
 
 
 @pytest.mark.parametrize("kept", [0, 2])
-def test_the_chain_verifies_after_old_entries_are_dropped(state, kept):
-    state.log.drop_before(state.log.find(6 - kept).at if kept else 1e12)
-    state.log.add(Entry("reset"))
-    verified = state.log.verify()
+async def test_the_chain_verifies_after_old_entries_are_dropped(log, kept):
+    await log.drop_before((await log.find(6 - kept)).at if kept else 1e12)
+    await log.add(Entry("reset"))
+    verified = await log.verify()
     assert (verified.entries, verified.first.number, verified.fault) == (kept + 1, 6 - kept, None)

@@ -3,18 +3,19 @@
 import asyncio
 from pathlib import Path
 
-from flowseal.broker.calls.refusing import Refusing
 from flowseal.broker.calls.release import Gate, Pass
 from flowseal.broker.journal import Journal
-from flowseal.broker.sessions.taint import Labelling
+from flowseal.broker.sessions.labelling import Labelling
 from flowseal.declassify.engine import Engine
 from flowseal.flow import Content, Host, Label, Person, Reach, Trust
 from flowseal.flow.observation import Message, message_of
 from flowseal.flow.rules import Invocation, Rule, Service
+from flowseal.places.folders import StateFolder
 from flowseal.policy import values
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings, Policy
 from flowseal.policy.selectors import Selector
+from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.tables import State
 
 ME = Person("me@example.org")
@@ -28,7 +29,7 @@ class Matching:
         self._engine, self._source, self._added = Engine(), source, set()
 
     async def judge(self, records, observation):
-        for record, content in self._source(records - self._added):
+        for record, content in (await self._source(records - self._added)).items():
             self._engine.add(record, content)
             self._added.add(record)
         return self._engine.judge(records, observation)
@@ -38,6 +39,11 @@ class Matching:
     def prepare(self, records):
         pass
 
+    async def start(self):
+        pass
+
+    close = start
+
 
 class Desk:
     """Each way out takes a recipient and a text, and says whether the text was released."""
@@ -46,23 +52,25 @@ class Desk:
         parties = {key: frozenset(map(values.party, listed)) for key, listed in lists.items()}
         self.trust = Trust(frozenset({ME}), **parties)
         policy = Policy(Path(), self.trust, DeclassifierSettings(retries=retries), Layers(), {})
-        self.state = state = State(Path(folder, "state.db"))
+        self._database = Sqlite(Path(folder, "state.db"))
+        self.state = state = State(self._database, StateFolder(Path(folder)))
         matching = Matching(state.records.contents)
         labelling = Labelling(policy, state, None, None, matching)
-        refusing = Refusing(self.trust, state, labelling, Journal(state.log))
-        self.gate, self.session = Gate(policy, state, matching, refusing), state.sessions.open("s")
+        self.gate = Gate(policy, state, matching, labelling, Journal(state.log))
         self._runner = asyncio.Runner()
+        self.session = self._runner.run(state.sessions.open("s"))
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        self._runner.run(self._database.aclose())
         self._runner.close()
-        self.state.close()
 
     def read(self, sender, text):
-        record = self.state.records.add(Content(Label(Person(sender), frozenset({ME})), text), "m")
-        self.state.sessions.add_taint(self.session, [record])
+        content = Content(Label(Person(sender), frozenset({ME})), text)
+        record = self._runner.run(self.state.records.add(content, "m"))
+        self._runner.run(self.state.sessions.add_taint(self.session, [record]))
 
     def release(self, message):
         return isinstance(self._runner.run(self.gate.release(self.session, PLACE, message)), Pass)

@@ -1,16 +1,15 @@
 """Builds the broker's parts, and takes them down in the reverse order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from flowseal.broker.calls.pipeline import Pipeline
 from flowseal.broker.calls.privacy_tools import PrivacyTools
-from flowseal.broker.calls.refusing import Refusing
 from flowseal.broker.calls.release import Gate
 from flowseal.broker.calls.router import Router
-from flowseal.broker.calls.write_order import Turns
+from flowseal.broker.calls.write_order import WriteOrder
 from flowseal.broker.consent.owners import Owners
 from flowseal.broker.consent.requests import Consent
 from flowseal.broker.declassifier.backends import open_declassifier
@@ -19,9 +18,9 @@ from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.pins import Pins
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import Supervisor
-from flowseal.broker.sessions.file_holdings import Tracing
+from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holdings
-from flowseal.broker.sessions.taint import Labelling
+from flowseal.broker.sessions.labelling import Labelling
 from flowseal.broker.telemetry import Telemetry
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import RecordId
@@ -41,7 +40,7 @@ class Broker:
     layers: Mapping[str, str]
     declassifier: Declassifier
     holdings: Holdings
-    tracing: Tracing
+    files: FileHoldings
     supervisor: Supervisor
     catalog: Catalog
     pipeline: Pipeline
@@ -61,12 +60,11 @@ class Variation:
     declassifier: Callable[[Declassifier], Declassifier] = lambda real: real
 
 
-def _private_taint(state: State) -> Iterator[RecordId]:
+async def _private_taint(state: State) -> list[RecordId]:
     """What sessions held before a restart, and their first checks will need."""
-    for session in filter(None, map(state.sessions.find, state.sessions.names())):
-        for label, records in session.by_label.items():
-            if not label.public:
-                yield from records
+    sessions = [await state.sessions.find(name) for name in await state.sessions.names()]
+    held = (one for session in sessions if session for one in session.holds.items())
+    return [record for record, label in held if not label.public]
 
 
 @asynccontextmanager
@@ -75,7 +73,7 @@ async def open_broker(
 ) -> AsyncIterator[Broker]:
     """Everything that depends on the policy. The state outlasts it."""
     async with AsyncExitStack() as parts:
-        state.stores.load()
+        stored = await state.stores.load()
         journal = Journal(state.log)
 
         launcher = Launcher(policy.layers, without=variation.without)
@@ -89,26 +87,28 @@ async def open_broker(
         declassifier = variation.declassifier(declassifier)
         parts.push_async_callback(declassifier.close)
         await declassifier.start()
-        declassifier.prepare(_private_taint(state))
-        holdings = Holdings(state, declassifier)
-        tracing = Tracing(policy.servers.values(), state, holdings)
-        parts.push_async_callback(tracing.close)
-        state.sessions.delete_ended()
+        declassifier.prepare(await _private_taint(state))
+        holdings = Holdings(state, declassifier, stored)
+        files = FileHoldings(state, holdings)
+        await files.start(policy.servers.values())
+        parts.push_async_callback(files.close)
+        await state.sessions.delete_ended()
 
+        pinned = {name: await state.definitions.pinned(name) for name in policy.servers}
+        claims = await state.definitions.claims()
         secrets = Secrets(policy)
-        supervisor = Supervisor(policy, folder, launcher, secrets, tracing, journal)
+        supervisor = Supervisor(policy, folder, launcher, secrets, files, journal)
         parts.push_async_callback(supervisor.close)
-        pins = Pins(state.definitions, journal)
-        catalog = Catalog(policy, supervisor, pins, state.definitions, journal)
+        pins = Pins(state.definitions, journal, pinned)
+        catalog = Catalog(policy, supervisor, pins, state.definitions, claims, journal)
         parts.push_async_callback(catalog.close)
 
-        labelling = Labelling(policy, state, holdings, tracing, declassifier)
-        refusing = Refusing(policy.trust, state, labelling, journal)
-        gate = variation.gate(policy, state, declassifier, refusing)
-        turns = Turns(policy.servers.values())
+        labelling = Labelling(policy, state, holdings, files, declassifier)
+        gate = variation.gate(policy, state, declassifier, labelling, journal)
+        write_order = WriteOrder(policy.servers.values())
         pipeline = Pipeline(
-            *(policy.trust, state, supervisor, gate, holdings, tracing),
-            *(labelling, secrets, journal, pins, turns),
+            *(policy.trust, state, supervisor, gate, holdings, files),
+            *(labelling, secrets, journal, pins, write_order),
         )
         consent = Consent(policy, state, journal)
         if policy.consent.mail is not None:
@@ -118,7 +118,7 @@ async def open_broker(
         telemetry = Telemetry() if policy.broker.telemetry else None
         if telemetry is not None:
             parts.push_async_callback(asyncio.to_thread, telemetry.close)
-        own_tools = PrivacyTools(policy.trust, state, gate, refusing, labelling, consent)
+        own_tools = PrivacyTools(policy.trust, state, gate, labelling, consent)
         router = Router(catalog, pipeline, own_tools, telemetry)
         yield Broker(
             policy,
@@ -128,7 +128,7 @@ async def open_broker(
             layers,
             declassifier,
             holdings,
-            tracing,
+            files,
             supervisor,
             catalog,
             pipeline,

@@ -7,7 +7,7 @@ ones back, and ends every sandbox, so nothing that the old policy allowed is lef
 import asyncio
 import hashlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from flowseal.broker.assembly import Broker, Variation, open_broker
@@ -51,7 +51,7 @@ class Lifetime:
     async def open(self, policy: Policy) -> None:
         self._seen = _fingerprint(policy)
         await self._open(policy)
-        self._log_policy()
+        await self._log_policy()
         self._admitting.set()
 
     async def close(self) -> None:
@@ -105,7 +105,7 @@ class Lifetime:
     def _is_edited(self) -> bool:
         return _fingerprint(self.broker.policy) != self._in_force
 
-    async def restart(self, meanwhile: Callable[[], object]) -> None:
+    async def restart(self, meanwhile: Callable[[], Awaitable[None]]) -> None:
         """Runs `meanwhile` with no call in flight, and no sandbox or declassifier alive."""
         async with self._changing:
             await self._replace(self.broker.policy, meanwhile)
@@ -115,9 +115,11 @@ class Lifetime:
         try:
             policy = load_policy(self.broker.policy.path, self.folder)
             # On a full disk this fails, and so could putting the old policy back.
-            self._journal.record(Entry("reload", note=f"sha256 {self._seen} is being applied"))
+            await self._journal.record(
+                Entry("reload", note=f"sha256 {self._seen} is being applied")
+            )
             self._unstartable = self._seen
-            await self._replace(policy, lambda: None)
+            await self._replace(policy)
         except FlowsealError as error:
             before, self.refused = self.refused, f"{_REFUSED}\n{error}"
             if self.refused != before:
@@ -125,11 +127,13 @@ class Lifetime:
             raise
         self.refused, self._unstartable = "", None
 
-    def _log_policy(self) -> None:
-        self._journal.record(Entry("policy", note=f"sha256 {self._seen} is in force"))
+    async def _log_policy(self) -> None:
+        await self._journal.record(Entry("policy", note=f"sha256 {self._seen} is in force"))
         self._in_force = self._seen
 
-    async def _replace(self, policy: Policy, meanwhile: Callable[[], object]) -> None:
+    async def _replace(
+        self, policy: Policy, meanwhile: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         if self.stopping.is_set():
             raise FlowsealError("The broker is stopping.")
         old = self.broker.policy
@@ -138,10 +142,11 @@ class Lifetime:
             await self._drain()
             await self._parts.aclose()
             await self._drain()  # calls that lost their sandboxes now report it
-            meanwhile()
+            if meanwhile is not None:
+                await meanwhile()
             await self._open(policy)
             if policy is not old:
-                self._log_policy()
+                await self._log_policy()
         except Exception as error:
             try:
                 await self._parts.aclose()

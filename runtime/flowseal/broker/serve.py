@@ -7,7 +7,7 @@ import signal
 import socket
 import stat
 import time
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import grpc
@@ -24,7 +24,7 @@ from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.places.folders import StateFolder, socket_target
 from flowseal.policy.model import Policy
 from flowseal.state.folder import claim
-from flowseal.state.tables import State
+from flowseal.state.tables import open_state
 from flowseal.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from flowseal.v1.agent_pb2_grpc import add_AgentServicer_to_server
 from flowseal.v1.sign_in_pb2_grpc import add_SignInServicer_to_server
@@ -46,12 +46,15 @@ def serve(
     shared_socket: Path | None = None,
 ) -> None:
     """`shared_socket` is a second agent socket, which any user who has a token can use."""
-    with claim(folder) as sign, closing(State(folder.database)) as state:
-        with suppress(OSError):
-            sign()
-        asyncio.run(
-            _serve(policy, Lifetime(folder, state, variation or Variation()), shared_socket)
-        )
+
+    async def with_state() -> None:
+        async with open_state(folder) as state:
+            with suppress(OSError):
+                sign()
+            await _serve(policy, Lifetime(folder, state, variation or Variation()), shared_socket)
+
+    with claim(folder) as sign:
+        asyncio.run(with_state())
 
 
 async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None) -> None:
@@ -68,7 +71,7 @@ async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None)
         try:
             await lifetime.open(policy)
             loop.add_signal_handler(signal.SIGHUP, hang_up)
-            retention.sweep(lifetime)
+            await retention.sweep(lifetime)
             sockets.callback(asyncio.create_task(retention.keep_up(lifetime)).cancel)
 
             checks = await _listen(lifetime, shared_socket, sockets)

@@ -1,5 +1,6 @@
 """`flowseal state`."""
 
+import asyncio
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.cli.reports import admin, say_message
 from flowseal.places.folders import StateFolder
-from flowseal.state import backups
+from flowseal.state.sqlite import backups
 
 app = typer.Typer(help="Back up or restore the state, or erase one owner's records from it.")
 
@@ -22,7 +23,7 @@ def backup(
     json: JsonOption = False,
 ) -> None:
     """Copy the state to a new file, even while the broker runs. It holds private text."""
-    backups.back_up(StateFolder.find(state), file)
+    asyncio.run(backups.back_up(StateFolder.find(state), file))
     if json:
         say_json({"backup": str(file)})
     else:
@@ -37,7 +38,7 @@ def restore(
     json: JsonOption = False,
 ) -> None:
     """Replace the state with a backup, while no broker runs. Tokens and consent do not return."""
-    aside = backups.restore(StateFolder.find(state), file)
+    aside = asyncio.run(backups.restore(StateFolder.find(state), file))
     if json:
         say_json({"restored": str(file), "replaced": aside and str(aside)})
         return

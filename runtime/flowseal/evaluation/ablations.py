@@ -32,7 +32,7 @@ class _FreshGate(Gate):
     ) -> Pass | Refusal:
         if session is not self._session:
             self._session = session
-            self._state.retention.drop_history_before(time.time())
+            await self._state.retention.drop_history_before(time.time())
         return await super().release(session, place, message, site)
 
 

@@ -1,4 +1,4 @@
-"""Everything that outlives the broker, in one SQLite file. The only package with SQL.
+"""Everything that outlives the broker, behind `tables.State`. The only package with SQL.
 
 Runs in: the broker.
 A bug here: can leak anything.

@@ -43,7 +43,7 @@ class Consents:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def ask(
+    async def ask(
         self,
         session: str,
         owner: Person | None,
@@ -53,91 +53,102 @@ class Consents:
         seconds: float,
     ) -> int:
         now = time.time()
-        with self._database.transaction():
-            number = self._database.insert(
+        async with self._database.transaction():
+            number = await self._database.insert(
                 "INSERT INTO consents (session, owner, destination, purpose, status, asked, "
                 "expires) VALUES (?, ?, ?, ?, 'pending', ?, ?)",
                 *(session, owner and str(owner), spell_party(destination), purpose),
                 *(now, now + seconds),
             )
             rows = ((number, record) for record in records)
-            self._database.run_each("INSERT INTO consent_records VALUES (?, ?)", rows)
+            await self._database.run_each("INSERT INTO consent_records VALUES (?, ?)", rows)
         return number
 
-    def answer(self, number: int, status: Status, by: str, seconds: float) -> None:
+    async def answer(self, number: int, status: Status, by: str, seconds: float) -> None:
         """The answer stands for so many seconds."""
-        with self._database.transaction():
-            self._database.run(
+        async with self._database.transaction():
+            await self._database.run(
                 "UPDATE consents SET status = ?, answered_by = ?, expires = ? WHERE id = ?",
                 *(status, by, time.time() + seconds, number),
             )
 
-    def show_owner(self, number: int, sees: OwnerSees) -> None:
-        with self._database.transaction():
+    async def show_owner(self, number: int, sees: OwnerSees) -> None:
+        async with self._database.transaction():
             query = "UPDATE consents SET owner_sees = ? WHERE id = ?"
-            self._database.run(query, " ".join(sorted(sees)), number)
+            await self._database.run(query, " ".join(sorted(sees)), number)
 
-    def renew_link(self, number: int) -> int:
+    async def renew_link(self, number: int) -> int:
         """Gives how many links there have now been."""
-        with self._database.transaction():
+        async with self._database.transaction():
             query = "UPDATE consents SET links = links + 1, link_is_live = 1 WHERE id = ?"
-            self._database.run(query, number)
-        return int(self._database.value("SELECT links FROM consents WHERE id = ?", number))
+            await self._database.run(query, number)
+            return int(
+                await self._database.value("SELECT links FROM consents WHERE id = ?", number)
+            )
 
-    def spend_links(self) -> None:
-        self._database.run("UPDATE consents SET link_is_live = 0 WHERE link_is_live")
+    async def spend_links(self) -> None:
+        await self._database.run("UPDATE consents SET link_is_live = 0 WHERE link_is_live")
 
-    def signing_key(self) -> bytes:
+    async def signing_key(self) -> bytes:
         """For owners' links. It is made at first use."""
         query = "INSERT OR IGNORE INTO settings VALUES ('link key', ?)"
-        with self._database.transaction():
-            self._database.run(query, secrets.token_bytes(32))
-        return bytes(self._database.value("SELECT value FROM settings WHERE name = 'link key'"))
+        async with self._database.transaction():
+            await self._database.run(query, secrets.token_bytes(32))
+        return bytes(
+            await self._database.value("SELECT value FROM settings WHERE name = 'link key'")
+        )
 
-    def page_port(self, chosen: int | None = None) -> int:
+    async def page_port(self, chosen: int | None = None) -> int:
         """The port in links already sent, or 0. `chosen` replaces it."""
         if chosen is not None:
-            with self._database.transaction():
-                self._database.run("REPLACE INTO settings VALUES ('page port', ?)", chosen)
-        return int(self._database.value("SELECT value FROM settings WHERE name = 'page port'") or 0)
+            async with self._database.transaction():
+                await self._database.run("REPLACE INTO settings VALUES ('page port', ?)", chosen)
+        return int(
+            await self._database.value("SELECT value FROM settings WHERE name = 'page port'") or 0
+        )
 
-    def find(self, number: int) -> Request | None:
-        return next(iter(self._where("id = ?", number)), None)
+    async def find(self, number: int) -> Request | None:
+        return next(iter(await self._where("id = ?", number)), None)
 
-    def standing(self, destination: Destination | None = None) -> list[Request]:
+    async def standing(self, destination: Destination | None = None) -> list[Request]:
         """Those that have not expired, oldest first."""
         if destination is None:
-            return self._where("expires > ?", time.time())
-        return self._where("expires > ? AND destination = ?", time.time(), spell_party(destination))
+            return await self._where("expires > ?", time.time())
+        return await self._where(
+            "expires > ? AND destination = ?", time.time(), spell_party(destination)
+        )
 
-    def latest(self, count: int) -> list[Request]:
-        return self._where("id > (SELECT max(id) FROM consents) - ?", count)
+    async def latest(self, count: int) -> list[Request]:
+        return await self._where("id > (SELECT max(id) FROM consents) - ?", count)
 
-    def grants(self, audience: Parties) -> Grants:
-        if self._database.value("SELECT 1 FROM consents LIMIT 1") is None:
+    async def grants(self, audience: Parties) -> Grants:
+        if await self._database.value("SELECT 1 FROM consents LIMIT 1") is None:
             return {}
         query = (
             "SELECT record FROM consents JOIN consent_records ON consent = id "
             "WHERE destination IN (?, ?) AND expires > ? AND status = 'approved'"
         )
-        rows = {m: self._database.run(query, *_spellings(m), time.time()) for m in audience}
-        return {member: frozenset(r for (r,) in found) for member, found in rows.items() if found}
+        rows = {
+            m: await self._database.column(query, *_spellings(m), time.time()) for m in audience
+        }
+        return {member: frozenset(found) for member, found in rows.items() if found}
 
-    def ever_granted(self) -> dict[RecordId, set[Party]]:
+    async def ever_granted(self) -> dict[RecordId, set[Party]]:
         """Who may have been sent each record with consent, also if that has since ended."""
         granted: dict[RecordId, set[Party]] = {}
-        for record, destination in self._database.run(
+        for record, destination in await self._database.run(
             "SELECT record, destination FROM consents JOIN consent_records ON consent = id "
             "WHERE status IN ('approved', 'revoked')"
         ):
             granted.setdefault(record, set()).add(read_party(destination))
         return granted
 
-    def _where(self, condition: str, *values: object) -> list[Request]:
-        rows = self._database.run(f"SELECT * FROM consents WHERE {condition} ORDER BY id", *values)
-        return [self._request(*row) for row in rows]
+    async def _where(self, condition: str, *values: object) -> list[Request]:
+        query = f"SELECT * FROM consents WHERE {condition} ORDER BY id"
+        async with self._database.snapshot():
+            return [await self._request(*row) for row in await self._database.run(query, *values)]
 
-    def _request(self, number: int, *row: Any) -> Request:
+    async def _request(self, number: int, *row: Any) -> Request:
         session, owner, spelled, purpose, status, asked, expires, answered_by = row[:8]
         owner_sees, links, link_is_live = row[8:]
         query = "SELECT record FROM consent_records WHERE consent = ? ORDER BY record"
@@ -149,7 +160,7 @@ class Consents:
             session,
             None if owner is None else Person(owner),
             destination,
-            tuple(record for (record,) in self._database.run(query, number)),
+            tuple(await self._database.column(query, number)),
             purpose,
             "expired" if lapsed else status,
             asked,

@@ -1,7 +1,6 @@
-"""Finds damage that SQLite's own checks pass over. No message quotes what it found."""
+"""Finds damage that an engine's own checks pass over. No message quotes what it found."""
 
 import json
-import sqlite3
 
 from flowseal.state.spelling import record_digest
 
@@ -27,17 +26,3 @@ def texts_in(stored: bytes | None) -> tuple[str, ...] | None:
         return None
     is_sound = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
     return tuple(texts) if is_sound else None
-
-
-def damage_in(connection: sqlite3.Connection) -> str | None:
-    """The first thing wrong with a database of any format."""
-    for number, *record in connection.execute(RECORD):
-        if not is_whole(*record):
-            return f"the record r{number} is not as it was stored"
-    for (stored,) in connection.execute("SELECT CAST(texts AS BLOB) FROM sent"):
-        if texts_in(stored) is None:
-            return "the history of what was sent is not as it was stored"
-    for table, *_ in connection.execute("PRAGMA foreign_key_check"):
-        return f"the table {table} refers to something that is missing"
-    gaps = "SELECT session FROM taint GROUP BY session HAVING max(position) + 1 != count(*)"
-    return "a session has lost a record" if connection.execute(gaps).fetchone() else None

@@ -1,131 +1,121 @@
-"""Opens and migrates the database, and runs transactions on it."""
+"""What the tables need from a database engine, and the transactions that they share.
 
-import os
-import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+An engine may suspend its caller at any statement. So a transaction has the database to itself
+until it ends, and whatever must be checked and then changed is done within one.
+"""
 
-from flowseal.state.files import StateError, connect, create, damaged, explained, version_of, vet
-from flowseal.state.migrations import MIGRATIONS, upgrade
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, Literal
 
-__all__ = ["Database", "StateError"]
+from flowseal.messages.errors import FlowsealError
+
+# Every commit survives the broker's death, and a flushed one survives a power cut too.
+Mode = Literal["flushed", "unflushed", "snapshot"]
+
+RESTORE = "Use `flowseal state restore` with a backup, or choose another --state folder."
 
 
-class Database:
-    def __init__(
-        self, path: Path, migrations: Sequence[str] = MIGRATIONS, *, read_only: bool = False
-    ) -> None:
-        """Reading needs no lock on the folder, so it works beside a broker or without one."""
-        self.path = path
+class StateError(FlowsealError):
+    """The state cannot be read or written, so nothing that depends on it may go ahead."""
+
+
+def damaged(where: object, cause: str) -> StateError:
+    return StateError(f"{where} is damaged: {cause}. {RESTORE}")
+
+
+class Database(ABC):
+    """An engine fills in the abstract methods, and raises StateError for every failure."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._turn = asyncio.Lock()
+        self._owner: asyncio.Task[Any] | None = None
         self._after_commit: list[Callable[[], object]] = []
-        self._flushing: bool | None = None
-        if not read_only:
-            if not os.path.lexists(path):
-                create(path, migrations)
-            vet(path, migrations)
-        self._connection = connect(path, "mode=ro" if read_only else "mode=rw")
-        try:
-            version = version_of(self._connection, path, migrations)
-            if not read_only:
-                self._migrate(version, migrations)
-            elif version < len(migrations):
-                raise StateError(f"{path} has an older format. Start the broker once to update it.")
-        except BaseException:
-            self._connection.close()
-            raise
 
-    def _migrate(self, version: int, migrations: Sequence[str]) -> None:
-        for pragma in ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
-            self.run(f"PRAGMA {pragma}")
-        try:
-            if version < len(migrations):
-                upgrade(self._connection, version, migrations)
-        except sqlite3.Error as error:
-            raise explained(self.path, error) from error
+    def transaction(self, *, flush: bool = True) -> AbstractAsyncContextManager[None]:
+        """All or nothing. An inner one joins the outer one. Await only the state within it."""
+        return self._within("flushed" if flush else "unflushed")
 
-    @contextmanager
-    def transaction(self, *, flush: bool = True) -> Iterator[None]:
-        """All or nothing, and never open across an `await`. An inner one joins the outer one.
-
-        Every commit survives the broker's death. With `flush` it survives a power cut too.
-        """
-        if self._connection.in_transaction:
-            yield
-            return
-        if flush != self._flushing:
-            self.run(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-            self._flushing = flush
-        self.run("BEGIN IMMEDIATE")
-        try:
-            yield
-            self.run("COMMIT")
-        except BaseException:
-            self._after_commit.clear()
-            self._connection.rollback()
-            raise
-        actions, self._after_commit = self._after_commit, []
-        for action in actions:
-            action()
-
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Reads within it see one moment, whatever a broker writes meanwhile."""
-        self.run("BEGIN")
-        try:
-            yield
-        finally:
-            self._connection.rollback()
-
-    def scrub(self) -> None:
-        """Rewrites the files, so that no deleted text stays in a free page or in the journal."""
-        self.run("VACUUM")
-        if not self.empty_journal():
-            raise StateError(
-                f"The records are erased, but {self.path}-wal is being read and may still hold "
-                "their text. Run the command again when the reader has finished."
-            )
-
-    def empty_journal(self) -> bool:
-        """Whether it could be done, which a reader prevents."""
-        [(patience,)] = self.run("PRAGMA busy_timeout")
-        self.run("PRAGMA busy_timeout = 200")  # the broker's event loop waits too
-        try:
-            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
-        finally:
-            self.run(f"PRAGMA busy_timeout = {patience}")
+    def snapshot(self) -> AbstractAsyncContextManager[None]:
+        """Reads within it see one moment, whatever another process writes meanwhile."""
+        return self._within("snapshot")
 
     def after_commit(self, action: Callable[[], object]) -> None:
         """Copies in memory change here, so that they never run ahead of the disk."""
         self._after_commit.append(action)
 
-    def run(self, sql: str, *values: object) -> list[Any]:
-        try:
-            return self._connection.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
-            raise explained(self.path, error) from error
+    async def run(self, sql: str, *values: object) -> list[Any]:
+        async with self._alone():
+            return await self._run(sql, values)
 
-    def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        try:
-            self._connection.executemany(sql, rows)
-        except sqlite3.Error as error:
-            raise explained(self.path, error) from error
+    async def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        async with self._alone():
+            await self._run_each(sql, rows)
 
-    def insert(self, sql: str, *values: object) -> int:
+    async def insert(self, sql: str, *values: object) -> int:
         """Runs an INSERT and gives the new row's id."""
-        try:
-            return self._connection.execute(sql, values).lastrowid or 0
-        except sqlite3.Error as error:
-            raise explained(self.path, error) from error
+        async with self._alone():
+            return await self._insert(sql, values)
 
-    def damaged(self, cause: str) -> StateError:
-        return damaged(self.path, cause)
+    async def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in await self.run(sql, *values)]
 
-    def value(self, sql: str, *values: object) -> Any:
+    async def value(self, sql: str, *values: object) -> Any:
         """The first column of the first row, or None."""
-        rows = self.run(sql, *values)
+        rows = await self.run(sql, *values)
         return rows[0][0] if rows else None
 
-    def close(self) -> None:
-        self._connection.close()
+    def _alone(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._owner is asyncio.current_task() else self._turn
+
+    def _within(self, mode: Mode) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._owner is asyncio.current_task() else self._outermost(mode)
+
+    @asynccontextmanager
+    async def _outermost(self, mode: Mode) -> AsyncIterator[None]:
+        async with self._turn:
+            self._owner, self._after_commit = asyncio.current_task(), []
+            try:
+                await self._begin(mode)
+                yield
+                await self._commit()
+            except BaseException:
+                await self._roll_back()
+                raise
+            finally:
+                self._owner = None
+            for action in self._after_commit:
+                action()
+
+    @abstractmethod
+    async def _run(self, sql: str, values: Sequence[object]) -> list[Any]: ...
+
+    @abstractmethod
+    async def _run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    @abstractmethod
+    async def _insert(self, sql: str, values: Sequence[object]) -> int: ...
+
+    @abstractmethod
+    async def _begin(self, mode: Mode) -> None: ...
+
+    @abstractmethod
+    async def _commit(self) -> None:
+        """Raises only if nothing was committed, so a cancellation must not cut it short."""
+
+    @abstractmethod
+    async def _roll_back(self) -> None: ...
+
+    @abstractmethod
+    async def tidy(self) -> bool:
+        """Drops the copies of deleted text that are cheap to drop. False if that must wait."""
+
+    @abstractmethod
+    async def scrub(self) -> None:
+        """Leaves no deleted text in the engine's files."""
+
+    @abstractmethod
+    async def aclose(self) -> None: ...

@@ -14,24 +14,29 @@ class Definitions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def pinned(self, server: str) -> dict[Key, JsonObject] | None:
+    async def pinned(self, server: str) -> dict[Key, JsonObject] | None:
         """None for a server that has never been seen."""
-        if self._database.value("SELECT 1 FROM pinned_servers WHERE name = ?", server) is None:
+        if (
+            await self._database.value("SELECT 1 FROM pinned_servers WHERE name = ?", server)
+            is None
+        ):
             return None
         query = "SELECT kind, name, definition FROM pins WHERE server = ? ORDER BY rowid"
-        return {(kind, name): json.loads(d) for kind, name, d in self._database.run(query, server)}
+        return {
+            (kind, name): json.loads(d) for kind, name, d in await self._database.run(query, server)
+        }
 
-    def pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
-        with self._database.transaction():
-            self._database.run("INSERT OR IGNORE INTO pinned_servers VALUES (?)", server)
+    async def pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
+        async with self._database.transaction():
+            await self._database.run("INSERT OR IGNORE INTO pinned_servers VALUES (?)", server)
             rows = ((server, *key, json.dumps(item)) for key, item in definitions.items())
-            self._database.run_each("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)", rows)
+            await self._database.run_each("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)", rows)
 
-    def claims(self) -> dict[Key, str]:
-        rows = self._database.run("SELECT kind, name, server FROM claims")
+    async def claims(self) -> dict[Key, str]:
+        rows = await self._database.run("SELECT kind, name, server FROM claims")
         return {(kind, name): server for kind, name, server in rows}
 
-    def claim(self, claims: Mapping[Key, str]) -> None:
-        with self._database.transaction():
+    async def claim(self, claims: Mapping[Key, str]) -> None:
+        async with self._database.transaction():
             rows = ((*key, server) for key, server in claims.items())
-            self._database.run_each("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", rows)
+            await self._database.run_each("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", rows)

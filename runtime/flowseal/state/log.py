@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -97,31 +97,34 @@ class Log:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, entry: Entry) -> str:
+    async def add(self, entry: Entry) -> str:
         """Gives the entry's id."""
         details = {name: _bounded(value) for name in _DETAILS if (value := getattr(entry, name))}
         detail = json.dumps(details)
-        with self._database.transaction(flush=False):
-            last = self._database.run("SELECT id, hash FROM log ORDER BY id DESC LIMIT 1")
-            _, link = last[0] if last else self._anchor()
+        async with self._database.transaction(flush=False):
+            last = await self._database.run("SELECT id, hash FROM log ORDER BY id DESC LIMIT 1")
+            _, link = last[0] if last else await self._anchor()
             # Counting on from the sequence leaves a gap where entries were cut off the end.
-            number = self._issued() + 1
+            number = await self._issued() + 1
             row = number, time.time(), entry.event, entry.session, entry.server, entry.call, detail
-            self._database.run("INSERT INTO log VALUES (?,?,?,?,?,?,?,?)", *row, _hash(link, row))
+            await self._database.run(
+                "INSERT INTO log VALUES (?,?,?,?,?,?,?,?)", *row, _hash(link, row)
+            )
         return f"d{number}"
 
-    def after(self, number: int = 0) -> Iterator[Logged]:
+    async def after(self, number: int = 0) -> AsyncIterator[Logged]:
         """Every later entry, oldest first, read a page at a time."""
-        return map(_logged, self._rows(number))
+        async for row in self._rows(number):
+            yield _logged(row)
 
-    def find(self, number: int) -> Logged | None:
+    async def find(self, number: int) -> Logged | None:
         return next(
-            map(_logged, self._database.run("SELECT * FROM log WHERE id = ?", number)), None
+            map(_logged, await self._database.run("SELECT * FROM log WHERE id = ?", number)), None
         )
 
-    def latest(self, count: int) -> list[Logged]:
+    async def latest(self, count: int) -> list[Logged]:
         """The newest entries other than ordinary work, oldest first."""
-        rows = self._database.run(
+        rows = await self._database.run(
             "SELECT * FROM log WHERE id > (SELECT max(id) FROM log) - 10000 "
             "AND event NOT IN ('allow', 'read', 'reload', 'policy', 'token') AND detail NOT LIKE ? "
             "ORDER BY id DESC LIMIT ?",
@@ -130,21 +133,21 @@ class Log:
         )
         return list(map(_logged, reversed(rows)))
 
-    def denials(self, server: str, count: int) -> list[Entry]:
+    async def denials(self, server: str, count: int) -> list[Entry]:
         """The newest distinct ones, oldest first."""
-        rows = self._database.run(
+        rows = await self._database.run(
             "SELECT * FROM log WHERE id IN (SELECT max(id) FROM log WHERE event = 'denial' "
             "AND server = ? GROUP BY call, detail) ORDER BY id DESC LIMIT ?",
             *(server, count),
         )
         return [_logged(row).entry for row in reversed(rows)]
 
-    def verify(self, noted: Head | None = None) -> Verified:
+    async def verify(self, noted: Head | None = None) -> Verified:
         """`noted` is an earlier run's head, which the entries must still lead to."""
-        with self._database.snapshot():
-            start = head = self._anchor()
+        async with self._database.snapshot():
+            start = head = await self._anchor()
             fault = None
-            for *row, stored in self._rows(-1):
+            async for *row, stored in self._rows(-1):
                 if row[0] != head.number + 1:
                     fault = f"d{head.number + 1} is missing"
                 elif stored != _hash(head.hash, row):
@@ -154,35 +157,42 @@ class Log:
                 if fault:
                     break
                 head = Head(row[0], stored)
-            if not fault and head.number < max(self._issued(), noted.number if noted else 0):
+            if not fault and head.number < max(await self._issued(), noted.number if noted else 0):
                 fault = f"the entries after d{head.number} are missing"
             # The anchor is no proof: whoever can rewrite the entries can set it to a noted hash.
             if not fault and noted and 0 < noted.number <= start.number:
                 fault = f"d{noted.number} is gone, by `log_days` or by somebody's hand"
-            return Verified(head.number - start.number, self.find(start.number + 1), head, fault)
+            return Verified(
+                head.number - start.number, await self.find(start.number + 1), head, fault
+            )
 
-    def drop_before(self, moment: float) -> None:
+    async def drop_before(self, moment: float) -> None:
         """The last entry dropped becomes the anchor from which the chain is verified."""
         database = self._database
-        kept = database.value("SELECT id FROM log WHERE at >= ? ORDER BY id LIMIT 1", moment)
-        query = "SELECT id, hash FROM log WHERE id < ? ORDER BY id DESC LIMIT 1"
-        for number, link in database.run(query, kept or self._issued() + 1):
-            with database.transaction():
+        async with database.transaction():
+            kept = await database.value(
+                "SELECT id FROM log WHERE at >= ? ORDER BY id LIMIT 1", moment
+            )
+            query = "SELECT id, hash FROM log WHERE id < ? ORDER BY id DESC LIMIT 1"
+            for number, link in await database.run(query, kept or await self._issued() + 1):
                 anchor = json.dumps([number, link.hex()])
-                database.run("REPLACE INTO settings VALUES ('log anchor', ?)", anchor)
-                database.run("DELETE FROM log WHERE id <= ?", number)
+                await database.run("REPLACE INTO settings VALUES ('log anchor', ?)", anchor)
+                await database.run("DELETE FROM log WHERE id <= ?", number)
 
-    def _rows(self, number: int) -> Iterator[Any]:
+    async def _rows(self, number: int) -> AsyncIterator[Any]:
         query = "SELECT * FROM log WHERE id > ? ORDER BY id LIMIT ?"
-        while rows := self._database.run(query, number, _PAGE):
-            yield from rows
+        while rows := await self._database.run(query, number, _PAGE):
+            for row in rows:
+                yield row
             number = rows[-1][0]
 
-    def _issued(self) -> int:
-        return int(self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'log'") or 0)
+    async def _issued(self) -> int:
+        return int(
+            await self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'log'") or 0
+        )
 
-    def _anchor(self) -> Head:
-        stored = self._database.value("SELECT value FROM settings WHERE name = 'log anchor'")
+    async def _anchor(self) -> Head:
+        stored = await self._database.value("SELECT value FROM settings WHERE name = 'log anchor'")
         with suppress(ValueError, TypeError):  # with none that can be read, d1 must come first
             number, link = json.loads(stored)
             return Head(int(number), bytes.fromhex(link))

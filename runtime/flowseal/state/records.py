@@ -1,11 +1,13 @@
 """Records. Equal content with an equal label is one record, whichever session read it."""
 
+import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import NoReturn
 
 from flowseal.flow import Content, Label, RecordId
 from flowseal.state.damage import RECORD, is_whole
-from flowseal.state.database import Database
+from flowseal.state.database import Database, damaged
 from flowseal.state.spelling import read_label, record_digest, spell_label
 
 LABEL_ORIGIN = "the label of another record"
@@ -27,64 +29,74 @@ class Records:
         self._labels: dict[RecordId, Label] = {}
         self._by_spelling: dict[str, Label] = {}
 
-    def add(self, content: Content, origin: str) -> RecordId:
+    async def add(self, content: Content, origin: str) -> RecordId:
         """`origin` names the server and call that first returned it."""
         database, spelling, now = self._database, spell_label(content.label), time.time()
         digest = _digest(spelling, content)
-        for known, at in database.run("SELECT id, last_read FROM records WHERE digest = ?", digest):
-            if at < now - 1:  # retention needs it no finer, and most repeats then write nothing
-                database.run("UPDATE records SET last_read = ? WHERE id = ?", now, known)
-            return int(known)
-        with database.transaction():
-            database.run("INSERT OR IGNORE INTO labels (spelling) VALUES (?)", spelling)
-            record = database.insert(
+        async with database.transaction():
+            query = "SELECT id, last_read FROM records WHERE digest = ?"
+            for known, at in await database.run(query, digest):
+                if at < now - 1:  # retention needs it no finer, and most repeats then write nothing
+                    await database.run("UPDATE records SET last_read = ? WHERE id = ?", now, known)
+                return int(known)
+            await database.run("INSERT OR IGNORE INTO labels (spelling) VALUES (?)", spelling)
+            record = await database.insert(
                 "INSERT INTO records (digest, label, origin, last_read, readable, text) "
                 "VALUES (?, (SELECT id FROM labels WHERE spelling = ?), ?, ?, ?, ?)",
                 *(digest, spelling, origin, now, content.readable, content.text),
             )
-        # An id that was rolled back is given out again, with whatever label.
-        self._labels[record] = self._by_spelling.setdefault(spelling, content.label)
+            # An id that was rolled back is given out again, with whatever label.
+            self._labels[record] = self._by_spelling.setdefault(spelling, content.label)
         return record
 
-    def find(self, content: Content) -> RecordId | None:
-        digest = _digest(spell_label(content.label), content)
-        found: RecordId | None = self._database.value(
-            "SELECT id FROM records WHERE digest = ?", digest
-        )
-        return found
+    async def find(self, contents: Iterable[Content]) -> set[RecordId]:
+        """Those that are stored."""
+        query = "SELECT id FROM records WHERE digest = ?"
+        digests = [_digest(spell_label(content.label), content) for content in contents]
+        return {record for one in digests for record in await self._database.column(query, one)}
 
-    def label(self, record: RecordId) -> Label:
-        if record not in self._labels:
-            spelling = self._database.value(
-                "SELECT spelling FROM records JOIN labels ON labels.id = label "
-                "WHERE records.id = ?",
-                record,
-            )
-            if spelling not in self._by_spelling:
-                self._by_spelling[spelling] = read_label(spelling)
-            self._labels[record] = self._by_spelling[spelling]
-        return self._labels[record]
+    async def labels(self, records: Iterable[RecordId]) -> dict[RecordId, Label]:
+        """In the order given."""
+        found = {record: self._labels.get(record) for record in records}
+        if missing := [record for record, label in found.items() if label is None]:
+            for record, spelling in await self._database.run(
+                "SELECT records.id, spelling FROM records JOIN labels ON labels.id = label "
+                "WHERE records.id IN (SELECT value FROM json_each(?))",
+                json.dumps(missing),
+            ):
+                found[record] = self._labels[record] = self._read(spelling)
+        return {record: label or self._refuse(record) for record, label in found.items()}
 
     def forget_labels(self) -> None:
         """Empties the cache, which would otherwise outlive deleted records."""
         self._labels.clear()
         self._by_spelling.clear()
 
-    def contents(self, records: Iterable[RecordId]) -> Iterator[tuple[RecordId, Content]]:
+    async def contents(self, records: Iterable[RecordId]) -> dict[RecordId, Content]:
         """Raises StateError for one that is damaged, since its copy would no longer match it."""
-        for record in records:
-            rows = self._database.run(f"{RECORD} WHERE records.id = ?", record)
+        found = {}
+        for record in list(records):
+            rows = await self._database.run(f"{RECORD} WHERE records.id = ?", record)
             if not rows or not is_whole(*rows[0][1:]):
-                raise self._database.damaged(f"the record r{record} is not as it was stored")
-            *_, readable, text = rows[0]
-            yield record, Content(self.label(record), text.decode(), bool(readable))
+                self._refuse(record)
+            *_, spelling, readable, text = rows[0]
+            found[record] = Content(self._read(spelling.decode()), text.decode(), bool(readable))
+        return found
 
-    def is_erased(self, record: RecordId) -> bool:
+    async def is_erased(self, record: RecordId) -> bool:
         query = "SELECT text = '' AND NOT readable FROM records WHERE id = ?"
-        return bool(self._database.value(query, record))
+        return bool(await self._database.value(query, record))
 
-    def origin(self, record: RecordId) -> str:
-        return str(self._database.value("SELECT origin FROM records WHERE id = ?", record))
+    async def origin(self, record: RecordId) -> str:
+        return str(await self._database.value("SELECT origin FROM records WHERE id = ?", record))
+
+    def _read(self, spelling: str) -> Label:
+        if spelling not in self._by_spelling:
+            self._by_spelling[spelling] = read_label(spelling)
+        return self._by_spelling[spelling]
+
+    def _refuse(self, record: RecordId) -> NoReturn:
+        raise damaged(self._database.name, f"the record r{record} is not as it was stored")
 
 
 def _digest(spelling: str, content: Content) -> bytes:

@@ -28,73 +28,80 @@ def _about(condition: str) -> str:
 class Retention:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.tidy, self.scrub = database.tidy, database.scrub
 
-    def erase(self, owner: Person, is_user: bool) -> int:
+    async def erase(self, owner: Person, is_user: bool) -> int:
         """Erases the owner's records, and what could repeat them. Gives how many records.
 
         The text stays in the files until the database is scrubbed.
         """
         database, erased = self._database, 0
-        with database.transaction():
-            for number, spelling in database.run("SELECT id, spelling FROM labels"):
+        async with database.transaction():
+            for number, spelling in await database.run("SELECT id, spelling FROM labels"):
                 label = read_label(spelling)
                 is_theirs = covers(owner, label.owner) if label.owner else is_user
                 if is_theirs and (label.owner or not label.public):
-                    self._thin_history(label, "label = ?", number)
-                    erased += self._blank("label = ?", number)
-            self.drop_unheld()
+                    await self._thin_history(label, "label = ?", number)
+                    erased += await self._blank("label = ?", number)
+            await self.drop_unheld()
         return erased
 
-    def erase_before(self, moment: float) -> int:
+    async def erase_before(self, moment: float) -> int:
         """The records last read before then, and all that was sent before then or quotes them."""
         database, old = self._database, "last_read < ?"
-        with database.transaction():
-            database.run("DELETE FROM sent WHERE at < ?", moment)
+        async with database.transaction():
+            await database.run("DELETE FROM sent WHERE at < ?", moment)
             labels = f"SELECT label FROM records WHERE text != '' AND {old}"
-            for number, spelling in database.run(
+            for number, spelling in await database.run(
                 f"SELECT id, spelling FROM labels WHERE id IN ({labels})", moment
             ):
-                self._thin_history(read_label(spelling), f"label = {number:d} AND {old}", moment)
-            return self._blank(old, moment)
+                await self._thin_history(
+                    read_label(spelling), f"label = {number:d} AND {old}", moment
+                )
+            return await self._blank(old, moment)
 
-    def _thin_history(self, label: Label, condition: str, value: object) -> None:
+    async def _thin_history(self, label: Label, condition: str, value: object) -> None:
         """What was sent to a reader, or with consent, may quote the records or reword them."""
         database = self._database
         query = f"SELECT destination FROM consents WHERE {_about(condition)}"
-        told = {to for (to,) in database.run(query, value)}
-        hearers = (spelled for (spelled,) in database.run("SELECT DISTINCT member FROM sent_to"))
+        told = set(await database.column(query, value))
+        hearers = await database.column("SELECT DISTINCT member FROM sent_to")
         told.update(one for one in hearers if includes(label.circle, read_party(one)))
-        texts = database.run(f"SELECT text FROM records WHERE {condition}", value) if told else ()
+        texts = (
+            await database.run(f"SELECT text FROM records WHERE {condition}", value) if told else ()
+        )
         words = {word for (text,) in texts for word in _WORD.findall(text.casefold())}
         query = "SELECT id, texts FROM sent JOIN sent_to ON sent = id WHERE member = ?"
         for member in told:
-            for call, sent in database.run(query, member):
+            for call, sent in await database.run(query, member):
                 kept = [text if _may_be_a_slice(text, words) else "" for text in json.loads(sent)]
                 encoded = json.dumps(kept, ensure_ascii=False)
                 update = "UPDATE sent SET texts = ?, size = ? WHERE id = ?"
-                database.run(update, encoded, len(encoded), call)
+                await database.run(update, encoded, len(encoded), call)
 
-    def _blank(self, condition: str, value: object) -> int:
+    async def _blank(self, condition: str, value: object) -> int:
         """A refusal of consent stands, or asking again would undo it."""
         database, about = self._database, _about(f"text != '' AND {condition}")
-        database.run(
+        await database.run(
             f"DELETE FROM consents WHERE status IN ('pending', 'approved') AND {about}", value
         )
-        database.run(f"UPDATE consents SET purpose = '' WHERE {about}", value)
-        database.run(f"{_BLANK} {condition}", value)
-        return int(database.value("SELECT changes()"))
+        await database.run(f"UPDATE consents SET purpose = '' WHERE {about}", value)
+        await database.run(f"{_BLANK} {condition}", value)
+        return int(await database.value("SELECT changes()"))
 
-    def drop_history_before(self, moment: float) -> None:
-        with self._database.transaction():
-            self._database.run("DELETE FROM sent WHERE at < ?", moment)
-            self._database.run("DELETE FROM consents WHERE expires < ?", moment)
+    async def drop_history_before(self, moment: float) -> None:
+        async with self._database.transaction():
+            await self._database.run("DELETE FROM sent WHERE at < ?", moment)
+            await self._database.run("DELETE FROM consents WHERE expires < ?", moment)
 
-    def drop_unheld(self) -> None:
+    async def drop_unheld(self) -> None:
         """Not while a call is in flight, since its lookups' records are held by nothing else."""
         held = " UNION ".join(f"SELECT record FROM {table}" for table in _HOLDERS)
-        with self._database.transaction():
-            self._database.run(f"DELETE FROM records WHERE id NOT IN ({held})")
-            self._database.run("DELETE FROM labels WHERE id NOT IN (SELECT label FROM records)")
+        async with self._database.transaction():
+            await self._database.run(f"DELETE FROM records WHERE id NOT IN ({held})")
+            await self._database.run(
+                "DELETE FROM labels WHERE id NOT IN (SELECT label FROM records)"
+            )
 
 
 def _may_be_a_slice(text: str, erased_words: Set[str]) -> bool:

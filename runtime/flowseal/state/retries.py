@@ -19,19 +19,19 @@ class Retries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def count(self, session: Session, members: Parties, records: Set[RecordId]) -> None:
+    async def count(self, session: Session, members: Parties, records: Set[RecordId]) -> None:
         """A row for each member. The time ties them together, and the first has the records."""
         now, digests = time.time(), {digest(plainest(member)) for member in members}
-        with self._database.transaction():
-            self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)
+        async with self._database.transaction():
+            await self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)
             rows = (
                 (session.id, one, now, "[]" if place else json.dumps(sorted(records)))
                 for place, one in enumerate(digests)
             )
-            self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
+            await self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
 
-    def recent(self, session: Session) -> list[Blocked]:
-        rows = self._database.run(
+    async def recent(self, session: Session) -> list[Blocked]:
+        rows = await self._database.run(
             "SELECT group_concat(member), max(nullif(records, '[]')) FROM blocks "
             "WHERE session = ? AND at >= ? GROUP BY at",
             *(session.id, time.time() - WINDOW_SECONDS),

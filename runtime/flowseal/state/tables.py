@@ -1,7 +1,9 @@
-"""The open state: one object for each group of tables."""
+"""The one interface to the state: an object for each group of tables, all of it asynchronous."""
 
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 
+from flowseal.places.folders import StateFolder
 from flowseal.state.consents import Consents
 from flowseal.state.database import Database
 from flowseal.state.definitions import Definitions
@@ -11,22 +13,26 @@ from flowseal.state.retention import Retention
 from flowseal.state.retries import Retries
 from flowseal.state.sent import Sent
 from flowseal.state.sessions import Sessions
+from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.stores import Stores
 
 
 class State:
-    def __init__(self, path: Path) -> None:
-        self.database = Database(path)
-        self.transaction = self.database.transaction
-        self.records = Records(self.database)
-        self.sessions = Sessions(self.database, self.records)
-        self.stores = Stores(self.database)
-        self.retries = Retries(self.database)
-        self.sent = Sent(self.database)
-        self.definitions = Definitions(self.database)
-        self.consents = Consents(self.database)
-        self.log = Log(self.database)
-        self.retention = Retention(self.database)
+    def __init__(self, database: Database, folder: StateFolder) -> None:
+        self.transaction, self.after_commit = database.transaction, database.after_commit
+        self.records = Records(database)
+        self.sessions = Sessions(database, self.records, folder)
+        self.stores = Stores(database)
+        self.retries = Retries(database)
+        self.sent = Sent(database)
+        self.definitions = Definitions(database)
+        self.consents = Consents(database)
+        self.log = Log(database)
+        self.retention = Retention(database)
 
-    def close(self) -> None:
-        self.database.close()
+
+@asynccontextmanager
+async def open_state(folder: StateFolder, *, read_only: bool = False) -> AsyncIterator[State]:
+    """The only place where an engine is chosen. To write, claim the folder first."""
+    async with aclosing(Sqlite(folder.database, read_only=read_only)) as database:
+        yield State(database, folder)

@@ -8,7 +8,6 @@ from flowseal.declassify.shared.interface import Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
 from flowseal.flow.parties import in_full
 from flowseal.state.records import show_id
-from flowseal.wire.json import JsonObject
 
 SHOWN = 20  # of each list, in the text
 _LONGEST_ID = 64
@@ -159,10 +158,6 @@ def owners_of(labels: Iterable[Label], trust: Trust) -> tuple[str, ...]:
     """For the log, which names at most 100."""
     owners = {label.owner for label in labels if not label.public}
     return names({str(owner or user_name(trust)) for owner in owners})[:100]
-
-
-def error_result(text: str) -> JsonObject:
-    return {"content": [{"type": "text", "text": text}], "isError": True}
 
 
 def _listed(items: tuple[str, ...]) -> str:

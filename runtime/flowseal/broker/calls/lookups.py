@@ -23,6 +23,10 @@ class Lookups:
     _attached: list[RecordId] = field(default_factory=list)
     _inherited: set[RecordId] = field(default_factory=set)
 
+    @classmethod
+    def not_made(cls, call: Call) -> "Lookups":
+        return cls(failed=set(call.rule.lookups if call.rule else ()))
+
     def add(
         self, name: str, value: Json, records: list[RecordId], inherited: set[RecordId]
     ) -> None:

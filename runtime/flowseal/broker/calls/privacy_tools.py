@@ -8,14 +8,13 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from flowseal.broker.calls.blocks import names, user_name
-from flowseal.broker.calls.narrowing import host_in
-from flowseal.broker.calls.pipeline import Reply
-from flowseal.broker.calls.refusing import Refusing
 from flowseal.broker.calls.release import Gate
+from flowseal.broker.calls.replies import Reply
+from flowseal.broker.consent.destinations import host_in
 from flowseal.broker.consent.requests import Consent
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
-from flowseal.broker.sessions.taint import Labelling
-from flowseal.flow import ANYONE, Host, Party, Person, RecordId, Trust, fold
+from flowseal.broker.sessions.labelling import Labelling
+from flowseal.flow import ANYONE, Host, Label, Party, Person, RecordId, Trust, fold
 from flowseal.messages.errors import FlowsealError, SessionRevoked
 from flowseal.messages.terminal import printable
 from flowseal.policy import values
@@ -99,12 +98,11 @@ class PrivacyTools:
         trust: Trust,
         state: State,
         gate: Gate,
-        refusing: Refusing,
         labelling: Labelling,
         consent: Consent,
     ) -> None:
         self._state, self._gate, self._consent = state, gate, consent
-        self._refusing, self._labelling = refusing, labelling
+        self._labelling = labelling
         self._user = user_name(trust)
 
     async def call(self, session: Session, name: str, arguments: JsonObject) -> Reply:
@@ -125,35 +123,38 @@ class PrivacyTools:
         start = read_id(given.cursor or "0")
         if start is None:
             raise FlowsealError("That cursor is not one that list_records gave.")
-        records = self._state.records
         matching = (
-            (position, record)
-            for position, record in enumerate(session.order[start:], start)
-            if not records.label(record).public
-            and (not given.owner or fold(given.owner.strip()) == fold(self._owner(record)))
+            (position, record, label)
+            for position, (record, label) in islice(enumerate(session.holds.items()), start, None)
+            if not label.public
+            and (not given.owner or fold(given.owner.strip()) == fold(self._owner(label)))
         )
         wanted = list(islice(matching, PAGE + 1))
         page = [
-            {"id": show_id(r), "owner": self._owner(r), "source": records.origin(r)}
-            for _, r in wanted[:PAGE]
+            {
+                "id": show_id(r),
+                "owner": self._owner(label),
+                "source": await self._state.records.origin(r),
+            }
+            for _, r, label in wanted[:PAGE]
         ]
         more = {"next_cursor": str(wanted[PAGE][0])} if len(wanted) > PAGE else {}
         return {"records": page, **more}
 
     async def _check_data_owners(self, session: Session, given: CheckDataOwners) -> JsonObject:
-        label, records = self._state.records.label, self._known(session, given.record_ids)
+        labels = await self._state.records.labels(await self._known(session, given.record_ids))
         place = session.name, "", "check_data_owners"
-        self._labelling.tell_labels(session, place, set(map(label, records)))
+        await self._labelling.tell_labels(session, place, set(labels.values()))
         return {
             "records": [
-                {"id": show_id(r), "owner": self._owner(r), "readers": names(label(r).readers)}
-                for r in records
+                {"id": show_id(r), "owner": self._owner(label), "readers": names(label.readers)}
+                for r, label in labels.items()
             ]
         }
 
     async def _request_access(self, session: Session, given: RequestAccess) -> JsonObject:
-        records = self._known(session, given.record_ids)
-        status, requests = self._consent.ask(
+        records = await self._known(session, given.record_ids)
+        status, requests = await self._consent.ask(
             session, records, self._destination(session, given.destination), given.purpose
         )
         answer = {"status": status, "request_ids": [request.name for request in requests]}
@@ -162,10 +163,11 @@ class PrivacyTools:
         if status == "denied":
             return answer | {"next_step": "Leave these records out. Do not ask again."}
         # A record that only a lookup has seen reaches the agent by consent, or not at all.
-        granted = session.holds.union(*(request.records for request in requests))
-        records = [record for record in records if record in granted]
-        self._labelling.hand_over(session, (session.name, "", "request_access"), records)
-        texts = (one.text for _, one in self._state.records.contents(records) if one.readable)
+        granted = {record for request in requests for record in request.records}
+        records = [record for record in records if record in granted or record in session.holds]
+        await self._labelling.hand_over(session, (session.name, "", "request_access"), records)
+        contents = await self._state.records.contents(records)
+        texts = (one.text for one in contents.values() if one.readable)
         content = "\n\n".join(filter(None, texts))
         if len(content) > MAX_CONTENT_CHARACTERS:
             content = f"{content[:MAX_CONTENT_CHARACTERS]}\n[The rest is left out here.]"
@@ -188,17 +190,17 @@ class PrivacyTools:
 
     def _destination(self, session: Session, text: str) -> Destination:
         party = _literal(text)
-        return self._refusing.meant_by(session, party) if isinstance(party, Person) else party
+        return self._gate.meant_by(session, party) if isinstance(party, Person) else party
 
-    def _owner(self, record: RecordId) -> str:
-        return str(self._state.records.label(record).owner or self._user)
+    def _owner(self, label: Label) -> str:
+        return str(label.owner or self._user)
 
-    def _known(self, session: Session, ids: list[str]) -> list[RecordId]:
+    async def _known(self, session: Session, ids: list[str]) -> list[RecordId]:
         """Another session's record is refused in the same words as one that does not exist."""
         records = []
         for shown in ids:
             record = read_id(shown)
-            if record is None or not self._state.sessions.knows_of(session, record):
+            if record is None or not await self._state.sessions.knows_of(session, record):
                 raise FlowsealError(
                     f"This session has no record {printable(shown)}. Take ids from list_records "
                     "or from a block."

@@ -6,7 +6,7 @@ from functools import partial
 
 from flowseal.broker.calls.channels import Call
 from flowseal.broker.servers.running import Running
-from flowseal.broker.sessions.taint import Labelling
+from flowseal.broker.sessions.labelling import Labelling
 from flowseal.flow.provenance import records_of_parts, uncovered_label
 from flowseal.wire.upstream import OnProgress
 

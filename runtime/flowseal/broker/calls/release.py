@@ -3,13 +3,24 @@
 import asyncio
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from weakref import WeakKeyDictionary
 
-from flowseal.broker.calls.blocks import Refusal, names, owners_of
+from flowseal.broker.calls.blocks import (
+    Cause,
+    Refusal,
+    loggable,
+    names,
+    owners_of,
+    refusal,
+    user_name,
+)
 from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.redaction import redacted
-from flowseal.broker.calls.refusing import Refusing, Stop
-from flowseal.broker.calls.sent_history import History
+from flowseal.broker.calls.sent_history import SentHistory
+from flowseal.broker.journal import Journal
+from flowseal.broker.sessions.labelling import Labelling
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
 from flowseal.flow import (
     Allow,
@@ -19,6 +30,8 @@ from flowseal.flow import (
     Grants,
     Host,
     Label,
+    Parties,
+    Person,
     RecordId,
     Release,
     decide,
@@ -32,6 +45,7 @@ from flowseal.flow.observation import (
     known_people,
     observed,
     questions,
+    unspoken,
     urls_in,
 )
 from flowseal.flow.retries import spent_members, spent_records
@@ -58,13 +72,39 @@ class Pass:
         return Entry("allow", *place, self.rule, names(self.audience), owners=self.owners)
 
 
+@dataclass(frozen=True, slots=True)
+class _Stop:
+    """Why these records may not go to these members."""
+
+    cause: Cause
+    records: frozenset[RecordId]
+    members: Parties
+
+    @property
+    def matched(self) -> bool:
+        return isinstance(self.cause, Verdict) and self.cause.outcome is Outcome.MATCHED
+
+    @property
+    def is_in_the_text(self) -> bool:
+        """Whether leaving a part out could help."""
+        if isinstance(self.cause, Verdict) and self.cause.outcome is Outcome.UNREADABLE:
+            return not self.cause.records
+        return self.matched
+
+
 class Gate:
     def __init__(
-        self, policy: Policy, state: State, declassifier: Declassifier, refusing: Refusing
+        self,
+        policy: Policy,
+        state: State,
+        declassifier: Declassifier,
+        labelling: Labelling,
+        journal: Journal,
     ) -> None:
         self._trust, self._retries = policy.trust, policy.declassifier.retries
-        self._state, self._refusing = state, refusing
-        self._history = History(state, declassifier, policy.trust)
+        self._state, self._labelling, self._journal = state, labelling, journal
+        self._history = SentHistory(state, declassifier, policy.trust)
+        self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
         # One at a time, or parallel messages would each be judged as if the others were not sent.
         self._turns: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
         self._public_urls: WeakKeyDictionary[Session, tuple[int, set[str]]] = WeakKeyDictionary()
@@ -75,13 +115,14 @@ class Gate:
         """With a Pass, the message counts as sent. `site` is the host that a block suggests."""
         if not message.audience:
             return Pass(message.audience, "no-audience")
-        if isinstance(decide(release := self._release(session, message), self._trust), Allow):
+        release = await self._release(session, message)
+        if isinstance(decide(release, self._trust), Allow):
             return self._pass(release)
         async with self._turns.setdefault(session, asyncio.Lock()):
             outcome = await self._judge(session, message, sends=True)
             if isinstance(outcome, Pass):
                 return outcome
-            return self._refusing.refuse(session, place, message, outcome, site)
+            return await self._refuse(session, place, message, outcome, site)
 
     async def redact(
         self, session: Session, place: Place, audience: Audience, text: str
@@ -101,18 +142,22 @@ class Gate:
             try:
                 kept = await redacted(text, verdict_on) if outcome.is_in_the_text else ""
             finally:
-                refusal = self._refusing.refuse(session, place, whole, outcome, None)
-            return kept, refusal
+                refused = await self._refuse(session, place, whole, outcome, None)
+            return kept, refused
 
-    def still_holds(self, passed: Pass) -> bool:
+    async def still_holds(self, passed: Pass) -> bool:
         """Whether no consent that it relied on has been revoked, or has expired, since."""
-        now = self._grants(passed.audience) if passed.grants else {}
+        now = await self._grants(passed.audience) if passed.grants else {}
         return all(then <= now.get(member, frozenset()) for member, then in passed.grants.items())
 
-    async def _judge(self, session: Session, message: Message, *, sends: bool) -> Pass | Stop:
-        tries = self._state.retries.recent(session)
+    def meant_by(self, session: Session, person: Person) -> Person:
+        """A bare id is taken for the account to which the session last failed to write."""
+        return person if person.realm else self._accounts.get(session, {}).get(person.key, person)
+
+    async def _judge(self, session: Session, message: Message, *, sends: bool) -> Pass | _Stop:
+        tries = await self._state.retries.recent(session)
         release = replace(
-            self._release(session, message),
+            await self._release(session, message),
             out_of_retries=spent_members(tries, message.audience, self._retries, digest),
             probed=spent_records(tries, self._retries),
         )
@@ -120,33 +165,34 @@ class Gate:
         if isinstance(ask, Allow):
             return self._pass(release)
         if isinstance(ask, Block):
-            return Stop(ask.ground, ask.records, ask.members)
-        observation = self._observation(session, message, release, ask)
+            return _Stop(ask.ground, ask.records, ask.members)
+        observation = await self._observation(session, message, release, ask)
         verdict = await self._history.judge(ask, observation, sends=sends)
         if verdict.safe:
             return self._pass(release, ask.records)
-        return Stop(verdict, verdict.records & ask.records or ask.records, ask.members)
+        return _Stop(verdict, verdict.records & ask.records or ask.records, ask.members)
 
-    def _release(self, session: Session, message: Message) -> Release:
+    async def _release(self, session: Session, message: Message) -> Release:
+        grants = await self._grants(message.audience)
+        in_play = await self._state.records.labels(message.in_play)
         taint: dict[Label, list[RecordId]] = dict(session.by_label)
         others: dict[Label, list[RecordId]] = {}
-        for record in message.in_play - session.holds:
-            others.setdefault(self._state.records.label(record), []).append(record)
+        for record, label in in_play.items():
+            if record not in session.holds:
+                others.setdefault(label, []).append(record)
         taint |= {label: taint.get(label, []) + records for label, records in others.items()}
-        seen, grants = as_seen_by(message.viewers, taint), self._grants(message.audience)
+        seen = as_seen_by(message.viewers, taint)
         return Release(message.audience, seen, message.carried, grants, unseen=message.unseen)
 
-    def _grants(self, audience: Audience) -> Grants:
+    async def _grants(self, audience: Audience) -> Grants:
         """Consent for a record covers its label, which a block may have told the session."""
-        records = self._state.records
+        records, grants = self._state.records, dict(await self._state.consents.grants(audience))
+        for member, granted in grants.items():
+            labels = await records.labels(granted)
+            grants[member] = granted | await records.find(people_of(labels.values()))
+        return grants
 
-        def with_labels(granted: frozenset[RecordId]) -> frozenset[RecordId]:
-            told = people_of(map(records.label, granted))
-            return granted.union(filter(None, map(records.find, told)))
-
-        return {to: with_labels(ids) for to, ids in self._state.consents.grants(audience).items()}
-
-    def _observation(
+    async def _observation(
         self, session: Session, message: Message, release: Release, ask: Ask
     ) -> Observation:
         trust, records = self._trust, self._state.records
@@ -156,17 +202,17 @@ class Gate:
         approved = frozenset.intersection(
             *(release.grants.get(member, frozenset()) for member in ask.members)
         )
-        carried = records.contents(sorted(message.carried - approved))
+        carried = await records.contents(sorted(message.carried - approved))
         theirs, everyones = questions(message, ask.members, release.taint, trust)
         written = {
             record: replace(one, text=one.text[:MAX_QUESTION_CHARACTERS])
-            for record, one in records.contents(sorted({*theirs, *everyones}))
+            for record, one in (await records.contents(sorted({*theirs, *everyones}))).items()
             if one.readable and one.text
         }
         return Observation(
             texts=(
-                *observed(message, trust, known, self._urls(session)),
-                *(content.text for _, content in carried if content.readable),
+                *observed(message, trust, known, await self._urls(session)),
+                *(content.text for content in carried.values() if content.readable),
             ),
             questions=(
                 *((record, written[record].text) for record in theirs if record in written),
@@ -177,18 +223,47 @@ class Gate:
             addresses=frozenset(familiar_names(message, ask.members, release.taint, trust)),
         )
 
-    def _urls(self, session: Session) -> Set[str]:
+    async def _urls(self, session: Session) -> Set[str]:
         """Those in the session's public records, gathered when first needed."""
-        records = self._state.records
         done, urls = self._public_urls.get(session, (0, set()))
-        for _, content in records.contents(
-            r for r in session.order[done:] if records.label(r).public
-        ):
+        new = list(islice(session.holds.items(), done, None)) if done < len(session.holds) else []
+        contents = await self._state.records.contents(
+            record for record, label in new if label.public
+        )
+        for content in contents.values():
             urls.update(urls_in(content.text))
-        self._public_urls[session] = len(session.order), urls
+        self._public_urls[session] = done + len(new), urls
         return urls
 
     def _pass(self, release: Release, cleared: frozenset[RecordId] = frozenset()) -> Pass:
         rule = "declassifier" if cleared else "consent" if release.grants else "readers"
         free = (label for label, ids in release.taint.items() if not cleared.issuperset(ids))
         return Pass(release.audience, rule, cleared, owners_of(free, self._trust), release.grants)
+
+    async def _refuse(
+        self, session: Session, place: Place, message: Message, stop: _Stop, site: Host | None
+    ) -> Refusal:
+        """A block is counted and logged, and the session holds what it is told of it."""
+        state, trust = self._state, self._trust
+        labels = await state.records.labels(stop.records)
+        found = refusal(stop.cause, labels, stop.members, user_name(trust), site)
+        known = partial(known_people, trust, session.by_label)
+        entry = Entry(
+            "block",
+            *place,
+            found.rule,
+            names(loggable(member, known) for member in stop.members),
+            found.record_ids[:100],
+            stop.cause.stage if isinstance(stop.cause, Verdict) else "",
+            found.owners[:100],
+        )
+        async with state.transaction():
+            if not session.ended:
+                if stop.matched:
+                    await state.retries.count(session, stop.members, stop.records)
+                await state.sessions.mention(session, stop.records, message.riders)
+                told = {*labels.values(), unspoken(message, session.by_label, trust)}
+                await self._labelling.tell_labels(session, place, told)
+                accounts = (one for one in stop.members if isinstance(one, Person) and one.realm)
+                self._accounts.setdefault(session, {}).update((one.key, one) for one in accounts)
+            return found.logged_as(await self._journal.record(entry))

@@ -7,8 +7,9 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from flowseal.broker.calls.channels import BadCall, Call, Method
-from flowseal.broker.calls.pipeline import Pipeline, Reply
+from flowseal.broker.calls.pipeline import Pipeline
 from flowseal.broker.calls.privacy_tools import PrivacyTools
+from flowseal.broker.calls.replies import Reply
 from flowseal.broker.servers.catalog import Catalog, Offer
 from flowseal.broker.servers.offers import Kind
 from flowseal.broker.servers.running import Fault

@@ -26,7 +26,7 @@ Calls = Mapping[int, Parties]
 _SAFE = Verdict(Outcome.SAFE)
 
 
-class History:
+class SentHistory:
     def __init__(self, state: State, declassifier: Declassifier, trust: Trust) -> None:
         self._state, self._sent = state, state.sent
         self._declassifier, self._trust = declassifier, trust
@@ -37,9 +37,9 @@ class History:
         if len(ask.members) > MAX_MEMBERS:
             reason = f"the call has more than {MAX_MEMBERS:,} recipients who may not read them"
             return Verdict(Outcome.UNREADABLE, stage="slices", reason=reason)
-        last, own = self._sent.last(), self._sent.latest(ask.members)
-        judged = {} if self._has_readers(ask, own) else own
-        whole = replace(observation, already_sent=self._sent.texts(list(judged)))
+        last, own = await self._sent.last(), await self._sent.latest(ask.members)
+        judged = {} if await self._has_readers(ask, own) else own
+        whole = replace(observation, already_sent=await self._sent.texts(list(judged)))
         verdict = await self._declassifier.judge(ask.records, whole)
         if verdict.safe:
             verdict = await self._added_up(ask, observation, judged)
@@ -47,15 +47,15 @@ class History:
             return verdict
         # Whoever would overtake a check that is being judged again waits, so once is enough.
         async with self._turn:
-            if self._sent.last() != last:
+            if await self._sent.last() != last:
                 verdict = await self._added_up(ask, observation, judged)
             if verdict.safe:
-                self._sent.add(ask.members, abridged(observation.texts, KEPT_CHARACTERS))
+                await self._sent.add(ask.members, abridged(observation.texts, KEPT_CHARACTERS))
         return verdict
 
     async def _added_up(self, ask: Ask, observation: Observation, judged: Calls) -> Verdict:
         done = [judged.keys()]
-        for calls in (self._sent.latest(ask.members), self._sent.latest()):
+        for calls in (await self._sent.latest(ask.members), await self._sent.latest()):
             if calls.keys() not in done:
                 done.append(calls.keys())
                 if not (verdict := await self._as_slices(ask, observation, calls)).safe:
@@ -64,21 +64,23 @@ class History:
 
     async def _as_slices(self, ask: Ask, observation: Observation, calls: Calls) -> Verdict:
         async def line_up(records: frozenset[RecordId], *heard: int, anew: bool) -> Verdict:
-            earlier = self._sent.texts(heard)
+            earlier = await self._sent.texts(heard)
             slices = Observation(
                 observation.texts, (), earlier, observation.addresses, only_slices=True, anew=anew
             )
             return await self._declassifier.clear(records, slices)
 
         # A pass for each reader would be slow, so one pass first finds the records that need it.
-        has_readers = self._has_readers(ask, calls)
+        has_readers = await self._has_readers(ask, calls)
         suspects = await line_up(ask.records, *calls, anew=has_readers)
         if not has_readers or suspects.outcome is not Outcome.MATCHED:
             return suspects
-        granted = self._state.consents.ever_granted()
+        granted = await self._state.consents.ever_granted()
         kinds: dict[tuple[Label, Parties], set[RecordId]] = {}
-        for record in suspects.records & ask.records:
-            kind = self._state.records.label(record), frozenset(granted.get(record, ()))
+        for record, label in (
+            await self._state.records.labels(suspects.records & ask.records)
+        ).items():
+            kind = label, frozenset(granted.get(record, ()))
             kinds.setdefault(kind, set()).add(record)
         if len(kinds) > MOST_PASSES:
             return suspects
@@ -88,12 +90,12 @@ class History:
                 return verdict
         return _SAFE
 
-    def _has_readers(self, ask: Ask, calls: Calls) -> bool:
+    async def _has_readers(self, ask: Ask, calls: Calls) -> bool:
         """Whether anybody who heard one of the calls has a right to one of the records."""
         if not calls:
             return False
-        labels = set(map(self._state.records.label, ask.records))
-        granted = self._state.consents.ever_granted()
+        labels = set((await self._state.records.labels(ask.records)).values())
+        granted = await self._state.consents.ever_granted()
         entitled = set[Party]().union(
             *(label.circle for label in labels),
             *map(granted.__getitem__, granted.keys() & ask.records),

@@ -49,7 +49,7 @@ class _Room:
             self._queue.popleft()
 
 
-class Turns:
+class WriteOrder:
     def __init__(self, servers: Collection[Server]) -> None:
         # While a server attaches files, no server that can write them runs a call.
         attaching = [

@@ -17,21 +17,25 @@ _LINK = re.compile(rf"([0-9]{{1,15}})-([0-9a-f]{{{_SIGNATURE_CHARACTERS}}})")
 
 
 class Links:
+    _key: bytes
+
     def __init__(self, consents: Consents, secrets: Secrets) -> None:
         self._consents, self._secrets = consents, secrets
-        self._key = consents.signing_key()
-        for request in consents.standing():
+
+    async def load(self) -> None:
+        self._key = await self._consents.signing_key()
+        for request in await self._consents.standing():
             for number in range(request.links):
                 self._masked_path(request, number)
 
-    def renew(self, request: Request) -> str:
+    async def renew(self, request: Request) -> str:
         """The path of a new link, which spends any before it."""
-        return self._masked_path(request, self._consents.renew_link(request.id) - 1)
+        return self._masked_path(request, await self._consents.renew_link(request.id) - 1)
 
-    def request_at(self, link: str) -> tuple[Request, bool] | None:
+    async def request_at(self, link: str) -> tuple[Request, bool] | None:
         """The request that a link was mailed for, and whether the link is still unspent."""
         match = _LINK.fullmatch(link)
-        if match is None or (request := self._consents.find(int(match[1]))) is None:
+        if match is None or (request := await self._consents.find(int(match[1]))) is None:
             return None
         for number in range(request.links):
             if hmac.compare_digest(match[2], self._signature(request, number)):

@@ -56,8 +56,9 @@ class Owners:
 
     async def start(self, launcher: Launcher, folder: StateFolder) -> None:
         listen, consents = self._settings.listen, self._state.consents
+        await self._links.load()
         # The last port again if it is free, so that links outlive a restart.
-        for port in (listen.port or consents.page_port(), listen.port):
+        for port in (listen.port or await consents.page_port(), listen.port):
             try:
                 listeners = await listeners_at(listen.name, port)
                 break
@@ -67,7 +68,7 @@ class Owners:
             raise FlowsealError(f"consent.listen: cannot listen on {listen}: {cause}.")
         spec = page_spec(hidden_paths(self._policy, folder))
         self._page = Page(launcher, spec, listeners, self._respond)
-        port = consents.page_port(listeners[0].getsockname()[1])
+        port = await consents.page_port(listeners[0].getsockname()[1])
         self._url = self._settings.url or f"http://{Host(listen.name, port)}"
         await self._page.start()
         self._consent.on_request = self._begin
@@ -91,11 +92,15 @@ class Owners:
         try:
             async with self._one_at_a_time:
                 if not request.owner_sees:
-                    self._refuse_to_nag(owner)
-                    self._state.consents.show_owner(request.id, await self._may_see(request, owner))
-                elif (now := self._state.consents.find(request.id)) and now.links > request.links:
+                    await self._refuse_to_nag(owner)
+                    await self._state.consents.show_owner(
+                        request.id, await self._may_see(request, owner)
+                    )
+                elif (
+                    now := await self._state.consents.find(request.id)
+                ) and now.links > request.links:
                     return
-                link = self._url + self._links.renew(request)
+                link = self._url + await self._links.renew(request)
             source = self._settings.password
             password = self._secrets.read(source) if source else None
             await asyncio.to_thread(send_link, self._settings, password, request, link)
@@ -105,15 +110,15 @@ class Owners:
             note = f"{request.name} was not mailed to its owner, so only you can answer: {cause}"
         self._journal.note(Entry("consent", request.session, audience=(str(owner),), note=note))
 
-    def _refuse_to_nag(self, owner: Person) -> None:
+    async def _refuse_to_nag(self, owner: Person) -> None:
         since = time.time() - 24 * 3600
-        earlier = (one for one in self._state.consents.latest(1000) if one.owner == owner)
+        earlier = (one for one in await self._state.consents.latest(1000) if one.owner == owner)
         if sum(bool(one.owner_sees) and one.asked > since for one in earlier) >= MAX_MAILS_A_DAY:
             raise FlowsealError(f"they have had {MAX_MAILS_A_DAY} such mails within a day")
 
     async def _may_see(self, request: Request, owner: Person) -> OwnerSees:
         """The agent wrote the purpose and the destination, and an outsider can own a record too."""
-        session = self._state.sessions.open(request.session)
+        session = await self._state.sessions.open(request.session)
         known = known_people(self._policy.trust, session.by_label)
         destination = "" if request.destination in known else str(request.destination)
 
@@ -129,38 +134,42 @@ class Owners:
         if not await released(destination):
             raise FlowsealError("its destination could itself reveal a record to them")
         # The agent may have written one person's words into a record that another then owns.
-        contents = self._state.records.contents(request.records)
+        contents = await self._state.records.contents(request.records)
         sees: OwnerSees = frozenset({"request"})
-        if await released(*(content.text for _, content in contents if content.readable)):
+        if await released(*(content.text for content in contents.values() if content.readable)):
             sees |= {"records"}
         return sees | {"purpose"} if await released(request.purpose.strip()) else sees
 
     async def _respond(self, visit: Visit) -> View:
         try:
-            if (found := self._links.request_at(visit.link)) is None:
-                return Notice("not valid")
-            request, is_live = found
-            if request.status != "pending":
-                return Notice("over")
-            ticket = self._links.ticket(request)
-            if not (is_live or hmac.compare_digest(visit.ticket, ticket)):
-                return self._offer_another(request, visit.act == "renew")
-            if visit.act == "look":
-                return self._question(request, ticket)
-            if (answer := _ANSWERS.get(visit.act)) is None:
-                return Notice("no answer")
-            self._consent.answer(request.id, answer, "owner")
-            return Notice(answer, str(request.destination))
+            async with self._state.transaction():
+                return await self._view(visit)
         except FlowsealError:
             return Notice("failed")
 
-    def _question(self, request: Request, ticket: str) -> Question:
+    async def _view(self, visit: Visit) -> View:
+        if (found := await self._links.request_at(visit.link)) is None:
+            return Notice("not valid")
+        request, is_live = found
+        if request.status != "pending":
+            return Notice("over")
+        ticket = self._links.ticket(request)
+        if not (is_live or hmac.compare_digest(visit.ticket, ticket)):
+            return self._offer_another(request, visit.act == "renew")
+        if visit.act == "look":
+            return await self._question(request, ticket)
+        if (answer := _ANSWERS.get(visit.act)) is None:
+            return Notice("no answer")
+        await self._consent.answer(request.id, answer, "owner")
+        return Notice(answer, str(request.destination))
+
+    async def _question(self, request: Request, ticket: str) -> Question:
         room = SHOWN_CHARACTERS // len(request.records)
         records: list[tuple[str | None, int]] | None = None
         if "records" in request.owner_sees:
             records = [
                 (one.text[:room], max(len(one.text) - room, 0)) if one.readable else (None, 0)
-                for _, one in self._state.records.contents(request.records)
+                for one in (await self._state.records.contents(request.records)).values()
             ]
         return Question(
             asker=self._settings.sender,

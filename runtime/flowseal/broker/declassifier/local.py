@@ -291,9 +291,10 @@ class LocalDeclassifier:
     async def _send(self, connection: _Connection, records: frozenset[RecordId]) -> None:
         missing = sorted(records - connection.sent)
         for start in range(0, len(missing), _BATCH):
-            # Another task may have sent some while this one waited its turn.
             if batch := [r for r in missing[start : start + _BATCH] if r not in connection.sent]:
-                contents = list(self._source(batch))
+                read = await self._source(batch)
+                # Another task may have sent some while this one waited.
+                contents = [(r, content) for r, content in read.items() if r not in connection.sent]
                 connection.send(messages.Add(contents))
                 connection.sent.update(record for record, _ in contents)
                 connection.unjudged.update((r, len(content.text)) for r, content in contents)

@@ -58,14 +58,14 @@ class AdminService(AdminServicer):
             name = request.session or "default"
             token = await issue_token(self._lifetime, name, request.lease)
             if request.handed_over:
-                self._broker.journal.record(Entry("token", name, note="issued"))
+                await self._broker.journal.record(Entry("token", name, note="issued"))
         return pb.IssueTokenResponse(token=token)
 
     async def RevokeToken(
         self, request: pb.RevokeTokenRequest, context: Context
     ) -> pb.RevokeTokenResponse:
         async with self._serving(request.policy_path, context):
-            session = self._sessions.revoke_token(request.token)
+            session = await self._sessions.revoke_token(request.token)
             if session and request.handed_over:
                 self._broker.journal.note(Entry("token", session.name, note="revoked"))
         return pb.RevokeTokenResponse(session=session.name if session else "")
@@ -74,32 +74,32 @@ class AdminService(AdminServicer):
         self, request: pb.ListSessionsRequest, context: Context
     ) -> pb.ListSessionsResponse:
         async with self._serving(request.policy_path, context):
-            return pb.ListSessionsResponse(sessions=map(self._summary, self._sessions.names()))
+            sessions = [await self._summary(name) for name in await self._sessions.names()]
+        return pb.ListSessionsResponse(sessions=sessions)
 
     async def ResetSession(
         self, request: pb.ResetSessionRequest, context: Context
     ) -> pb.ResetSessionResponse:
         async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            session = self._sessions.find(request.session)
-            if session is None and request.session == "default":
-                session = self._sessions.open("default")
+            async with broker.state.transaction():
+                find = self._sessions.open if request.session == "default" else self._sessions.find
+                if session := await find(request.session):
+                    if request.forget_stores:
+                        await broker.holdings.forget()
+                    await self._sessions.reset(session)
+                    note = "stores forgotten" if request.forget_stores else ""
+                    await broker.journal.record(Entry("reset", session.name, note=note))
             if session is None:
                 message = f"There is no session {request.session!r}. See `flowseal session list`."
                 await context.abort(grpc.StatusCode.NOT_FOUND, message)
-            with broker.state.transaction():
-                if request.forget_stores:
-                    broker.holdings.forget()
-                self._sessions.reset(session)
-                note = "stores forgotten" if request.forget_stores else ""
-                broker.journal.record(Entry("reset", session.name, note=note))
             await broker.supervisor.end_session(session)
-        return pb.ResetSessionResponse(records_in_stores=len(broker.state.stores.all_held()))
+        return pb.ResetSessionResponse(records_in_stores=len(broker.holdings.all_held()))
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.Status:
         broker = self._broker
         async with self._serving(request.policy_path, context):
             await refuse_if_stopping(self._lifetime, context)
-            recent = broker.state.log.latest(RECENT_EVENTS)
+            recent = await broker.state.log.latest(RECENT_EVENTS)
         own = psutil.Process()
         cpu = own.cpu_times()
         return pb.Status(
@@ -150,7 +150,7 @@ class AdminService(AdminServicer):
         self, request: pb.AcceptChangesRequest, context: Context
     ) -> pb.AcceptChangesResponse:
         async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            accepted = broker.catalog.accept(set(request.ids))
+            accepted = await broker.catalog.accept(set(request.ids))
         return pb.AcceptChangesResponse(ids=(change.id for change in accepted))
 
     async def ListConsents(
@@ -158,10 +158,14 @@ class AdminService(AdminServicer):
     ) -> pb.ListConsentsResponse:
         consents = self._broker.state.consents
         async with self._serving(request.policy_path, context):
-            in_force = (one for one in consents.standing() if one.status in ("pending", "approved"))
-            listed = consents.latest(1000) if request.all else in_force
+            if request.all:
+                listed = await consents.latest(1000)
+            else:
+                listed = [
+                    r for r in await consents.standing() if r.status in ("pending", "approved")
+                ]
             return pb.ListConsentsResponse(
-                requests=[self._consent(one, one.status == "pending") for one in listed]
+                requests=[await self._consent(one, one.status == "pending") for one in listed]
             )
 
     async def AnswerConsent(
@@ -170,13 +174,13 @@ class AdminService(AdminServicer):
         async with self._serving(request.policy_path, context):
             if request.answer not in _ANSWERS or not 0 <= request.seconds < 1e9:
                 raise UsageError("Give an answer, and a number of seconds that is not negative.")
-            answered = self._broker.consent.answer(
+            answered = await self._broker.consent.answer(
                 read_id(request.id, "c"),
                 _ANSWERS[request.answer],
                 "operator",
                 request.seconds or None,
             )
-            return self._consent(answered, True)
+            return await self._consent(answered, True)
 
     async def Reload(self, request: pb.ReloadRequest, context: Context) -> pb.ReloadResponse:
         async with self._serving(request.policy_path, context):
@@ -198,8 +202,9 @@ class AdminService(AdminServicer):
             self._lifetime.stopping.set()
         return pb.StopResponse()
 
-    def _consent(self, request: Request, with_records: bool) -> pb.ConsentRequest:
+    async def _consent(self, request: Request, with_records: bool) -> pb.ConsentRequest:
         records = self._broker.state.records
+        contents = await records.contents(request.records if with_records else ())
         room = max(SHOWN_CHARACTERS // len(request.records), 200)
         return pb.ConsentRequest(
             id=request.name,
@@ -217,17 +222,17 @@ class AdminService(AdminServicer):
             records=[
                 pb.RecordText(
                     id=show_id(record),
-                    source=records.origin(record),
-                    text=_shown(one, records.is_erased(record))[:room],
+                    source=await records.origin(record),
+                    text=_shown(one, await records.is_erased(record))[:room],
                     characters_left_out=max(len(one.text) - room, 0),
                 )
-                for record, one in records.contents(request.records if with_records else ())
+                for record, one in contents.items()
             ],
         )
 
-    def _summary(self, name: str) -> pb.SessionSummary:
+    async def _summary(self, name: str) -> pb.SessionSummary:
         owners: Counter[str] = Counter()
-        session = self._sessions.find(name)
+        session = await self._sessions.find(name)
         for label, records in session.by_label.items() if session else ():
             if not label.public:
                 owners[str(label.owner or user_name(self._broker.policy.trust))] += len(records)

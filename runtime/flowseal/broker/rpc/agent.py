@@ -11,7 +11,7 @@ import grpc
 from flowseal.broker.calls import privacy_tools
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import BadCall, Method
-from flowseal.broker.calls.pipeline import Reply, failure
+from flowseal.broker.calls.replies import Reply, failure
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.outbox import Outbox
 from flowseal.broker.rpc.statuses import Context
@@ -80,7 +80,7 @@ class AgentService(AgentServicer):
             audience = frozenset(map(values.party, request.audience)) or frozenset({ANYONE})
             async with self._lifetime.use(session) as broker:
                 message = Message(audience, request.text, asked=request.questions)
-                refusal = await broker.pipeline.reply(session, message)
+                refusal = await broker.pipeline.release_reply(session, message)
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The audience {error}")
         except FlowsealError as error:
@@ -135,12 +135,12 @@ class AgentService(AgentServicer):
 
     async def _session(self, context: Context, *, connecting: bool = False) -> Session:
         token = _token(context)
-        if (connecting or token not in self._streams) and self._sessions.for_token(token):
+        if (connecting or token not in self._streams) and await self._sessions.for_token(token):
             try:
                 await asyncio.shield(self._lifetime.admit_client())
             except PolicyRefused:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, _POLICY_REFUSED)
-        session = self._sessions.for_token(token)
+        session = await self._sessions.for_token(token)
         if session is None:
             message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)

@@ -30,7 +30,7 @@ class SignInService(SignInServicer):
 
     async def Close(self, request: pb.CloseRequest, context: Context) -> pb.CloseResponse:
         async with serving(self._lifetime, request.policy_path, context):
-            self._lifetime.state.sessions.revoke_token(request.token)
+            await self._lifetime.state.sessions.revoke_token(request.token)
         return pb.CloseResponse()
 
 
@@ -38,12 +38,13 @@ async def issue_token(lifetime: Lifetime, name: str, lease: int) -> str:
     """Applies an edit of the policy first, and makes the session if there is room for it."""
     await asyncio.shield(lifetime.admit_client())
     sessions, most = lifetime.state.sessions, lifetime.broker.policy.broker.max_sessions
-    sessions.delete_lapsed_tokens()
-    if sessions.find(name) is None and sessions.count() >= most:
-        sessions.delete_unused(time.time() + 1)
-        if sessions.count() >= most:
-            raise FlowsealError(
-                f"There are {most} sessions (broker.max_sessions), so no other is made. "
-                "Use one of them, or free some with `flowseal session reset`."
-            )
-    return sessions.issue_token(name, lease)
+    async with lifetime.state.transaction():
+        await sessions.delete_lapsed_tokens()
+        if await sessions.find(name) is None and await sessions.count() >= most:
+            await sessions.delete_unused(time.time() + 1)
+            if await sessions.count() >= most:
+                raise FlowsealError(
+                    f"There are {most} sessions (broker.max_sessions), so no other is made. "
+                    "Use one of them, or free some with `flowseal session reset`."
+                )
+        return await sessions.issue_token(name, lease)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -51,6 +51,7 @@ class Catalog:
         supervisor: Supervisor,
         pins: Pins,
         table: Definitions,
+        claims: Mapping[Key, str],
         journal: Journal,
     ) -> None:
         self.offers = {name: Offer(server) for name, server in policy.servers.items()}
@@ -59,7 +60,7 @@ class Catalog:
         self.pins = pins
         self._supervisor, self._table, self._journal = supervisor, table, journal
         self._clashes: dict[Key, str] = {}
-        self._claims = {key: s for key, s in table.claims().items() if self._still_has(s, key)}
+        self._claims = {key: s for key, s in claims.items() if self._still_has(s, key)}
         self._rechecks: dict[Running, asyncio.Task[None]] = {}
         self._began = time.monotonic()
         self._was_shown = False
@@ -120,16 +121,17 @@ class Catalog:
                     raise BadCall(self.pins.explain(change.server))
             unknown = f"Unknown {kind[:-1]}: {printable(name[:200])}."
             raise BadCall(self._clashes.get(key) or " ".join([unknown, *self.problems[:20]]))
-        self._claim([key])
-        return self.listed[key]
+        found = self.listed[key]
+        await self._claim([key])
+        return found
 
-    def accept(self, ids: Collection[str]) -> list[Change]:
-        accepted = self.pins.accept(ids)
+    async def accept(self, ids: Collection[str]) -> list[Change]:
+        accepted = await self.pins.accept(ids)
         for change in accepted:
             keys = self.offers[change.server].keys
             if keys is not None and change.key not in keys:
                 keys.append(change.key)
-        self._index()
+        await self._index()
         return accepted
 
     async def close(self) -> None:
@@ -147,9 +149,9 @@ class Catalog:
             return False
         return (kind, name.removeprefix(prefix)) in self.pins.pinned(server)
 
-    def _claim(self, keys: Collection[Key]) -> None:
+    async def _claim(self, keys: Collection[Key]) -> None:
         if new := {key: self.listed[key].server.name for key in keys if key not in self._claims}:
-            self._table.claim(new)
+            await self._table.claim(new)
             self._claims |= new
 
     def _starting(self) -> list[asyncio.Task[None]]:
@@ -180,14 +182,14 @@ class Catalog:
             offer.took = offer.loaded_at - began
         # Until a list is given, none is outdated. Word of a change would arrive with the first
         # one, and the Python SDK's client fails on a notification that comes as it closes.
-        self._index(announce=self._was_shown)
+        await self._index(announce=self._was_shown)
 
     async def _list(self, offer: Offer) -> None:
         running = await self._supervisor.start(offer.server)
         try:
             definitions = await definitions_of(running)
             offer.fixed_resources = await fixed_resources_of(running)
-            self.pins.compare(offer.server.name, definitions)
+            await self.pins.compare(offer.server.name, definitions)
         except BaseException:
             running.end()
             raise
@@ -196,8 +198,8 @@ class Catalog:
         self._supervisor.keep_spare(running)
 
     async def _inspect(self, running: Running) -> None:
-        self.pins.compare(running.server.name, await definitions_of(running))
-        self._index()
+        await self.pins.compare(running.server.name, await definitions_of(running))
+        await self._index()
 
     def _list_changed(self, running: Running) -> None:
         async def recheck() -> None:
@@ -217,7 +219,7 @@ class Catalog:
             if (item := self.pins.usable(offer.server.name, key)) is not None:
                 yield key, item
 
-    def _index(self, *, announce: bool = True) -> None:
+    async def _index(self, *, announce: bool = True) -> None:
         offered = (
             Listed(offer.server, kind, name, {**item, "name": offer.server.prefix + name})
             for offer in self.offers.values()
@@ -227,9 +229,9 @@ class Catalog:
         before = self.listed
         servers = (offer.server for offer in self.offers.values())
         self.listed, self._clashes = settle(offered, servers, self._claims)
-        if not self._starting():
-            with suppress(StateError):  # each name is claimed again at its first call
-                self._claim(self.listed)
         if announce and self.listed != before:
             for watcher in self.watchers:
                 watcher()
+        if not self._starting():
+            with suppress(StateError):  # each name is claimed again at its first call
+                await self._claim(self.listed)

@@ -46,9 +46,11 @@ class Change:
 
 
 class Pins:
-    def __init__(self, table: Definitions, journal: Journal) -> None:
-        self._table, self._journal = table, journal
-        self._pinned: dict[str, dict[Key, JsonObject] | None] = {}
+    def __init__(
+        self, table: Definitions, journal: Journal, pinned: dict[str, dict[Key, JsonObject] | None]
+    ) -> None:
+        """`pinned` is what the table has for each of the policy's servers."""
+        self._table, self._journal, self._pinned = table, journal, pinned
         self._waiting: dict[str, dict[Key, Change]] = {}
 
     @property
@@ -56,18 +58,16 @@ class Pins:
         return [change for waiting in self._waiting.values() for change in waiting.values()]
 
     def pinned(self, server: str) -> Mapping[Key, JsonObject]:
-        if server not in self._pinned:
-            self._pinned[server] = self._table.pinned(server)
         return self._pinned[server] or {}
 
     def usable(self, server: str, key: Key) -> JsonObject | None:
         """The pinned definition, unless the server now offers another."""
         return None if key in self._waiting.get(server, ()) else self.pinned(server).get(key)
 
-    def compare(self, server: str, offered: Mapping[Key, JsonObject]) -> None:
+    async def compare(self, server: str, offered: Mapping[Key, JsonObject]) -> None:
         pinned = self.pinned(server)
         if self._pinned[server] is None:
-            self._pin(server, offered)
+            await self._pin(server, offered)
             return
         waiting = self._waiting.setdefault(server, {})
         known = len(waiting)
@@ -77,11 +77,12 @@ class Pins:
         if len(waiting) > known:
             self._journal.note(Entry("withheld", server=server, note=self.explain(server)))
 
-    def accept(self, ids: Collection[str]) -> list[Change]:
+    async def accept(self, ids: Collection[str]) -> list[Change]:
         accepted = [change for change in self.changes if change.id in ids]
         for change in accepted:
-            self._pin(change.server, {change.key: change.offered})
-            del self._waiting[change.server][change.key]
+            await self._pin(change.server, {change.key: change.offered})
+            if self._waiting[change.server].get(change.key) == change:  # and is no newer one
+                del self._waiting[change.server][change.key]
             self._journal.note(Entry("accepted", server=change.server, note=change.id))
         return accepted
 
@@ -100,6 +101,6 @@ class Pins:
         if key in self._waiting.get(call.server.name, ()):
             raise BadCall(self.explain(call.server.name))
 
-    def _pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
-        self._table.pin(server, definitions)
+    async def _pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
+        await self._table.pin(server, definitions)
         self._pinned[server] = {**self.pinned(server), **definitions}

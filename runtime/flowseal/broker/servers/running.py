@@ -11,7 +11,7 @@ from pathlib import Path
 
 from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
-from flowseal.broker.sessions.file_holdings import Tracing
+from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.policy.model import Server
@@ -51,7 +51,7 @@ class Running:
         server: Server,
         egress: Egress,
         secrets: Secrets,
-        tracing: Tracing,
+        tracing: FileHoldings,
         on_denial: Callable[["Running", Denied], None],
     ) -> None:
         self.server = server

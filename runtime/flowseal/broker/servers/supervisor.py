@@ -11,7 +11,7 @@ from flowseal.broker.journal import Journal
 from flowseal.broker.servers.running import Denied, Fault, Running
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.specs import specs_for
-from flowseal.broker.sessions.file_holdings import Tracing
+from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.flow import RecordId
 from flowseal.messages.errors import SessionRevoked
 from flowseal.places.folders import StateFolder
@@ -32,7 +32,7 @@ class Supervisor:
         folder: StateFolder,
         launcher: Launcher,
         secrets: Secrets,
-        tracing: Tracing,
+        tracing: FileHoldings,
         journal: Journal,
     ) -> None:
         self._specs = specs_for(policy, folder)

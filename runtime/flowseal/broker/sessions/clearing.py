@@ -7,11 +7,10 @@ reader's label depends on it.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Set
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import count
+from itertools import count, islice
 from operator import attrgetter
 
 from flowseal.declassify.shared.abridging import abridged
@@ -48,7 +47,7 @@ class Deposit:
     Whatever has a deposit has all that its sandbox was told before, too.
     """
 
-    backlog: "_Backlog"
+    backlog: "Backlog"
     texts: list[str]
     size: int
     upto: int
@@ -80,7 +79,7 @@ def latest(deposits: Iterable[Deposit]) -> Iterable[Deposit]:
 
 
 @dataclass(eq=False)
-class _Backlog:
+class Backlog:
     session: Session
     server: str
     deposits: deque[Deposit] = field(default_factory=deque)
@@ -98,12 +97,12 @@ class Clearing:
         state: State,
         declassifier: Declassifier,
         hold: Callable[[Collection[Store], Set[RecordId]], None],
-        save: Callable[[], None],
+        save: Callable[[], Awaitable[None]],
     ) -> None:
         """`hold` is told what a settled deposit leaves in its stores, and `save` follows it."""
         self._state, self._declassifier = state, declassifier
         self._hold, self._save = hold, save
-        self._backlogs: dict[tuple[Session, str], _Backlog] = {}
+        self._backlogs: dict[tuple[Session, str], Backlog] = {}
         self._idle_timer: asyncio.TimerHandle | None = None
 
     def __iter__(self) -> Iterator[Deposit]:
@@ -113,9 +112,12 @@ class Clearing:
     def is_settled(self) -> bool:
         return not any(backlog.deposits for backlog in self._backlogs.values())
 
-    @property
-    def is_saved(self) -> bool:
-        return all(backlog.pledged == backlog.on_disk for backlog in self._backlogs.values())
+    def stores(self) -> set[Store]:
+        """Those that an uncleared deposit has reached."""
+        return set[Store]().union(*(deposit.stores for deposit in self))
+
+    def unsaved_pledges(self) -> dict[Backlog, dict[Store, int]]:
+        return {b: dict(b.pledged) for b in self._backlogs.values() if b.pledged != b.on_disk}
 
     def add(
         self,
@@ -126,8 +128,8 @@ class Clearing:
         cleared: Set[RecordId],
         addressed: frozenset[str],
     ) -> Deposit:
-        backlog = self._backlogs.setdefault((session, server), _Backlog(session, server))
-        size, upto = sum(map(len, texts)), len(session.order)
+        backlog = self._backlogs.setdefault((session, server), Backlog(session, server))
+        size, upto = sum(map(len, texts)), len(session.holds)
         while backlog.deposits and (
             backlog.size + size > MAX_BACKLOG_CHARACTERS
             or len(backlog.deposits) >= MAX_BACKLOG_DEPOSITS
@@ -153,14 +155,6 @@ class Clearing:
         self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._clear_all)
         return last
 
-    def save(self) -> None:
-        """Part of the transaction that saves what stores hold."""
-        for backlog in self._backlogs.values():
-            if backlog.pledged != backlog.on_disk:
-                self._state.stores.pledge(backlog.session, backlog.server, backlog.pledged)
-                saved = partial(setattr, backlog, "on_disk", dict(backlog.pledged))
-                self._state.database.after_commit(saved)
-
     async def wait_for(self, deposits: Collection[Deposit]) -> None:
         if tasks := {self._start_clearing(one.backlog) for one in deposits}:
             await asyncio.wait(tasks, timeout=PATIENCE_SECONDS)
@@ -170,8 +164,8 @@ class Clearing:
         upto: dict[Session, int] = {}
         for one in deposits:
             upto[one.backlog.session] = max(upto.get(one.backlog.session, 0), one.upto)
-        held = (session.order[:end] for session, end in upto.items())
-        return {r for ids in held for r in ids if not self._state.records.label(r).public}
+        held = (one for session, end in upto.items() for one in islice(session.holds.items(), end))
+        return {record for record, label in held if not label.public}
 
     def forget(self) -> None:
         for backlog in self._backlogs.values():
@@ -198,12 +192,12 @@ class Clearing:
             elif backlog.session.ended and not backlog.on_disk:
                 del self._backlogs[key]
 
-    def _start_clearing(self, backlog: _Backlog) -> asyncio.Task[None]:
+    def _start_clearing(self, backlog: Backlog) -> asyncio.Task[None]:
         if backlog.clearing is None or backlog.clearing.done():
             backlog.clearing = asyncio.create_task(self._clear(backlog))
         return backlog.clearing
 
-    async def _clear(self, backlog: _Backlog) -> None:
+    async def _clear(self, backlog: Backlog) -> None:
         with suppress(StateError):  # the pledges then stay, which is the safe side
             while backlog.deposits:
                 deposit = backlog.deposits[0]
@@ -211,7 +205,7 @@ class Clearing:
                 held = await self._not_cleared(deposit, at_stake - deposit.told.records)
                 if backlog.deposits and backlog.deposits[0] is deposit:
                     self._settle(backlog, held)
-                    self._save()
+                    await self._save()
 
     async def _not_cleared(self, deposit: Deposit, records: set[RecordId]) -> set[RecordId]:
         if not records:
@@ -220,36 +214,36 @@ class Clearing:
         told = Observation(tuple(deposit.texts), (), earlier, deposit.addressed)
         verdict = await self._declassifier.clear(records, told)
         if verdict.outcome in (Outcome.SAFE, Outcome.MATCHED):
-            return (records & verdict.records) - verdict.named | self._labels(
-                records & verdict.named
-            )
+            named = await self._labels(records & verdict.named)
+            return (records & verdict.records) - verdict.named | named
         if verdict.outcome is Outcome.UNREADABLE and (unreadable := records & verdict.records):
             rest = await self._not_cleared(deposit, records - unreadable)
-            erased = set(filter(self._state.records.is_erased, unreadable))
-            return rest | erased | self._stand_in(deposit, unreadable - erased)
+            erased = {
+                record for record in unreadable if await self._state.records.is_erased(record)
+            }
+            return rest | erased | await self._stand_in(deposit, unreadable - erased)
         return records
 
-    def _labels(self, records: set[RecordId]) -> set[RecordId]:
+    async def _labels(self, records: set[RecordId]) -> set[RecordId]:
         """Naming a record's people passes its label on, and not its text."""
-        table = self._state.records
-        told = people_of(map(table.label, records))
-        return {table.add(content, LABEL_ORIGIN) for content in told}
+        told = people_of((await self._state.records.labels(records)).values())
+        return {await self._state.records.add(content, LABEL_ORIGIN) for content in told}
 
-    def _stand_in(self, deposit: Deposit, unreadable: set[RecordId]) -> set[RecordId]:
+    async def _stand_in(self, deposit: Deposit, unreadable: set[RecordId]) -> set[RecordId]:
         """What was said while the session held an image, under the image's label.
 
         Holding the image itself would block every later reader of the store, for good.
         """
         if not unreadable:
             return set()
-        records = self._state.records
-        content = Content(joined(map(records.label, unreadable)), "\n".join(deposit.texts))
-        return {records.add(content, deposit.backlog.server)}
+        labels = await self._state.records.labels(unreadable)
+        content = Content(joined(labels.values()), "\n".join(deposit.texts))
+        return {await self._state.records.add(content, deposit.backlog.server)}
 
     def _at_stake(self, deposit: Deposit) -> set[RecordId]:
         return self.at_stake([deposit]) - deposit.cleared
 
-    def _settle(self, backlog: _Backlog, held: set[RecordId]) -> None:
+    def _settle(self, backlog: Backlog, held: set[RecordId]) -> None:
         """Ends the oldest deposit: its sandbox holds `held`, and nothing else of it."""
         deposit = backlog.deposits.popleft()
         deposit.told.records |= held

@@ -36,27 +36,33 @@ class _Traced:
     kept: dict[str, bool] | None = None  # None once it has run again
 
 
-class Tracing:
-    def __init__(self, servers: Collection[Server], state: State, holdings: Holdings) -> None:
+class FileHoldings:
+    _watcher: Watcher
+
+    def __init__(self, state: State, holdings: Holdings) -> None:
         self._state, self._holdings = state, holdings
         self._traced: dict[Holder, _Traced] = {}
         self._suspects: set[_Traced] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._looked_at = self._noted_at = file_events.now()
+        self._note_is_due = True
+        self._unsaved = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self, servers: Collection[Server]) -> None:
+        await file_moves.catch_up(self._state, self._holdings)
         folders = {path for one in servers for path in folders_of(one.reach, writable=True)}
         # Files that hold records may lie where the policy now lets tools only read.
         readable = {path for one in servers for path in folders_of(one.reach)}
-        file_moves.catch_up(state, holdings)
-        held = [path_of(file) for file in state.stores.files]
-        held = [path for path in held if not within(path, folders)]
+        held = [path for path in map(path_of, self._holdings.by_file) if not within(path, folders)]
         folders |= {top for top in readable if any(lies_in(path, top) for path in held)}
         self._watcher = Watcher(folders)
-        self._note(stopped=False)
-        self._listening = asyncio.create_task(self._listen())
+        await self._save()
+        self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._keep_saved())]
 
     def enter(self, server: Server, holder: Holder) -> None:
         """For a sandbox that is about to start, once the broker has searched its folders."""
-        self._look_quietly()
+        self._look_between_calls()
         self._give_to_kept(but=None)
         readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
         traced = _Traced(holder, readable, writable, file_events.now())
@@ -76,34 +82,39 @@ class Tracing:
         """Once all its processes are gone."""
         if traced := self._traced.get(holder):
             traced.activity = None
-            self._look_quietly()
+            self._look_between_calls()
             del self._traced[holder]
             self._suspects.discard(traced)
         self._holdings.dismiss(holder)
 
-    def before_call(self, server: Server) -> None:
+    async def before_call(self, server: Server) -> None:
         if server.reach.folders:
             self._look(refresh=True)
             if len(self._traced) > 1:
                 self._give_to_kept(but=None)
-            self._note(stopped=False)
+            self._note_is_due = True
+            await self._save()
 
-    def after_call(self, holder: Holder) -> None:
+    async def after_call(self, holder: Holder) -> None:
         """Brings the holder up to date, also with what passes through files that stay open."""
         if (reader := self._traced.get(holder)) is None:
             return
         self._look(refresh=True)
         self._give_to_kept(but=reader)
-        if self._state.stores.files or not self._holdings.is_settled:
+        if self._holdings.by_file or not self._holdings.is_settled:
             self._apply([Touch(path, file_at(path)) for path in self._kept(reader)], [reader])
-        self._holdings.save()
-        asyncio.get_running_loop().call_soon(self._look_quietly)
+        asyncio.get_running_loop().call_soon(self._look_between_calls)
         self._look_soon()
+        await self._save()
 
-    def prune(self) -> None:
+    async def prune(self) -> None:
         """Forgets the files that were seen to go."""
-        self._look(refresh=False)
-        self._state.stores.drop(file_moves.missing(self._state.stores.files, self._watcher.roots))
+        async with self._state.transaction():
+            self._look(refresh=False)
+            await self._holdings.save()
+            await self._holdings.drop(
+                file_moves.missing(self._holdings.by_file, self._watcher.roots)
+            )
 
     async def close(self) -> None:
         """When no sandbox is left."""
@@ -112,34 +123,48 @@ class Tracing:
         if self._timer is not None:
             self._timer.cancel()
         await self._holdings.clearing.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
         with suppress(StateError):  # the next start then takes it for a crash
-            self._holdings.save()
-            self.prune()
-            self._note(stopped=True)
-        self._listening.cancel()
-        await asyncio.wait([self._listening])
+            await self._holdings.save()
+            await self.prune()
+            self._note_is_due = True
+            await self._save(stopped=True)
         self._watcher.close()
 
     async def _listen(self) -> None:
         while True:
             await self._watcher.wait()
-            self._look_quietly(refresh=False)
+            self._look_between_calls(refresh=False)
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _note(self, *, stopped: bool) -> None:
-        if self._holdings.is_settled:
-            self._noted_at = self._looked_at
-            with self._state.transaction(flush=False):
-                self._state.stores.note_watched(self._watcher.roots, self._looked_at, stopped)
+    async def _keep_saved(self) -> None:
+        while await self._unsaved.wait():
+            self._unsaved.clear()
+            with suppress(StateError):  # it is saved with the next call, or that call fails
+                await self._save()
+
+    async def _save(self, *, stopped: bool = False) -> None:
+        """Also notes up to when all changes are accounted for. A crash is judged from there."""
+        moment, roots = self._looked_at, set(self._watcher.roots)
+        notes = self._note_is_due and self._holdings.clearing.is_settled
+        await self._holdings.save()
+        if notes:
+            self._note_is_due, self._noted_at = False, moment
+            async with self._state.transaction(flush=False):
+                await self._state.stores.note_watched(roots, moment, stopped)
 
     def _look_soon(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(_SETTLING_SECONDS, self._look_quietly)
+        self._timer = asyncio.get_running_loop().call_later(
+            _SETTLING_SECONDS, self._look_between_calls
+        )
 
-    def _look_quietly(self, refresh: bool = True) -> None:
-        with suppress(StateError):  # it is saved with the next call, or that call fails
-            self._look(refresh=refresh)
+    def _look_between_calls(self, refresh: bool = True) -> None:
+        self._look(refresh=refresh)
+        self._unsaved.set()
 
     def _look(self, *, refresh: bool) -> None:
         """`refresh` forgets that sandboxes have run, if nothing that matters has happened."""
@@ -147,8 +172,7 @@ class Tracing:
         touches, moved = watcher.take()
         changed = any(touch.changed for touch in touches)
         if touches and not changed:
-            loose = self._holdings.not_yet_on_disk()
-            files = self._state.stores.files
+            files, loose = self._holdings.by_file, self._holdings.clearing.stores()
             touches = [one for one in touches if one.store in files or one.store in loose]
         if refresh or touches or watcher.overflowed:
             surely = bool(touches) or watcher.overflowed
@@ -174,9 +198,7 @@ class Tracing:
         if watcher.is_quiet:
             self._suspects.clear()
         self._looked_at = moment
-        self._holdings.save()
-        if changed and moment > self._noted_at + 10**9:
-            self._note(stopped=False)
+        self._note_is_due |= changed and moment > self._noted_at + 10**9
 
     def _apply(self, touches: list[Touch], suspects: Collection[_Traced]) -> None:
         if not touches:

@@ -40,17 +40,17 @@ def look_for(
         holdings.move(gone, _changed_stores(roots, since, names))
 
 
-def catch_up(state: State, holdings: Holdings) -> None:
+async def catch_up(state: State, holdings: Holdings) -> None:
     """For a broker that starts. After a crash, a changed file may have been given anything."""
     stores = state.stores
-    with state.transaction():
-        roots, since, stopped = stores.watched()
-        gone = missing(stores.files, roots)
-        if records := stores.take_deposits() | (set() if stopped else stores.all_held()):
+    async with state.transaction():
+        roots, since, stopped = await stores.watched()
+        gone = missing(holdings.by_file, roots)
+        if records := await stores.take_deposits() | (set() if stopped else holdings.all_held()):
             holdings.hold(_changed_stores(roots, since, ()), records)
         look_for(holdings, gone, roots, since)
-        holdings.save()
-        stores.drop(gone)
+        await holdings.save()
+        await holdings.drop(gone)
 
 
 def missing(files: Iterable[Store], roots: Collection[str]) -> list[Store]:

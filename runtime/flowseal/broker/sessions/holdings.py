@@ -4,13 +4,14 @@ A sandbox takes what it reads, and gives all that it has to what it changes. Mem
 and the disk follows, so a failed write loses nothing while the broker lives.
 """
 
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
+from functools import partial
 
 from flowseal.broker.sessions.clearing import Clearing, Deposit, Memory, latest
 from flowseal.declassify.shared.interface import Declassifier
-from flowseal.flow import RecordId
-from flowseal.flow.stores import FILES, Store, share_data
+from flowseal.flow import Reach, RecordId
+from flowseal.flow.stores import FILES, Store, file_at, folders_of, share_data
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 
@@ -26,14 +27,26 @@ class Holder(Memory):
     changes: int = 0  # how often it was seen to
 
 
+def unconfined(reach: Reach, custodians: Set[Store] = frozenset()) -> Holder:
+    """For a call made outside any sandbox. It is taken to read and change all that it can reach."""
+    readable, writable = folders_of(reach), folders_of(reach, writable=True)
+    sources = {*readable, *map(file_at, readable), *custodians}
+    return Holder(sources=sources, targets=writable, can_change_files=bool(writable))
+
+
 class Holdings:
-    def __init__(self, state: State, declassifier: Declassifier) -> None:
-        self._state, self._stores = state, state.stores
-        self._unsaved: dict[Store, set[RecordId]] = {}
+    def __init__(
+        self, state: State, declassifier: Declassifier, stored: Mapping[Store, set[RecordId]]
+    ) -> None:
+        self._state = state
+        # Files are apart, since they are many and are mostly looked up by name.
+        self.by_file = {store: ids for store, ids in stored.items() if store.startswith(FILES)}
+        self._others = {store: ids for store, ids in stored.items() if store not in self.by_file}
+        self._unsaved: set[tuple[Store, RecordId]] = set()
         self.unseen: set[Holder] = set()  # those with targets
         self.clearing = Clearing(state, declassifier, self.hold, self.save)
 
-    def deposit(
+    async def deposit(
         self,
         session: Session,
         server: str,
@@ -47,7 +60,7 @@ class Holdings:
             deposit = self.clearing.add(session, server, holder, told, cleared, addressed)
             deposit.pledge([FILES] if holder.can_change_files else [])
         self.give(holder, {*holder.targets, *holder.writing})
-        self.save()
+        await self.save()
 
     def expose(self, holder: Holder, folders: Set[Store]) -> None:
         """From now on, the sandbox may copy to these at any time."""
@@ -71,7 +84,7 @@ class Holdings:
         """Whether it has gained anything by reading these."""
         had = len(holder.records), len(holder.deposits)
         for file in files:
-            holder.records.update(self._stores.files.get(file, ()), self._unsaved.get(file, ()))
+            holder.records.update(self.by_file.get(file, ()))
         for deposit in self.clearing:
             if not deposit.stores.isdisjoint(files):
                 deposit.enter(holder)
@@ -81,52 +94,60 @@ class Holdings:
 
     def move(self, old: Collection[Store], new: Collection[Store]) -> None:
         """An old name keeps its records too: an editor moves a file away, then writes it anew."""
-        tables = self._stores.files, self._unsaved
-        self.hold(
-            new, {record for file in old for table in tables for record in table.get(file, ())}
-        )
+        self.hold(new, {record for file in old for record in self.by_file.get(file, ())})
         for deposit in self.clearing:
             if not deposit.stores.isdisjoint(old):
                 deposit.reach(new)
 
     def hold(self, stores: Collection[Store], records: Set[RecordId]) -> None:
         for store in stores if records else ():
-            self._unsaved.setdefault(store, set()).update(records)
+            held = self._table_of(store).setdefault(store, set())
+            self._unsaved.update((store, record) for record in records if record not in held)
+            held.update(records)
 
     def files(self) -> set[Store]:
-        """All that hold something."""
-        loose = (store for store in self.not_yet_on_disk() if store.startswith(FILES))
-        return set(self._stores.files).union(loose)
+        """All that hold something, or may."""
+        return {*self.by_file, *(s for s in self.clearing.stores() if s.startswith(FILES))}
 
-    def not_yet_on_disk(self) -> set[Store]:
-        """The stores that hold something which the state does not list yet."""
-        return set(self._unsaved).union(*(deposit.stores for deposit in self.clearing))
+    def all_held(self) -> set[RecordId]:
+        return set().union(*self.by_file.values(), *self._others.values())
 
     async def inherited(self, session: Session, holder: Holder) -> set[RecordId]:
         """What comes with a result, that the session does not hold already."""
-        return await self._held(holder, but=session) - session.holds
+        return {r for r in await self._held(holder, but=session) if r not in session.holds}
 
     async def held(self, holder: Holder) -> set[RecordId]:
         """All that a sandbox knows, or can read unseen."""
         return await self._held(holder, but=None)
 
-    def save(self) -> None:
-        if self._unsaved or not self.clearing.is_saved:
+    async def save(self) -> None:
+        if self._unsaved or self.clearing.unsaved_pledges():
             # Losing this to a power cut leaves the pledges, which hold more, so no flush.
-            with self._state.transaction(flush=False):
-                self._stores.hold(self._unsaved)
-                self.clearing.save()
-                self._state.database.after_commit(self._unsaved.clear)
+            async with self._state.transaction(flush=False):
+                # Taken at one instant, so that no pledge ends before what replaces it is saved.
+                held, pledges = set(self._unsaved), self.clearing.unsaved_pledges()
+                await self._state.stores.hold(held)
+                self._state.after_commit(partial(self._unsaved.difference_update, held))
+                for backlog, pledged in pledges.items():
+                    await self._state.stores.pledge(backlog.session, backlog.server, pledged)
+                    self._state.after_commit(partial(setattr, backlog, "on_disk", pledged))
+
+    async def drop(self, files: Collection[Store]) -> None:
+        """Part of the transaction in which they were found to be gone."""
+        for file in files:
+            self._unsaved -= {(file, record) for record in self.by_file.pop(file)}
+        await self._state.stores.drop(files)
 
     @property
     def is_settled(self) -> bool:
         return self.clearing.is_settled and not self._unsaved
 
-    def forget(self) -> None:
+    async def forget(self) -> None:
         """The operator's way out when a store taints every reader. Part of a transaction."""
-        self._stores.forget()
-        self._state.database.after_commit(self._unsaved.clear)
-        self._state.database.after_commit(self.clearing.forget)
+        await self._state.stores.forget()
+        for clear in (self.by_file.clear, self._others.clear, self._unsaved.clear):
+            self._state.after_commit(clear)
+        self._state.after_commit(self.clearing.forget)
 
     async def _held(self, holder: Holder, but: Session | None) -> set[RecordId]:
         sources = self._with_feeders(holder.sources)
@@ -149,8 +170,14 @@ class Holdings:
         return found
 
     def _records_in(self, sources: Collection[Store]) -> set[RecordId]:
-        unsaved = (ids for store, ids in self._unsaved.items() if _among(store, sources))
-        return self._stores.held_in(sources).union(*unsaved)
+        found: set[RecordId] = set()
+        for source in sources:
+            held = self._table_of(source).items()
+            found.update(*(records for store, records in held if share_data(store, source)))
+        return found
+
+    def _table_of(self, store: Store) -> dict[Store, set[RecordId]]:
+        return self.by_file if store.startswith(FILES) else self._others
 
     def _deposits_in(self, sources: Collection[Store]) -> set[Deposit]:
         near = self.clearing if sources else ()

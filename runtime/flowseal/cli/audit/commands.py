@@ -1,8 +1,8 @@
 """`flowseal audit` and `flowseal why`."""
 
+import asyncio
 import json as jsonlib
 import os
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple, get_args
@@ -10,14 +10,14 @@ from typing import Annotated, NamedTuple, get_args
 import typer
 
 from flowseal.cli.audit.explaining import explanation
-from flowseal.cli.audit.reading import Filter, as_json, moment, open_log, when
+from flowseal.cli.audit.reading import Filter, as_json, moment, read_log, when
 from flowseal.cli.audit.report import page
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder
-from flowseal.state.log import Event, Head
+from flowseal.state.log import Event, Head, Log
 from flowseal.state.records import read_id
 
 _POLL_SECONDS = 0.25
@@ -64,20 +64,23 @@ def audit(
         return
     if json and follow:
         raise UsageError("--json prints one whole object. To follow, use --jsonl.")
-    with open_log(StateFolder.find(state)) as log:
+
+    async def show(log: Log) -> None:
         if json:
-            say_json({"entries": list(map(as_json, filter(wanted.admits, log.after())))})
+            say_json({"entries": [as_json(logged) async for logged in wanted.entries(log)]})
             return
         last = 0
         while True:
-            for logged in log.after(last):
+            async for logged in log.after(last):
                 last = logged.number
                 if wanted.admits(logged):
                     line = f"{when(logged.at)} {logged.id} {logged.entry}"
                     print(jsonlib.dumps(as_json(logged)) if jsonl else line, flush=follow)
             if not follow:
                 return
-            time.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    read_log(StateFolder.find(state), show)
 
 
 @app.command()
@@ -94,8 +97,7 @@ def verify(
     noted = Head.read(head or "")
     if head is not None and noted is None:
         raise UsageError("--head takes what `audit verify` printed: d17:, say, and 64 hex digits.")
-    with open_log(StateFolder.find(state)) as log:
-        found = log.verify(noted)
+    found = read_log(StateFolder.find(state), lambda log: log.verify(noted))
     first = found.first
     if json or context.obj.json:
         facts = {"entries": found.entries, "first": first and first.id, "head": str(found.head)}
@@ -119,8 +121,7 @@ def report(
 ) -> None:
     """Write one HTML page of who learned whose data, and what was blocked."""
     wanted = replace(context.obj.wanted, since=moment(since)) if since else context.obj.wanted
-    with open_log(StateFolder.find(state)) as log:
-        html = page(filter(wanted.admits, log.after()), log.verify())
+    html = read_log(StateFolder.find(state), lambda log: page(log, wanted))
     file.touch(0o600)
     file.write_text(html, encoding="utf-8")
     if json or context.obj.json:
@@ -136,8 +137,7 @@ def why(
     json: JsonOption = False,
 ) -> None:
     """Explain one decision, such as d17, and how to allow what it stopped."""
-    with open_log(StateFolder.find(state)) as log:
-        logged = log.find(read_id(id, "d") or 0)
+    logged = read_log(StateFolder.find(state), lambda log: log.find(read_id(id, "d") or 0))
     if logged is None:
         raise UsageError(
             f"The log has no entry {id}. A block gives its id, as does `flowseal audit`."

@@ -1,29 +1,34 @@
 """Opens the log read-only, and filters it."""
 
+import asyncio
 import re
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from flowseal.flow import fold
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
-from flowseal.state.database import Database
 from flowseal.state.log import Entry, Log, Logged
+from flowseal.state.tables import open_state
 from flowseal.wire.json import JsonObject
+
+_Read = TypeVar("_Read")
 
 _FIELDS = fields(Entry)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-@contextmanager
-def open_log(folder: StateFolder) -> Iterator[Log]:
+def read_log(folder: StateFolder, read: Callable[[Log], Awaitable[_Read]]) -> _Read:
+    async def opened() -> _Read:
+        async with open_state(folder, read_only=True) as state:
+            return await read(state.log)
+
     if not folder.database.exists():
         raise UsageError(f"There is no log in {folder.path}: no broker has run there yet.")
-    with closing(Database(folder.database, read_only=True)) as database:
-        yield Log(database)
+    return asyncio.run(opened())
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,11 @@ class Filter:
     server: str | None = None
     party: str | None = None  # an owner, or a member of the audience
     since: float = 0
+
+    async def entries(self, log: Log) -> AsyncIterator[Logged]:
+        async for logged in log.after():
+            if self.admits(logged):
+                yield logged
 
     def admits(self, logged: Logged) -> bool:
         entry = logged.entry

@@ -4,9 +4,9 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from html import escape
 
-from flowseal.cli.audit.reading import when
+from flowseal.cli.audit.reading import Filter, when
 from flowseal.messages.terminal import printable
-from flowseal.state.log import Logged, Verified
+from flowseal.state.log import Log, Logged
 
 MAX_DRAWN = 25  # parties on each side; the table has the rest
 MAX_ROWS = 500
@@ -27,11 +27,12 @@ svg { width: 100%; height: auto } svg text { font: 13px monospace } path { fill:
 Flow = tuple[str, str, str]  # the owner, the hearer, and the event
 
 
-def page(entries: Iterable[Logged], chain: Verified) -> str:
+async def page(log: Log, wanted: Filter) -> str:
+    chain = await log.verify()
     flows: Counter[Flow] = Counter()
     events: Counter[str] = Counter()
     stopped: deque[Logged] = deque(maxlen=MAX_ROWS)
-    for logged in entries:
+    async for logged in wanted.entries(log):
         entry = logged.entry
         if entry.rule == "routine":
             continue

@@ -54,8 +54,8 @@ class _Index:
             self._indexing += [pool.submit(self._add, share)] * len(share)
         return [self._ids[record] for record in row.records]
 
-    def read(self, records: Iterable[RecordId]) -> list[tuple[RecordId, Content]]:
-        return [(record, self._contents[record]) for record in records]
+    async def read(self, records: Iterable[RecordId]) -> dict[RecordId, Content]:
+        return {record: self._contents[record] for record in records}
 
     def wait_for(self, records: Iterable[RecordId]) -> None:
         # The pool takes work in order, so these have begun, and waiting cannot deadlock.
@@ -63,8 +63,8 @@ class _Index:
             indexing.result()
 
     def _add(self, records: range) -> None:
-        for record, content in self.read(records):
-            self.stages.add(record, content)
+        for record in records:
+            self.stages.add(record, self._contents[record])
 
 
 def judge_rows(

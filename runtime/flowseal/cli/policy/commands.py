@@ -1,6 +1,5 @@
 """`flowseal policy check`, `suggest` and `schema`."""
 
-from contextlib import closing
 from difflib import unified_diff
 from typing import Annotated
 
@@ -52,12 +51,13 @@ def suggest(
 
     It reads the log and the pinned definitions, runs no tool and changes nothing.
     """
+    import asyncio
+
     from flowseal.cli.policy import suggest as suggesting
     from flowseal.policy.load import load_policy
     from flowseal.policy.reading.source import read_text
-    from flowseal.state.database import Database
-    from flowseal.state.definitions import Definitions
-    from flowseal.state.log import Log
+    from flowseal.state.tables import open_state
+    from flowseal.wire.json import JsonObject
 
     path, folder = policy_path(policy), StateFolder.find(state)
     loaded, text = load_policy(path, folder), read_text(path)
@@ -65,11 +65,15 @@ def suggest(
         raise UsageError(f"{path} has no server {server}. It has: {', '.join(loaded.servers)}.")
     if not folder.database.exists():
         raise UsageError(f"{server} has not run yet. Use it once, as with `flowseal call --list`.")
-    with closing(Database(folder.database, read_only=True)) as database:
-        pinned = Definitions(database).pinned(server) or {}
-        logged = Log(database).denials(server, suggesting.MAX_PROPOSALS)
-    tools = {name: tool for (kind, name), tool in pinned.items() if kind == "tools"}
-    denials = [(entry.call, entry.note) for entry in logged if entry.rule == "egress"]
+
+    async def seen() -> tuple[dict[str, JsonObject], list[tuple[str, str]]]:
+        async with open_state(folder, read_only=True) as stored:
+            pinned = await stored.definitions.pinned(server) or {}
+            logged = await stored.log.denials(server, suggesting.MAX_PROPOSALS)
+        tools = {name: tool for (kind, name), tool in pinned.items() if kind == "tools"}
+        return tools, [(entry.call, entry.note) for entry in logged if entry.rule == "egress"]
+
+    tools, denials = asyncio.run(seen())
     found = suggesting.suggest(loaded, text, loaded.servers[server], tools, denials)
     lines = unified_diff(
         text.splitlines(), found.text.splitlines(), str(path), str(path), lineterm=""

@@ -1,6 +1,6 @@
 """What the broker asks a declassifier, and what it answers."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -10,7 +10,7 @@ from flowseal.flow import Content, RecordId
 LARGEST_OBSERVATION = 2 << 20  # characters; no longer call is ever found safe
 
 # Gives the content of records that the declassifier has not been sent yet.
-RecordSource = Callable[[Iterable[RecordId]], Iterable[tuple[RecordId, Content]]]
+RecordSource = Callable[[Iterable[RecordId]], Awaitable[Mapping[RecordId, Content]]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,7 +72,7 @@ class Judge:
         if not local.verdict.safe and not whole:
             return local.verdict
         try:
-            shown = _shown(records, local, read)
+            shown = await _shown(records, local, read)
             in_full = {record for record, one in shown.items() if isinstance(one.text, str)}
             if not shown or not local.verdict.records <= in_full:
                 return local.verdict
@@ -119,7 +119,9 @@ def _recent(texts: Sequence[str]) -> list[str]:
     return kept[::-1]
 
 
-def _shown(records: Set[RecordId], local: Referral, read: RecordSource) -> dict[RecordId, Shown]:
+async def _shown(
+    records: Set[RecordId], local: Referral, read: RecordSource
+) -> dict[RecordId, Shown]:
     """All the records if they are few, else the shortlist. Each is whole while there is room."""
     excerpts: dict[RecordId, list[str]] = {r: [] for r in sorted(local.verdict.records & records)}
     for record, sentence in local.shortlist:
@@ -129,7 +131,7 @@ def _shown(records: Set[RecordId], local: Referral, read: RecordSource) -> dict[
         excerpts |= {record: [] for record in sorted(records) if record not in excerpts}
     shown, room = {}, RECORDS_BUDGET
     for record in list(excerpts)[:MOST_RECORDS]:
-        [(_, content)] = read([record])
+        content = (await read([record]))[record]
         if len(content.text) <= room:
             shown[record] = Shown(_owner(content), content.text)
             room -= len(content.text)

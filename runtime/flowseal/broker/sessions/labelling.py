@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from flowseal.broker.calls.blocks import owners_of
 from flowseal.broker.calls.channels import Call, Place
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
-from flowseal.broker.sessions.file_holdings import Tracing
+from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Content, Label, RecordId, joined
@@ -29,7 +30,7 @@ class Labelling:
         policy: Policy,
         state: State,
         holdings: Holdings,
-        tracing: Tracing,
+        tracing: FileHoldings,
         declassifier: Declassifier,
     ) -> None:
         self._trust, self._state = policy.trust, state
@@ -40,13 +41,12 @@ class Labelling:
     async def taint(self, call: Call, holder: Holder, contents: Contents) -> list[RecordId]:
         """Gives the records of these contents. When it returns, the session's taint is on disk."""
         labelled, inherited = await self._labelled(call, holder, contents)
-        if call.session.ended:
-            raise SessionRevoked(SESSION_WAS_RESET)
         if not labelled:
+            _refuse_if_ended(call.session)
             return []
-        with self._state.transaction():
-            records = self._record(call, labelled)
-            self._give(call.session, call.place, [*sorted(inherited), *records])
+        async with self._state.transaction():
+            records = await self._record(call, labelled)
+            await self._give(call.session, call.place, [*sorted(inherited), *records])
         return records
 
     async def keep(
@@ -54,50 +54,63 @@ class Labelling:
     ) -> tuple[list[RecordId], set[RecordId]]:
         """For a lookup, which taints nobody: its records, and those that come with them."""
         labelled, inherited = await self._labelled(call, holder, contents)
-        with self._state.transaction(flush=False):
-            return self._record(call, labelled), inherited
+        async with self._state.transaction(flush=False):
+            return await self._record(call, labelled), inherited
 
-    def hand_over(self, session: Session, place: Place, records: Collection[RecordId]) -> None:
+    async def hand_over(
+        self, session: Session, place: Place, records: Collection[RecordId]
+    ) -> None:
         """For records whose text the session is given, though it has not read them from a tool."""
-        if not session.holds.issuperset(records):
-            with self._state.transaction():
-                self._give(session, place, [*self._state.sessions.riders(session), *records])
+        if not all(record in session.holds for record in records):
+            async with self._state.transaction():
+                await self._give(
+                    session, place, [*await self._state.sessions.riders(session), *records]
+                )
 
-    def tell_labels(self, session: Session, place: Place, labels: Iterable[Label]) -> None:
+    async def tell_labels(self, session: Session, place: Place, labels: Iterable[Label]) -> None:
         """A session that is told a record's people holds them as a record."""
         if told := people_of(label for label in labels if label not in session.by_label):
-            with self._state.transaction():
-                records = [self._state.records.add(one, LABEL_ORIGIN) for one in told]
-                self._give(session, place, records)
+            async with self._state.transaction():
+                records = [await self._state.records.add(one, LABEL_ORIGIN) for one in told]
+                await self._give(session, place, records)
 
-    def _give(self, session: Session, place: Place, records: list[RecordId]) -> None:
+    async def _give(self, session: Session, place: Place, records: list[RecordId]) -> None:
         """Part of a transaction."""
-        state, label = self._state, self._state.records.label
-        new = state.sessions.add_taint(session, records)
-        if new and (owners := owners_of(map(label, records), self._trust)):
-            shown = tuple(map(show_id, new[:100]))
-            state.log.add(Entry("read", *place, records=shown, owners=owners))
-        private = [record for record in new if not label(record).public]
-        state.database.after_commit(partial(self._declassifier.prepare, private))
+        _refuse_if_ended(session)
+        state = self._state
+        new = await state.sessions.add_taint(session, records)
+        if new and (
+            owners := owners_of((await state.records.labels(records)).values(), self._trust)
+        ):
+            shown = tuple(map(show_id, islice(new, 100)))
+            await state.log.add(Entry("read", *place, records=shown, owners=owners))
+        private = [record for record, label in new.items() if not label.public]
+        state.after_commit(partial(self._declassifier.prepare, private))
 
     async def _labelled(
         self, call: Call, holder: Holder, contents: Contents
     ) -> tuple[list[Content], set[RecordId]]:
         """The contents under their final labels, and the records that come with reading them."""
         server = call.server
-        self._tracing.after_call(holder)
+        await self._tracing.after_call(holder)
         sourceless = server.reach.own_label() is None and not server.public and call.rule is None
         found = None if sourceless else contents()
         if found is None or any(content.label.public for content in found):
-            label = joined(map(self._state.records.label, await self._holdings.held(holder)))
+            held = await self._state.records.labels(await self._holdings.held(holder))
+            label = joined(held.values())
             if found is None:
                 found = [] if label.public else contents()
             found = [replace(one, label=label) if one.label.public else one for one in found]
         return found, await self._holdings.inherited(call.session, holder) if found else set()
 
-    def _record(self, call: Call, contents: list[Content]) -> list[RecordId]:
+    async def _record(self, call: Call, contents: list[Content]) -> list[RecordId]:
         # No check finds an owner's link in every disguise, so none outlives a chance to read it.
         if contents and self._links_can_be_read and call.server.reach.has_private_source:
-            self._state.consents.spend_links()
+            await self._state.consents.spend_links()
         origin = f"{call.server.name}.{call.title}"
-        return list(dict.fromkeys(self._state.records.add(one, origin) for one in contents))
+        return list(dict.fromkeys([await self._state.records.add(one, origin) for one in contents]))
+
+
+def _refuse_if_ended(session: Session) -> None:
+    if session.ended:
+        raise SessionRevoked(SESSION_WAS_RESET)

@@ -6,20 +6,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from flowseal.messages.errors import FlowsealError
-from flowseal.state.damage import damage_in
-from flowseal.state.migrations import APPLICATION_ID, upgrade
+from flowseal.state.damage import RECORD, is_whole, texts_in
+from flowseal.state.database import RESTORE, StateError, damaged
+from flowseal.state.sqlite.migrations import APPLICATION_ID, upgrade
 
-_RESTORE = "Use `flowseal state restore` with a backup, or choose another --state folder."
 _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
-
-
-class StateError(FlowsealError):
-    """The state cannot be read or written, so nothing that depends on it may go ahead."""
-
-
-def damaged(path: Path, cause: str) -> StateError:
-    return StateError(f"{path} is damaged: {cause}. {_RESTORE}")
 
 
 def explained(path: Path, error: sqlite3.Error) -> StateError:
@@ -46,7 +37,7 @@ def connect(path: Path, options: str) -> sqlite3.Connection:
 def create(path: Path, migrations: Sequence[str]) -> None:
     """The file appears whole or not at all, so an empty one is always damage."""
     if journal_of(path).exists():
-        raise StateError(f"{path} is missing, though its journal is there. {_RESTORE}")
+        raise StateError(f"{path} is missing, though its journal is there. {RESTORE}")
     partial = Path(f"{path}.new")
     try:
         os.close(os.open(partial, os.O_CREAT | os.O_TRUNC | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
@@ -104,7 +95,21 @@ def vet(path: Path, migrations: Sequence[str]) -> None:
             [(verdict,)] = found.execute("PRAGMA quick_check(1)")
             if missing := set(model.execute(_TABLES)) - set(found.execute(_TABLES)):
                 raise damaged(path, f"the table {min(missing)[0]} is missing")
-            if damage := damage_in(found) if verdict == "ok" else " ".join(verdict.split()):
+            if damage := _damage_in(found) if verdict == "ok" else " ".join(verdict.split()):
                 raise damaged(path, damage)
         except sqlite3.Error as error:
             raise explained(path, error) from None
+
+
+def _damage_in(connection: sqlite3.Connection) -> str | None:
+    """The first thing wrong with a database of any format."""
+    for number, *record in connection.execute(RECORD):
+        if not is_whole(*record):
+            return f"the record r{number} is not as it was stored"
+    for (stored,) in connection.execute("SELECT CAST(texts AS BLOB) FROM sent"):
+        if texts_in(stored) is None:
+            return "the history of what was sent is not as it was stored"
+    for table, *_ in connection.execute("PRAGMA foreign_key_check"):
+        return f"the table {table} refers to something that is missing"
+    gaps = "SELECT session FROM taint GROUP BY session HAVING max(position) + 1 != count(*)"
+    return "a session has lost a record" if connection.execute(gaps).fetchone() else None

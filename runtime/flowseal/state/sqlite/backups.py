@@ -5,33 +5,34 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import aclosing, contextmanager
 from pathlib import Path
 
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state.database import Database, StateError
-from flowseal.state.files import journal_of, put_in_place
 from flowseal.state.folder import claim
 from flowseal.state.log import Entry, Log
+from flowseal.state.sqlite.engine import Sqlite
+from flowseal.state.sqlite.files import journal_of, put_in_place
 
 
-def back_up(folder: StateFolder, target: Path) -> None:
+async def back_up(folder: StateFolder, target: Path) -> None:
     """Works beside a running broker."""
     if not folder.database.exists():
         raise UsageError(f"There is no state at {folder.database}.")
     if os.path.lexists(target) or not target.absolute().parent.is_dir():
         raise UsageError(f"{target} exists, or its folder does not. Name a new file.")
     with _draft(target.absolute().parent) as copy:
-        with closing(Database(folder.database, read_only=True)) as database:
-            database.run("VACUUM INTO ?", str(copy))
-        with closing(Database(copy)) as database:
-            _withdraw_leave(database)
-            database.run("PRAGMA journal_mode = DELETE")
+        async with aclosing(Sqlite(folder.database, read_only=True)) as database:
+            await database.run("VACUUM INTO ?", str(copy))
+        async with aclosing(Sqlite(copy)) as database:
+            await _withdraw_leave(database)
+            await database.run("PRAGMA journal_mode = DELETE")
         put_in_place(copy, target)
 
 
-def restore(folder: StateFolder, source: Path) -> Path | None:
+async def restore(folder: StateFolder, source: Path) -> Path | None:
     """Gives the folder into which the state that was there has been moved, if there was any."""
     if not source.is_file():
         raise UsageError(f"There is no file {source}. Name one that `flowseal state backup` wrote.")
@@ -41,24 +42,26 @@ def restore(folder: StateFolder, source: Path) -> Path | None:
         if journal_of(source).exists():
             shutil.copyfile(journal_of(source), journal_of(copy))
         try:
-            database = Database(copy)
+            database = Sqlite(copy)
         except StateError as error:
             cause = str(error).replace(str(copy), str(source)).partition(". ")[0]
             raise StateError(f"{cause}. Nothing was restored.") from None
-        with closing(database):
-            _withdraw_leave(database)
-            Log(database).add(Entry("restored", note="later entries, labels and tokens are gone"))
+        async with aclosing(database):
+            await _withdraw_leave(database)
+            await Log(database).add(
+                Entry("restored", note="later entries, labels and tokens are gone")
+            )
         aside = _set_aside(folder)
         put_in_place(copy, folder.database)
     return aside
 
 
-def _withdraw_leave(database: Database) -> None:
+async def _withdraw_leave(database: Database) -> None:
     """A conversation may have read more since the copy was made, and consent been revoked."""
-    with database.transaction():
-        database.run("DELETE FROM tokens")
+    async with database.transaction():
+        await database.run("DELETE FROM tokens")
         query = "UPDATE consents SET expires = min(expires, ?) WHERE status IN (?, ?)"
-        database.run(query, time.time(), "pending", "approved")
+        await database.run(query, time.time(), "pending", "approved")
 
 
 def _set_aside(folder: StateFolder) -> Path | None:

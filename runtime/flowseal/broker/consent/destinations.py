@@ -39,9 +39,9 @@ def host_of(call: Call) -> Host | None:
     return host if host and server.routes.check_host(host) is None else None
 
 
-def narrowed(call: Call, consents: Consents) -> Call:
+async def narrowed(call: Call, consents: Consents) -> Call:
     """The call, held to its host if that has consent for something that the session holds."""
     if (host := host_of(call)) is None:
         return call
-    granted = consents.grants(frozenset({host})).get(host, frozenset())
-    return call if granted.isdisjoint(call.session.holds) else replace(call, only=host)
+    granted = (await consents.grants(frozenset({host}))).get(host, frozenset())
+    return call if call.session.holds.keys().isdisjoint(granted) else replace(call, only=host)
