@@ -174,6 +174,7 @@ def test_an_owner_approves_in_a_browser_once(scene):
 
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
+        quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
         page = browser.new_page(viewport={"width": 800, "height": 720})
         page.goto(link_in(envelope))
@@ -278,6 +279,16 @@ def test_a_request_is_no_way_to_tell_its_owner_a_secret(scene):
     status, page = visit(link_in(envelope))
     assert (status, envelope.rcpt_tos) == (200, [EMILY])
     assert "bipolar" not in page + envelope.content.decode()
+
+
+def test_the_page_listens_at_a_name_and_says_if_its_port_is_in_use(stage):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        consent = f'[consent]\nsmtp = "smtp://127.0.0.1:25"\nlisten = "localhost:{port}"\n'
+        stage.write_policy(header() + consent)
+        assert f"cannot listen on localhost:{port}" in stage.cli("serve").stderr
+    stage.start()
+    assert visit(f"http://localhost:{port}/")[0] == 404
 
 
 def test_a_policy_that_lets_a_tool_reach_the_page_is_refused(stage):

@@ -11,7 +11,7 @@ class SignIn(Service):
     _DESCRIPTOR = pb.DESCRIPTOR.services_by_name["SignIn"]
 
     def _socket(self) -> Path:
-        if not self._state.sign_in_socket.exists() and listens(self._state.agent_socket):
+        if listens(self._state.agent_socket) and not self._state.sign_in_socket.exists():
             raise FlowsealError(OTHER_VERSION)
         return self._state.sign_in_socket
 
