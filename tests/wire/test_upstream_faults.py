@@ -212,3 +212,13 @@ async def test_endless_pages_are_refused(tool):
         await tool.answer(result={"tools": [], "nextCursor": "again"})
     with pytest.raises(RemoteError, match="1000 pages"):
         await listing
+
+
+async def test_a_message_over_a_limit_fails_only_the_call_that_it_names(tool):
+    first, second = tool.ask(), tool.ask()
+    await tool.hear()
+    await tool.write(b'{"jsonrpc":"2.0","id":1,"result":' + b"[" * 200 + b"\n")
+    await tool.answer(result={"ok": 1})
+    with pytest.raises(UpstreamClosed, match="100 levels"):
+        await first
+    assert await second == {"ok": 1} and not tool.upstream.closed
