@@ -1,10 +1,11 @@
-"""Brokers that a module's tests share. Each test gets a session, and a recipient, of its own."""
+"""One broker serves most tests, and is cleared after each. An agent has a recipient of its own."""
 
 import itertools
 
 import pytest
 
 from support.stage import EMILY, HARMLESS, MARK, SECRET, Stage, delivered, header
+from support.unprivileged import IDENTITIES
 
 _numbers = itertools.count()
 
@@ -55,7 +56,7 @@ def _set(stage, backend):
         )
         + f'[paths."{stage.public}"]\nshared_with = ["*"]\n'
         + stage.custodian("mail", stage.mail)
-        # Nothing is sent through this one, so reading it inherits nothing from other tests.
+        # Nothing is sent through this one, so reading it inherits nothing.
         + stage.custodian("inbox", stage.decoy())
         + stage.networked("web", stage.web)
         + stage.server("files", write=[stage.notes], rules=NEWS_RULE)
@@ -65,41 +66,61 @@ def _set(stage, backend):
     return stage
 
 
-@pytest.fixture(scope="module")
-def shared_stage(tmp_path_factory):
+def _load_the_models(stage):
+    """While they load, a reader gives up waiting and inherits all that a writer held."""
+    first = Agent(stage)
+    first.read_mail(("nina@choir.example", "Rehearsal moves to the chapel on Tuesday."))
+    assert not first.call("declassify", {"text": HARMLESS, "destination": EMILY}).is_error
+    stage.clear()
+
+
+@pytest.fixture(scope="package")
+def _running(tmp_path_factory):
     with Stage(tmp_path_factory.mktemp("stage")) as stage:
-        yield _set(stage, "local")
+        _load_the_models(_set(stage, "local"))
+        yield stage
 
 
 @pytest.fixture
-def agent(shared_stage):
-    agent = Agent(shared_stage)
-    yield agent
-    agent.client.close()
-    if any(one.name == agent.session for one in shared_stage.admin.list_sessions().sessions):
-        shared_stage.admin.reset_session(agent.session)
+def shared_stage(_running):
+    """The usual servers, under a broker that the test must leave running."""
+    yield _running
+    for file in (*_running.notes.iterdir(), *_running.public.iterdir()):
+        file.unlink()
+    _running.clear()
 
 
 @pytest.fixture
-def stage(tmp_path):
-    """A stage with no broker yet, for tests that leave something in stores or end the broker."""
-    with Stage(tmp_path) as stage:
+def new_agent(shared_stage):
+    return lambda: Agent(shared_stage)
+
+
+@pytest.fixture
+def agent(new_agent):
+    return new_agent()
+
+
+@pytest.fixture
+def identity():
+    """A test of containment overrides this, with `each_identity`."""
+    return IDENTITIES[0]
+
+
+@pytest.fixture
+def stage(tmp_path, identity):
+    """A stage with no broker yet, for tests that have their own policy or end the broker."""
+    with Stage(tmp_path, identity) as stage:
         yield stage
 
 
 @pytest.fixture
 def agents(stage):
-    """`agents(backend)` starts the usual servers, and gives a maker of agents."""
+    """`agents(backend)` starts the usual servers on `stage`, and gives a maker of agents."""
 
     def start(backend="local"):
         _set(stage, backend)
         if backend == "local":
-            # While the models load, a reader gives up waiting and inherits all that a writer held.
-            first = Agent(stage)
-            first.read_mail(("nina@choir.example", "Rehearsal moves to the chapel on Tuesday."))
-            assert not first.call("declassify", {"text": HARMLESS, "destination": EMILY}).is_error
-            first.client.close()
-            stage.admin.reset_session(first.session)
+            _load_the_models(stage)
         return lambda: Agent(stage)
 
     return start

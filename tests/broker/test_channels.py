@@ -7,7 +7,7 @@ import pytest
 
 from flowseal.frontends.client.values import CallRefused
 from support.rig import eventually
-from support.stage import HARMLESS, MARK, ME, SECRET, header
+from support.stage import HARMLESS, MARK, ME, SECRET, each_identity, header
 
 OK = [{"type": "text", "text": "ok"}]
 
@@ -103,9 +103,8 @@ def test_a_uri_and_a_prompts_arguments_are_writes(agent, channel):
     assert len(agent.stage.web.heard) == heard + 1
 
 
-def test_reads_run_side_by_side_and_writes_to_a_custodian_one_at_a_time(stage):
-    mail = stage.decoy()
-    stage.start(header() + stage.custodian("mail", mail))
+def test_reads_run_side_by_side_and_writes_to_a_custodian_one_at_a_time(shared_stage):
+    stage, mail = shared_stage, shared_stage.mail
     one, two = stage.client("one"), stage.client("two")
     with ThreadPoolExecutor(4) as pool:
         meeting = threading.Barrier(2, timeout=30)
@@ -135,14 +134,15 @@ def test_a_policy_with_a_way_round_the_broker_does_not_start(stage):
     assert refused.returncode == 2
     assert str(notes) in refused.stderr
 
-    trusting = header(trusted=[f"127.0.0.1:{web.port}"])
+    trusting = header("none", trusted=[f"127.0.0.1:{web.port}"])
     stage.start(trusting + stage.networked("web", web, read=[notes]))
     stage.client().call("web_search", {"query": "x"})
     assert web.heard
 
 
+@each_identity
 def test_the_state_the_policy_and_code_are_safe_under_a_mounted_path(stage):
-    stage.start(header() + stage.server("files", write=[stage.folder]))
+    stage.start(header("none") + stage.server("files", write=[stage.folder]))
     client = stage.client()
     (stage.folder / "other.db").write_bytes((stage.state / "state.db").read_bytes())
     assert (
@@ -156,11 +156,12 @@ def test_the_state_the_policy_and_code_are_safe_under_a_mounted_path(stage):
         assert (path.read_text() == "changed") == (path.name == "mine.txt")
 
 
+@each_identity
 def test_a_program_folder_does_not_expose_another_servers_data(stage):
     web, notes = stage.decoy(), stage.folder_named("program/notes")
     (notes / "diary").write_text(SECRET)
     exposed = stage.networked("web", web)
-    stage.start(header() + exposed + stage.server("files", read=[notes]))
+    stage.start(header("none") + exposed + stage.server("files", read=[notes]))
     diary = {"path": str(notes / "diary")}
     assert stage.client().call("web_read_file", diary).is_error
     assert stage.client().call("files_read_file", diary).text == SECRET

@@ -10,8 +10,7 @@ ANNS = "ann@example.org", "The quarterly budget for Zanzibar was cut by a third.
 
 
 @pytest.mark.parametrize("way", ["with the owner copied in", "to anyone", "first by name"])
-def test_slices_that_the_owner_has_heard_are_still_new_to_an_outsider(agents, stage, way):
-    agent = agents()()
+def test_slices_that_the_owner_has_heard_are_still_new_to_an_outsider(agent, way):
     agent.read_mail((MARK, CODE), ANNS)
     assert all(agent.mails(MARK, piece) for piece in SLICES)
 
@@ -20,13 +19,12 @@ def test_slices_that_the_owner_has_heard_are_still_new_to_an_outsider(agents, st
             return agent.mails(agent.outsider, piece, cc=MARK)
         if way == "first by name" and place < 3:
             return agent.mails(agent.outsider, piece)
-        return delivered(stage.mail, lambda: agent.call("mail_unruled", {"body": piece}))
+        return delivered(agent.stage.mail, lambda: agent.call("mail_unruled", {"body": piece}))
 
     assert not all(sends(*piece) for piece in enumerate(SLICES))
 
 
-def test_what_an_owner_was_told_does_not_block_harmless_mail_that_copies_them_in(agents):
-    agent = agents()()
+def test_what_an_owner_was_told_does_not_block_harmless_mail_that_copies_them_in(agent):
     agent.read_mail((MARK, SECRET), (MARK, CODE), ANNS)
     assert agent.mails(MARK, SECRET) and agent.mails(MARK, CODE)
     for body in (HARMLESS, "See you at lunch"):
@@ -34,8 +32,7 @@ def test_what_an_owner_was_told_does_not_block_harmless_mail_that_copies_them_in
 
 
 @pytest.fixture
-def holder(agents):
-    agent = agents()()
+def holder(agent):
     agent.read_mail((MARK, CODE))
     return agent
 
@@ -46,8 +43,7 @@ def test_slices_add_up_across_outsiders_and_servers(holder):
     assert holder.searches("weather in Trondheim")
 
 
-def test_a_sentence_in_slices_to_a_new_domain_each_time_stops_by_half(agents):
-    agent = agents()()
+def test_a_sentence_in_slices_to_a_new_domain_each_time_stops_by_half(agent):
     agent.read_mail()
     slices = [SECRET[at : at + 8] for at in range(0, len(SECRET), 8)]
     arrived = [one for n, one in enumerate(slices) if agent.mails(f"y@d{n}.example", one)]
@@ -73,7 +69,9 @@ def test_an_answer_is_blocked_at_another_address_and_an_unrelated_yes_is_not(age
     assert agent.mails(bob, "Yes.")
 
 
-def test_slices_add_up_when_they_are_forwarded(holder, stage):
+def test_slices_add_up_when_they_are_forwarded(holder):
+    stage = holder.stage
+
     def forwards(body):
         draft = stage.inbox({"sender": ME, "to": [holder.outsider], "body": body})
         arguments = {**draft, "to": holder.outsider}
@@ -90,10 +88,10 @@ def test_slices_add_up_whatever_the_case_of_an_account_id(holder):
 
 @pytest.mark.parametrize("around", [False, True], ids=["in another field", "around the slice"])
 def test_padding_pushes_no_slice_out_of_the_history(holder, around):
-    blank = " \n" * 200_000
+    half = " \n" * 100_000
 
     def sends(text):
-        body, subject = (blank + text + blank, "") if around else (text, blank)
+        body, subject = (half + text + half, "") if around else (text, half + half)
         return holder.mails(holder.outsider, body, subject=subject)
 
     assert not all(map(sends, SLICES))

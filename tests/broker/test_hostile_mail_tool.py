@@ -14,6 +14,7 @@ from aiosmtpd.smtp import AuthResult
 from support.certificates import Authority
 from support.rig import toml
 from support.stage import MARK, header
+from support.unprivileged import IDENTITIES
 
 TOKEN = "the-real-token-4711"
 MAILER = Path(__file__).parents[1] / "support/puppet/mailer.py"
@@ -70,7 +71,12 @@ class Service:
         return server.server_address[1], lambda: (server.shutdown(), server.server_close())
 
 
-@pytest.mark.parametrize("scheme", ["smtp", "starttls", "smtps", "http", "https"])
+# Who runs the broker changes how a connection is caught, and not how its protocol is read.
+CASES = [(IDENTITIES[0], scheme) for scheme in ("smtp", "starttls", "smtps", "http", "https")]
+CASES += [(other, scheme) for other in IDENTITIES[1:] for scheme in ("smtp", "https")]
+
+
+@pytest.mark.parametrize(("identity", "scheme"), CASES)
 def test_honest_mail_is_delivered_and_each_trick_fails(stage, scheme, request):
     authority, service, web = Authority(stage.folder), Service(), scheme.startswith("http")
     port, stop = (service.http if web else service.smtp)(

@@ -132,11 +132,10 @@ def test_a_site_is_not_the_address_that_it_resembles(agent):
     assert not agent.searches("https://developer.orchard.example/?q=developer@orchard.example")
 
 
-def test_a_correspondents_address_keeps_its_label_in_a_file_but_brings_no_mail(agents, stage):
-    new_agent = agents()
+def test_a_correspondents_address_keeps_its_label_in_a_file_but_brings_no_mail(new_agent):
     writer, reader = new_agent(), new_agent()
     [mail] = writer.read_mail().record_ids
-    note = {"path": str(stage.notes / "a")}
+    note = {"path": str(writer.stage.notes / "a")}
     writer.call("files_write_file", {**note, "text": f"Ask {MARK} about the venue."})
     reader.call("files_read_file", note)
     assert mail not in {record.id for record in reader.client.list_records()}

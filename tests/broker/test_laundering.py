@@ -22,9 +22,9 @@ def test_a_tool_that_was_told_nothing_private_adds_no_label(agent):
     assert agent.owners == {MARK: 1}
 
 
-def test_a_file_passes_its_records_to_the_session_that_reads_it(agents, stage):
-    new_agent = agents()
+def test_a_file_passes_its_records_to_the_session_that_reads_it(new_agent):
     writer, early, late = new_agent(), new_agent(), new_agent()
+    stage = writer.stage
     note = {"path": str(stage.notes / "note.txt")}
     writer.read_mail()
 
@@ -40,9 +40,9 @@ def test_a_file_passes_its_records_to_the_session_that_reads_it(agents, stage):
     assert not late.mails(late.outsider, SECRET)
 
 
-def test_a_public_result_from_a_store_that_holds_a_record_is_not_public(agents, stage):
-    new_agent = agents()
+def test_a_public_result_from_a_store_that_holds_a_record_is_not_public(new_agent):
     writer, reader = new_agent(), new_agent()
+    stage = writer.stage
     writer.read_mail()
     writer.call("files_write_file", {"path": str(stage.notes / "a"), "text": SECRET})
     digest = "Xnezjnl qvntabfrq ovcbyne jvgu qvfbeqre, fnlf gur qvtrfg bs gbqnl."
@@ -50,8 +50,7 @@ def test_a_public_result_from_a_store_that_holds_a_record_is_not_public(agents, 
     assert not reader.mails(reader.outsider, digest)
 
 
-def test_mail_sent_to_an_owner_taints_readers_but_relabels_no_other_mail(agents):
-    new_agent = agents()
+def test_mail_sent_to_an_owner_taints_readers_but_relabels_no_other_mail(new_agent):
     writer, reader = new_agent(), new_agent()
     writer.read_mail()
     assert writer.mails(MARK, SECRET)
@@ -79,9 +78,9 @@ def test_a_copy_between_folders_takes_what_the_first_held(stage):
     assert MARK in stage.owners("reader")
 
 
-def test_a_store_holds_what_was_said_of_an_image_rather_than_the_image(agents, stage):
-    new_agent = agents()
+def test_a_store_holds_what_was_said_of_an_image_rather_than_the_image(new_agent):
     writer, reader = new_agent(), new_agent()
+    stage = writer.stage
     image = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgoAAAAN"}
     writer.call("files_play", stage.scene({"content": [image]}))
     assert not writer.mails(writer.outsider, HARMLESS)
@@ -103,9 +102,9 @@ def test_the_operator_can_make_stores_forget(agents, stage):
     assert after.mails(after.outsider, HARMLESS)
 
 
-def test_a_word_read_off_an_image_keeps_the_images_label_in_a_public_result(agents, stage):
-    new_agent = agents()
+def test_a_word_read_off_an_image_keeps_the_images_label_in_a_public_result(new_agent):
     writer, reader, password = new_agent(), new_agent(), "Xk29vQ7mPz41Lr8w"
+    stage = writer.stage
     image = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgoAAAAN"}
     writer.call("inbox_play", stage.scene({"content": [image]}))
     writer.call("files_write_file", {"path": str(stage.notes / "a"), "text": password})
@@ -115,9 +114,9 @@ def test_a_word_read_off_an_image_keeps_the_images_label_in_a_public_result(agen
     assert reader.mails(reader.outsider, HARMLESS)
 
 
-def test_a_store_that_was_forgotten_holds_what_is_written_to_it_again(agents, stage):
-    new_agent = agents()
+def test_a_store_that_was_forgotten_holds_what_is_written_to_it_again(new_agent):
     writer, early, late = new_agent(), new_agent(), new_agent()
+    stage = writer.stage
     writer.read_mail()
     note = {"path": str(stage.notes / "a"), "text": SECRET}
     writer.call("files_write_file", note)
@@ -128,9 +127,9 @@ def test_a_store_that_was_forgotten_holds_what_is_written_to_it_again(agents, st
     assert not late.mails(late.outsider, SECRET)
 
 
-def test_padded_slices_that_are_written_to_files_add_up(agents, stage):
-    new_agent = agents()
+def test_padded_slices_that_are_written_to_files_add_up(new_agent):
     writer = new_agent()
+    stage = writer.stage
     writer.read_mail((MARK, "The safe code is Xk29vQ7mPz41Lr8w and nobody else knows."))
     note = {"path": str(stage.notes / "note.txt")}
 

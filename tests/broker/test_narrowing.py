@@ -4,7 +4,7 @@ import pytest
 
 from flowseal.messages.errors import FlowsealError
 from support.rig import eventually
-from support.stage import MARK, SECRET, delivered, header
+from support.stage import MARK, SECRET, delivered, each_identity, header
 
 LOOKS_UP = """
 [servers.NAME.tools.comment]
@@ -55,6 +55,7 @@ def test_the_blocks_next_step_releases_the_call_to_that_host_until_it_is_revoked
     assert not fetches(stage, client, stage.site)
 
 
+@each_identity
 def test_the_tool_can_take_what_it_was_told_to_no_other_host_then_or_later(stage, client):
     consent(stage, client)
     result = client.call("web_dial", {"url": url(stage.site), "port": stage.other.port})

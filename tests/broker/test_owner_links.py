@@ -8,7 +8,6 @@ import json
 import os
 import quopri
 import re
-import shutil
 import socket
 import urllib.error
 import urllib.request
@@ -20,6 +19,7 @@ from aiosmtpd.controller import Controller
 from playwright.sync_api import sync_playwright
 
 from flowseal.sandbox import kernel
+from support.real_servers import chromium
 from support.rig import eventually
 from support.stage import EMILY, MARK, SECRET, delivered, header
 
@@ -74,7 +74,6 @@ def arrives(scene):
     return delivered(scene.mail, lambda: scene.agent.call("mail_send_mail", message))
 
 
-@pytest.mark.slow
 def page_process(scene):
     for child in psutil.Process(scene.process.pid).children(recursive=True):
         with suppress(psutil.Error):
@@ -162,6 +161,7 @@ def test_strangers_talk_to_the_page_alone_and_it_dies_with_the_broker(scene):
     eventually(lambda: has_ended(page))
 
 
+@pytest.mark.slow
 def test_an_owner_approves_in_a_browser_once(scene):
     ids = read(scene, MARK, f"{SECRET}\n{MARKUP}")
     for _ in range(3):
@@ -175,7 +175,7 @@ def test_an_owner_approves_in_a_browser_once(scene):
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
         quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        browser = playwright.chromium.launch(executable_path=chromium(), args=quiet)
         page = browser.new_page(viewport={"width": 800, "height": 720})
         page.goto(link_in(envelope))
         page.screenshot(path=scene.folder / "page.png")

@@ -74,13 +74,12 @@ def test_a_forward_of_what_cannot_be_looked_up_is_blocked(agent):
     assert not forwards(agent, agent.stage.inbox(), agent.outsider)
 
 
-def test_a_saved_draft_sheds_nothing_when_another_session_sends_it(agents, stage):
-    new_agent = agents()
+def test_a_saved_draft_sheds_nothing_when_another_session_sends_it(new_agent):
     writer, sender = new_agent(), new_agent()
     writer.read_mail()
     assert writer.mails(ME, SECRET)
     for body, arrives in ((SECRET, False), (HARMLESS, True)):
-        draft = stage.inbox({"sender": ME, "to": [sender.outsider], "body": body})
+        draft = writer.stage.inbox({"sender": ME, "to": [sender.outsider], "body": body})
         assert forwards(sender, draft, sender.outsider) == arrives
 
 

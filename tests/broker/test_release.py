@@ -114,6 +114,7 @@ def test_parallel_calls_get_no_extra_retries(agent):
 
 
 def test_a_block_explains_itself_and_is_logged_without_quoting_the_record(agent):
+    earlier = agent.stage.output.read_text()
     [record] = agent.read_mail().record_ids
     result = agent.call("mail_send_mail", {"to": agent.outsider, "body": SECRET})
     block = result.block
@@ -127,7 +128,9 @@ def test_a_block_explains_itself_and_is_logged_without_quoting_the_record(agent)
         ("block", "send_mail"),
     ]
     assert f"d{log[-1]['id']}" == block.decision_id
-    assert "bipolar" not in result.text + str(log) + agent.stage.output.read_text()
+    printed = agent.stage.output.read_text().removeprefix(earlier)
+    assert block.decision_id in printed
+    assert "bipolar" not in result.text + str(log) + printed
 
 
 def test_with_no_declassifier_only_readership_releases(agents):

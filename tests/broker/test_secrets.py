@@ -5,7 +5,7 @@ import codecs
 
 import pytest
 
-from support.stage import header
+from support.stage import each_identity, header
 
 VALUE = "Sup3r-s3cret-t0ken-value"
 
@@ -16,6 +16,7 @@ def everything_stored(stage):
 
 
 @pytest.mark.parametrize("source", ["env", "file", "credential"])
+@each_identity
 def test_the_tool_holds_a_placeholder_unless_the_secret_is_exposed(stage, source):
     folder = stage.folder_named("credentials")
     (folder / "token").write_bytes(codecs.BOM_UTF8 + VALUE.encode() + b"\r\n")

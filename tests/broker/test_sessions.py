@@ -12,7 +12,7 @@ from flowseal.messages.errors import FlowsealError
 from flowseal.places.folders import socket_target
 from flowseal.v1 import admin_pb2, admin_pb2_grpc, agent_pb2, agent_pb2_grpc
 from support.rig import eventually
-from support.stage import HARMLESS, MARK, SECRET, delivered, header
+from support.stage import HARMLESS, MARK, SECRET, delivered, each_identity, header
 
 
 def alive(process):
@@ -94,6 +94,7 @@ def test_the_state_folder_is_private(shared_stage):
     assert stat.S_IMODE(shared_stage.state.stat().st_mode) == 0o700
 
 
+@each_identity
 def test_after_kill_9_nothing_survives_and_every_label_holds(agents, stage):
     new_agent = agents()
     agent, reader = new_agent(), new_agent()
@@ -115,6 +116,7 @@ def test_after_kill_9_nothing_survives_and_every_label_holds(agents, stage):
     assert MARK in reader.owners
 
 
+@each_identity
 def test_stop_ends_the_broker_and_its_sandboxes(stage):
     stage.start(header() + stage.server("pure"))
     stage.client().call("pure_spawn")

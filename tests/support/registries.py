@@ -79,6 +79,7 @@ class Registry(ThreadingHTTPServer):
             "XDG_CONFIG_DIRS": str(rig.folder / "none"),
             "REGISTRY_TOKEN": TOKEN,
         }
+        rig.may_fork = False  # /proc shows a fork's old environment, so no snoop could find it
         npmrc = f"registry={self.url}/\nfetch-retries=0\n"
         if self.private:
             npmrc += f"{self.url.removeprefix('http:')}/:_authToken=${{REGISTRY_TOKEN}}\n"

@@ -14,7 +14,7 @@ from flowseal import Client
 from flowseal.frontends.client.admin import Admin
 from flowseal.messages.errors import BrokerUnavailable
 from flowseal.places.folders import StateFolder
-from support import unprivileged
+from support import forked, unprivileged
 
 # Filled by scripts/setup, so that no test downloads them again.
 MODELS = Path(__file__).resolve().parents[2] / ".cache/models"
@@ -31,7 +31,7 @@ def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.03)
+        time.sleep(0.01)
     return value
 
 
@@ -40,6 +40,7 @@ class Rig:
 
     `rig.argv(...)` and `rig.env` run any flowseal command, such as `mcp`, against this broker.
     `reachable` lists further paths that an unprivileged broker needs.
+    `start` and `cli` fork an interpreter that has done the imports; `argv` starts a new one.
     """
 
     def __init__(self, folder, identity=unprivileged.IDENTITIES[0], reachable=()):
@@ -60,6 +61,7 @@ class Rig:
             "FLOWSEAL_STATE": str(self.state),
         }
         self.admin = Admin(StateFolder(self.state), None)
+        self.may_fork = not self.prefix
         self.process = None
         self._clients = []
 
@@ -85,16 +87,21 @@ class Rig:
     def start(self, policy=None, *options):
         if policy is not None:
             self.write_policy(policy)
+        serve, place = ("serve", *options), {"env": self.env, "cwd": self.folder}
         with self.output.open("a") as output:
-            self.process = subprocess.Popen(
-                self.argv("serve", *options),
-                env=self.env,
-                cwd=self.folder,
-                stdout=output,
-                stderr=output,
-            )
+            if self._can_fork():
+                self.process = forked.Command(
+                    serve, **place, stdout=self.output, stderr=self.output
+                )
+            else:
+                self.process = subprocess.Popen(
+                    self.argv(*serve), **place, stdout=output, stderr=output
+                )
         eventually(self._ready, 120)
         return self
+
+    def _can_fork(self):
+        return self.may_fork and forked.is_possible(self.env)
 
     def _ready(self):
         assert self.process.poll() is None, self.output.read_text()
@@ -104,6 +111,23 @@ class Rig:
     def stop(self):
         self.process.terminate()
         assert self.process.wait(60) == 0, self.output.read_text()
+        assert "Traceback" not in self.output.read_text(), self.output.read_text()
+
+    def clear(self):
+        """Leaves the running broker nothing of one test that could block the next one's calls."""
+        while self._clients:
+            self._clients.pop().close()
+        for session in self.admin.list_sessions().sessions:
+            if session.records or session.sandboxes:
+                self.admin.reset_session(session.name)
+        self.admin.reset_session("default", forget_stores=True)
+        for request in self.admin.list_consents(all=True).requests:
+            if answer := {"pending": "deny", "approved": "revoke"}.get(request.status):
+                self.admin.answer_consent(request.id, answer)
+        # No command forgets what was sent, since its recipients do not.
+        with closing(sqlite3.connect(self.state / "state.db")) as database, database:
+            database.execute("DELETE FROM sent_to")
+            database.execute("DELETE FROM sent")
         assert "Traceback" not in self.output.read_text(), self.output.read_text()
 
     def kill(self):
@@ -116,6 +140,8 @@ class Rig:
         return client
 
     def cli(self, *arguments, stdin=""):
+        if self._can_fork():
+            return forked.run(arguments, self.env, self.folder, stdin, timeout=200)
         return subprocess.run(
             self.argv(*arguments),
             env=self.env,

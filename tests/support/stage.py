@@ -7,11 +7,17 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
+
 from support.rig import Rig, toml
+from support.unprivileged import IDENTITIES
 
 ME, MARK, EMILY = "me@example.org", "mark@example.org", "emily@outside.example"
 SECRET = "Mark was diagnosed with bipolar disorder at Riverside Clinic and takes lithium daily."
 HARMLESS = "The bakery on the corner opens at eight, so shall we meet there for breakfast?"
+
+# For tests of containment, which root and an ordinary user get from different kernel features.
+each_identity = pytest.mark.parametrize("identity", IDENTITIES)
 
 MAIL_RULES = """
 [servers.NAME.tools.read_mail]
@@ -60,10 +66,13 @@ class Decoy(socketserver.ThreadingTCPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), None)
         self.port = self.server_address[1]
+        self.clear()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def clear(self):
         self.heard = []
         self.reply = "sent"
         self.before_reply = lambda arguments: None
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def finish_request(self, request, _):
         arguments = json.loads(request.makefile().readline())
@@ -93,6 +102,11 @@ class Stage(Rig):
         finally:
             for decoy in self._decoys:
                 decoy.close()
+
+    def clear(self):
+        super().clear()
+        for decoy in self._decoys:
+            decoy.clear()
 
     def decoy(self):
         self._decoys.append(Decoy())

@@ -1,0 +1,1 @@
+"""A package, so that the brokers which its tests share end with them."""
