@@ -78,6 +78,11 @@ async def measure(run: Run) -> None:
     relayed = partial(call, client, "s9_download", port=port)
     direct = partial(alone.call_tool, "download", {"port": port})
     await compare("A 256 MiB download", relayed, direct, rounds)
+    status = broker.admin.status()
+    for process in psutil.Process(status.pid).children(recursive=True):
+        if "flowseal.egress.worker" in " ".join(process.cmdline()):
+            memory = process.memory_full_info()
+            print(f"An egress process: {memory.pss / 2**20:.1f} MiB PSS, {memory.rss >> 20} RSS")
 
     sessions = [await broker.session(f"n{n}") for n in range(_SESSIONS)]
     ours = [partial(call, session, "s0_echo", **_KILOBYTE) for session in sessions]

@@ -14,6 +14,7 @@ from flowseal import Client, SessionRevoked
 from support.rig import Rig, eventually
 from support.stage import header
 from support.terminals import Terminal
+from support.unprivileged import IDENTITIES
 
 INTERACTIVE = """
 import os, signal, time
@@ -28,6 +29,9 @@ except KeyboardInterrupt:
     raise SystemExit(7)
 """
 
+# For what does not depend on who starts the sandbox.
+one_identity = pytest.mark.parametrize("stage", IDENTITIES[:1], indirect=True)
+
 
 def start(stage, script):
     argv = stage.argv("run", "--", "sh", "-c", script)
@@ -40,6 +44,7 @@ def test_streams_and_the_exit_status_pass_through(stage):
     assert (ran.returncode, ran.stdout == text, ran.stderr) == (42, True, "oops\n")
 
 
+@one_identity
 def test_a_signal_reaches_the_agent(stage):
     with start(stage, "trap 'echo caught' USR1; echo ready; while :; do sleep 0.1; done") as run:
         assert run.stdout.readline() == b"ready\n"
@@ -49,6 +54,7 @@ def test_a_signal_reaches_the_agent(stage):
         assert run.wait(60) == 128 + signal.SIGTERM
 
 
+@one_identity
 def test_a_reader_that_leaves_ends_the_agent(stage):
     with start(stage, "exec yes") as run:
         run.stdout.readline()
@@ -84,6 +90,7 @@ def test_an_interactive_agent_gets_a_terminal_of_its_own(stage):
         assert termios.tcgetattr(terminal.slave) == terminal.modes
 
 
+@one_identity
 def test_a_script_named_from_the_current_folder_runs_and_a_missing_flag_is_named(stage):
     (stage.project / "agent.py").write_text("import sys; print('ran'); open(sys.argv[1])")
     (stage.project / "task").touch()

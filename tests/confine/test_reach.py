@@ -12,6 +12,7 @@ from flowseal.frontends.run.view import spec_for
 from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 from support.stage import EMILY, MARK, SECRET
+from support.unprivileged import IDENTITIES
 
 DIAL = """
 import socket, sys
@@ -47,11 +48,15 @@ async def main():
 asyncio.run(main())
 """
 
+# For what does not depend on who starts the sandbox.
+one_identity = pytest.mark.parametrize("stage", IDENTITIES[:1], indirect=True)
+
 
 def python(stage, code, *arguments, options=()):
     return stage.cli("run", *options, "--", sys.executable, "-c", code, *arguments)
 
 
+@one_identity
 def test_an_mcp_client_inside_works_under_the_flow_rules(stage):
     calls = [
         ("mail_read_mail", stage.inbox((MARK, SECRET))),
@@ -87,6 +92,7 @@ def test_it_cannot_approve_reset_or_change_session(stage):
     assert "other" not in [one.name for one in stage.admin.list_sessions().sessions]
 
 
+@one_identity
 def test_its_token_is_revoked_when_it_ends(stage):
     code = "import flowseal; flowseal.Client().list_records(); "
     ran = python(stage, code + "print(open('/dev/flowseal-token').read())")
@@ -119,6 +125,7 @@ def test_a_shared_folder_shows_no_state_policy_secret_or_servers_data(stage):
     assert f"{stage.notes} stays hidden" in ran.stderr
 
 
+@one_identity
 def test_a_servers_data_is_shared_by_name_with_a_warning(stage):
     ran = stage.cli("run", "--read", "notes", "--", "cat", "notes/diary")
     assert ran.stdout == "private"
@@ -132,6 +139,7 @@ def test_it_writes_where_it_may_but_not_to_a_servers_code(stage):
     assert "Read-only" in ran.stderr
 
 
+@one_identity
 def test_only_named_variables_and_its_own_models_key_go_in(stage, monkeypatch):
     names = "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "NAMED", "UNNAMED"
     for name in names:
@@ -150,6 +158,7 @@ def test_it_is_kept_from_all_that_a_tool_is_kept_from(stage):
         assert set(tool.read_only) <= set(ours.read_only)
 
 
+@one_identity
 def test_a_bad_request_is_refused_with_its_cause(stage):
     for arguments, words in [
         (["--read", stage.state, "--", "true"], "never shared"),

@@ -266,6 +266,9 @@ def test_a_call_whose_egress_dies_fails_with_the_cause_and_none_outlives_the_bro
         failed = client.call("web_search", {"query": "kill"})
         assert failed.is_error and "its egress process was ended by signal 9" in failed.text
         assert client.call("web_search", {"query": "again"}).text == "sent"
+        (server,) = stage.admin.status().servers
+        assert server.egress.processes == 1
+        assert re.search(r"Egress MiB\n.*yes +\d", stage.cli("status").stdout, re.DOTALL)
         last = egress()
         stage.kill()
         eventually(lambda: not last.is_running() or last.status() == psutil.STATUS_ZOMBIE)

@@ -27,8 +27,11 @@ def status(
     )
     say_table(["Layer", "In force"], sorted(report.layers.items()))
     say()
-    servers = ((s.name, s.state, s.tools, "yes" if s.confined else "no") for s in report.servers)
-    say_table(["Server", "State", "Tools", "Confined"], servers)
+    servers = (
+        (s.name, s.state, s.tools, "yes" if s.confined else "no", s.egress.memory_mib or "")
+        for s in report.servers
+    )
+    say_table(["Server", "State", "Tools", "Confined", "Egress MiB"], servers)
     if report.sandboxes:
         say()
         rows = (

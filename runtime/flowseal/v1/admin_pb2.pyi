@@ -427,6 +427,7 @@ class ServerStatus(_message.Message):
     TOOLS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     CONFINED_FIELD_NUMBER: _builtins.int
+    EGRESS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """"starting", "ready" or "failed"."""
@@ -435,6 +436,10 @@ class ServerStatus(_message.Message):
     """Why it failed. May quote the server's own output, so it is for the operator alone."""
     confined: _builtins.bool
     """False for a remote server, which runs outside any sandbox of ours."""
+    @_builtins.property
+    def egress(self) -> Global___Usage:
+        """Of the process that reads its tools' network traffic. Absent while none runs."""
+
     def __init__(
         self,
         *,
@@ -443,10 +448,11 @@ class ServerStatus(_message.Message):
         tools: _builtins.int = ...,
         problem: _builtins.str = ...,
         confined: _builtins.bool = ...,
+        egress: Global___Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["egress", b"egress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confined", b"confined", "name", b"name", "problem", b"problem", "state", b"state", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confined", b"confined", "egress", b"egress", "name", b"name", "problem", b"problem", "state", b"state", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

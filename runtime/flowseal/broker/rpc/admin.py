@@ -116,6 +116,7 @@ class AdminService(AdminServicer):
                     name=name,
                     confined=offer.server.confined,
                     state=offer.state,
+                    egress=_usage(use) if (use := broker.supervisor.egress[name].usage()) else None,
                     tools=sum(kind == "tools" for kind, _ in offer.keys or ()),
                     problem=f"{offer.fault}\n{offer.fault.output}".strip() if offer.fault else "",
                 )

@@ -54,7 +54,7 @@ def extensions(lines: Iterable[bytes]) -> dict[bytes, list[bytes]]:
 
 
 def shown(offered: dict[bytes, list[bytes]], *, starttls: bool, secrets: bool) -> list[bytes]:
-    """The lines for those of the server's extensions that the broker handles."""
+    """The lines for those of the server's extensions that egress handles."""
     size = b"".join(offered.get(b"SIZE", []))
     limit = int(size) if re.fullmatch(rb"[1-9][0-9]{0,11}", size) else MAX_MESSAGE
     lines = [b"SIZE %d" % min(limit, MAX_MESSAGE)] if b"SIZE" in offered else []

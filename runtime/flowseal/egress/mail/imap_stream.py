@@ -1,6 +1,6 @@
 """IMAP after the login: both ways at once, reading only where each command and response ends.
 
-A command could hide in what the broker takes for a literal and the server does not. So a literal
+A command could hide in what egress takes for a literal and the server does not. So a literal
 is sent only when the server asks for it, while no other command is in progress to do the asking.
 """
 

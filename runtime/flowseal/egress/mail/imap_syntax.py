@@ -1,4 +1,4 @@
-"""What the broker reads of IMAP: where commands and responses end, and logins. No I/O."""
+"""What egress reads of IMAP: where commands and responses end, and logins. No I/O."""
 
 import re
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ def capabilities(line: bytes) -> list[bytes]:
 
 
 def without_hidden(line: bytes) -> bytes:
-    """A response, less the capabilities that would get round the broker."""
+    """A response, less the capabilities that would get round egress."""
     if not (found := _CAPABILITIES.match(line)):
         return line
     kept = b" ".join(word for word in found[2].split() if not _hidden(word.upper()))

@@ -4,11 +4,12 @@ import asyncio
 import errno
 import socket
 import ssl
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 
-from flowseal.egress.sockets import readable, reset_on_close, tune
+from flowseal.egress.sockets import reset_on_close
+from flowseal.egress.streams import Stream
 
 CHUNK = 64 * 1024
 HANDSHAKE_SECONDS = 30
@@ -27,25 +28,20 @@ class Link:
     """Every read may be cancelled without losing data. The socket stays its owner's to close."""
 
     def __init__(self, sock: socket.socket, hear: Callable[[bytes], None] = lambda _: None) -> None:
-        self._sock, self._hear = sock, hear
+        self._stream, self._hear = Stream(sock), hear
         self._buffer = bytearray()
-        self._tls: ssl.SSLObject | None = None
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._sending = asyncio.Lock()
         # A server could take a plain end of file for the end of a message that was refused.
         reset_on_close(sock)
-        tune(sock)
 
     @property
     def encrypted(self) -> bool:
-        return self._tls is not None
+        return self._stream.encrypted
 
     @property
     def loopback(self) -> bool:
-        try:
-            return ip_address(self._sock.getpeername()[0]).is_loopback
-        except OSError as error:
-            raise Ended(self, error) from None
+        with self._ending():
+            return ip_address(self._stream.sock.getpeername()[0]).is_loopback
 
     @property
     def unread(self) -> bool:
@@ -72,41 +68,21 @@ class Link:
 
     async def send(self, data: bytes) -> None:
         async with self._sending:
-            try:
-                if self._tls:
-                    if data:
-                        self._tls.write(data)
-                    data = self._outgoing.read()
-                await asyncio.get_running_loop().sock_sendall(self._sock, data)
-            except OSError as error:
-                raise Ended(self, error) from None
+            with self._ending():
+                await self._stream.write(data)
 
     async def start_tls(self, context: ssl.SSLContext, name: str | None) -> None:
         """As a client of `name`, or as the server if that is None."""
         if self._buffer:
             # These came in the clear, and would be read as if they had come inside TLS.
             raise Ended(self, OSError(errno.EPROTO, "data came before the TLS handshake"))
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, name is None, name)
-        try:
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                while True:
-                    with suppress(ssl.SSLWantReadError):
-                        self._tls.do_handshake()
-                        break
-                    await self.send(b"")
-                    self._incoming.write(await self._receive())
-        except OSError as error:
-            raise Ended(self, error) from None
-        await self.send(b"")
+        with self._ending():
+            await asyncio.wait_for(self._stream.start_tls(context, name), HANDSHAKE_SECONDS)
 
-    def say_goodbye(self) -> None:
+    async def say_goodbye(self) -> None:
         """Lets the peer see that the stream is whole. Without this, closing resets it."""
-        reset_on_close(self._sock, False)
-        if self._tls:
-            with suppress(OSError):
-                self._tls.unwrap()
-            with suppress(OSError):
-                self._sock.send(self._outgoing.read())
+        with suppress(OSError):
+            await self._stream.finish()
 
     async def _through(self, find: Callable[[bytes, int, int], int], limit: int) -> bytes:
         # A flood of short lines would otherwise keep the loop from every other task.
@@ -123,30 +99,16 @@ class Link:
         return data
 
     async def _fill(self) -> None:
-        if self._tls is None:
-            data = await self._receive()
-        while self._tls:
-            try:
-                data = self._tls.read(CHUNK)
-                break
-            except ssl.SSLWantReadError:
-                self._incoming.write(await self._receive())
-            except OSError as error:
-                raise Ended(self, error) from None
+        with self._ending():
+            data = await self._stream.read()
         if not data:
             raise Ended(self, None)
         self._hear(data)
         self._buffer += data
 
-    async def _receive(self) -> bytes:
-        while True:
-            await readable(self._sock)
-            try:
-                data = self._sock.recv(CHUNK)
-            except BlockingIOError:
-                continue
-            except OSError as error:
-                raise Ended(self, error) from None
-            if not data:
-                raise Ended(self, None)
-            return data
+    @contextmanager
+    def _ending(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Ended(self, error) from None

@@ -47,7 +47,7 @@ async def serve_mail(
                     f"the connection broke ({ended.error.strerror or 'it stopped answering'})",
                     "check the host and this machine's network, since the policy allows it",
                 ) from None
-        crossing.tool.say_goodbye()
+        await crossing.tool.say_goodbye()
 
 
 async def _serve_imap(crossing: Crossing) -> None:

@@ -280,5 +280,5 @@ class SmtpSession:
 
     async def _quit(self, _: bytes) -> Reply:
         reply = await self._server.ask(b"QUIT")
-        self._crossing.server.say_goodbye()
+        await self._crossing.server.say_goodbye()
         raise _Farewell(reply)

@@ -57,7 +57,7 @@ def is_json(media: str) -> bool:
 
 
 def check_readable(request: Request, charsets: tuple[str, ...] = PLAIN_CHARSETS) -> None:
-    """Raises Refused if the host would decode the body into other text than the broker sees."""
+    """Raises Refused if the host would decode the body into other text than egress sees."""
     if request.header("content-encoding").lower() not in (b"", b"identity"):
         raise _unclear("its body is compressed")
     _parameters(request.header("content-type"), charsets)

@@ -11,10 +11,10 @@ import h11
 from flowseal.egress.guesses import Guesses
 from flowseal.egress.outlet import Outlet
 from flowseal.egress.sockets import reset_on_close
+from flowseal.egress.streams import Stream
 from flowseal.egress.tls import client_context
 from flowseal.egress.web import heads
 from flowseal.egress.web.heads import MAX_HEAD, Refused
-from flowseal.egress.web.streams import Stream
 from flowseal.flow.parties import Host
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.network.messages import Keys

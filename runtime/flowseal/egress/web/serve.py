@@ -11,6 +11,7 @@ import h11
 
 from flowseal.egress.custody import Custody
 from flowseal.egress.outlet import Outlet
+from flowseal.egress.streams import Stream
 from flowseal.egress.tls import server_context
 from flowseal.egress.web.credentials import Cookies, Credentials
 from flowseal.egress.web.exchange import Allowance, Exchanger
@@ -18,7 +19,6 @@ from flowseal.egress.web.heads import Refused, interpret
 from flowseal.egress.web.peers import Tool, ToolGone, Upstream
 from flowseal.egress.web.responses import Responder
 from flowseal.egress.web.rules import Rules
-from flowseal.egress.web.streams import Stream
 from flowseal.flow.parties import ANYONE, Host, includes
 from flowseal.policy.routes import LOOPBACK_NAMES, Denial
 from flowseal.sandbox.network.unreached import Unreached

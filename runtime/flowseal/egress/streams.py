@@ -26,6 +26,10 @@ class Stream:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._ended = False
 
+    @property
+    def encrypted(self) -> bool:
+        return self._tls is not None
+
     async def opens_with_tls(self) -> bool:
         await readable(self.sock)
         return self.sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
