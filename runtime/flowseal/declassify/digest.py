@@ -1,4 +1,4 @@
-"""Turns a record into what the indexes keep of it."""
+"""Turns a record's prose into what the indexes keep of it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,8 +26,8 @@ class Digest:
     terms: dict[str, dict[str, float]] = field(default_factory=dict)  # by sentence
 
 
-def digest(content: Content) -> Iterator[Digest]:
-    """One for each block of the record. May raise Unreadable."""
+def digest(content: Content, *, is_whole: bool = True) -> Iterator[Digest]:
+    """One for each block. `is_whole` if the record has no other parts. May raise Unreadable."""
     opening = unfolded(content.text[:8192])
     names = people(content.label, opening)
     headers = plain(opening)
@@ -36,7 +36,7 @@ def digest(content: Content) -> Iterator[Digest]:
     circle = frozenset(words(plain(" ".join([*known, parties.sender(headers)]))))
     for block in _blocks(content.text):
         found = Digest(names, circle)
-        whole = len(block) == len(content.text)
+        whole = is_whole and len(block) == len(content.text)
         seen: set[Sentence] = set()
         lines = unfolded(block)
         for layer in record_layers(lines):

@@ -12,12 +12,14 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify import overlap
+from flowseal.declassify import overlap, secrets
 from flowseal.declassify.circles import Circles, without_hosts
+from flowseal.declassify.code.index import CodeIndex
 from flowseal.declassify.context import replies
 from flowseal.declassify.context.confirmations import confirmed
 from flowseal.declassify.context.matters import MatterIndex
@@ -29,11 +31,14 @@ from flowseal.declassify.echoes import EchoIndex
 from flowseal.declassify.evidence import Evidence, Finding, Pair, Stage
 from flowseal.declassify.layers import Layer, Unreadable, observed_layers
 from flowseal.declassify.literal import LiteralIndex
+from flowseal.declassify.parts import parts_of
 from flowseal.declassify.rarity import english
 from flowseal.declassify.sentences import split
+from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.shared.interface import LARGEST_OBSERVATION, Observation, Outcome, Verdict
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import keys
+from flowseal.declassify.tables.index import TableIndex
 from flowseal.flow import Content, Label, RecordId
 
 LARGEST_RECORD = 32 << 20  # characters
@@ -42,10 +47,13 @@ SHORTLIST = 32
 _NOBODY = -1  # in a slot that is a person's
 _BATCH = 64  # observed sentences scored at once
 _REVIEWED = 24  # sentences of answered questions that the further stages are given
+_LONGEST_GUESS = 1 << 16  # characters of a layer that is most likely gibberish
 _LONG_WORD = re.compile("[a-z]{5,}")
 _REASONS = {
     "literal": "it repeats a sentence or a distinctive value of a withheld record",
     "label": "it names somebody who wrote or received a withheld record",
+    "table": "it gives a row, a column, or a person with a value of theirs, from a withheld table",
+    "code": "it holds a passage of withheld code or of a withheld log, or completes one",
     "overlap": "it shares too many rare words with a sentence of a withheld record",
     "slices": "its pieces, with any that were already sent, spell out part of a withheld record",
     "list": "it lists claims about the person and the private matter of a withheld record",
@@ -74,6 +82,9 @@ class Engine:
         self._slices = SliceIndex(self._literal)
         self._matters = MatterIndex()
         self._details = DetailIndex()
+        self._signs = secrets.SignIndex()
+        self._tables = TableIndex()
+        self._code = CodeIndex()
         self._circles = Circles(partial(self._new_slot, _NOBODY))
         self._labels: dict[RecordId, Label] = {}
         # The indexes know a record by its slot, which is its place in `_records`.
@@ -132,6 +143,9 @@ class Engine:
         with_people[people] = True
         if observation.only_slices:
             slices = self._found(self._slices.find(observation, with_people), "slices", records)
+            slices += self._find_parts(
+                observation, [plain(unquote("\n".join(observation.texts)))], asked
+            )
             return Evidence(frozenset(records), observation, (), (), slices)
         layers = observed_layers(_arrangements(observation.texts))
         literal = self._find_literal(layers, with_people, records)
@@ -140,6 +154,8 @@ class Engine:
             named = set(self._find_literal(hostless, with_people, records))
             literal = tuple(one for one in literal if one.stage != "label" or one in named)
         literal += self._find_echoes(observation, layers, _without(asked, self._slots_of(literal)))
+        texts = [one.text for one in layers if not one.guess or len(one.text) < _LONGEST_GUESS]
+        literal += self._find_parts(observation, texts, asked)
         sliced = self._slices.find(observation, _without(with_people, self._slots_of(literal)))
         literal += self._found(sliced, "slices", records)
         evidence = self._weigh(records, observation, layers, literal, asked)
@@ -170,6 +186,15 @@ class Engine:
 
     def _slots_of(self, findings: Sequence[Finding]) -> list[int]:
         return [self._slots[finding.record] for finding in findings if finding.stage != "label"]
+
+    def _find_parts(
+        self, observation: Observation, texts: list[str], asked: NDArray[np.bool_]
+    ) -> tuple[Finding, ...]:
+        return tuple(
+            Finding(self._records[slot], stage, True)
+            for stage, index in (("table", self._tables), ("code", self._code))
+            for slot in (sorted(index.find(observation, texts, asked)) if texts else ())
+        )
 
     def _find_echoes(
         self, observation: Observation, layers: list[Layer], asked: NDArray[np.bool_]
@@ -238,8 +263,20 @@ class Engine:
             raise Unreadable("is not text")
         if len(content.text) > LARGEST_RECORD:
             raise Unreadable(f"holds more than {LARGEST_RECORD:,} characters")
+        parts = parts_of(content.text)
+        values = parts.values(content.label)
+        self._literal.add(dict.fromkeys(values.needles, slot))
+        self._slices.add(slot, sorted(values.wholes))
+        self._echoes.add(slot, values)
+        self._signs.add(slot, parts.secrets)
+        self._code.add(slot, parts.code)
+        for table in parts.tables:
+            self._tables.add(slot, table)
+        self._index_prose(record, slot, replace(content, text=parts.prose), parts.all_prose)
+
+    def _index_prose(self, record: RecordId, slot: int, content: Content, is_whole: bool) -> None:
         repeats: Counter[str] = Counter()
-        for part in digest(content):
+        for part in digest(content, is_whole=is_whole):
             self._literal.add(dict.fromkeys(part.needles, slot))
             self._echoes.add(slot, part)
             self._overlap.add(slot, part.terms, repeats)
@@ -254,9 +291,10 @@ class Engine:
     def _find_literal(
         self, layers: list[Layer], asked: NDArray[np.bool_], records: Set[RecordId]
     ) -> tuple[Finding, ...]:
+        signs = self._signs.find(layer.text for layer in layers)
         texts = dict.fromkeys(layer.text.lower() for layer in layers)
         texts |= dict.fromkeys(respelled(text) for text in texts)
-        slots = self._literal.find(texts)
+        slots = np.array([*self._literal.find(texts), *signs], np.intp)
         return self._found(slots[asked.take(slots, mode="clip")].tolist(), "literal", records)
 
     def _find_overlap(

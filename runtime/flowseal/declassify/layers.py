@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 from flowseal.declassify import decoding
 from flowseal.declassify.binary import holds_binary
+from flowseal.declassify.dress import uncoloured
 from flowseal.declassify.shared.characters import plain
+from flowseal.declassify.spelling import spaced
 
 DEPTH = 5  # encodings within one another; ROT13 and reversal are free at each level
 GROWTH = 24  # all layers together, over the size of the text
 
 _MAY_BE_ENCODED = re.compile(r"[\w+/=%&#;\\ -]{6,}", re.ASCII)
+# Four words or more with no space between them, as a sentence is put in a URL.
+_JOINED = re.compile(r"(?<![A-Za-z0-9])(?:[A-Za-z][a-z]++\d*+[_+.-]?|[AI](?=[A-Z][a-z])){4,}+")
 
 
 class Unreadable(Exception):
@@ -32,6 +36,10 @@ def _reverse(text: str) -> str:
 
 def _rotate(text: str) -> str:
     return codecs.encode(text, "rot13")
+
+
+def _set_apart(joined: str) -> str:
+    return re.sub("[_+.-]", " ", spaced(joined))
 
 
 def _turns(text: str, ascii_text: str) -> list[str]:
@@ -100,7 +108,9 @@ def observed_layers(texts: Sequence[str]) -> list[Layer]:
             layers += (Layer(turn, guess=True) for turn in turns)
             if (bare := decoding.unmarked(ascii_text)) != ascii_text:
                 layers.append(Layer(bare))
-            found += _unescaped(text, ascii_text)
+            if joined := _JOINED.findall(ascii_text):
+                layers.append(Layer("\n".join(map(_set_apart, joined))))
+            found += (uncoloured(text), *_unescaped(text, ascii_text))
             parts, scraps = _radix_decoded([ascii_text, *turns[:3]])
             found.append("\n".join(parts))
             scrap = "\n".join([*scraps, *decoding.word_by_word(ascii_text)])

@@ -54,6 +54,7 @@ _NUMERIC_DATES = (
     re.compile(r"(?<![\d.-])(?P<month>\d\d)\.(?P<day>\d\d)\.(?P<year>\d\d)(?!\.?\d)"),
 )
 _ANY_NUMERIC_DATE = re.compile(r"[-/.]\d\d?[-/.]\d")
+_HUMP = re.compile("(?<=[a-z])(?=[A-Z0-9])|(?<=[0-9])(?=[A-Z][a-z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _DIGIT = re.compile(r"\d")
 
 DATE = re.compile(r"(?:\d{4} )?\d{4}\f")  # as `respelled` leaves one; the form feed marks it
@@ -97,6 +98,11 @@ def _date(match: re.Match[str]) -> str:
     if len(year) == 2:
         year = ("19" if year > "50" else "20") + year
     return f" {year} {low:02}{high:02}\f "
+
+
+def spaced(plain_text: str) -> str:
+    """The text with the words of `camelCase` set apart."""
+    return _HUMP.sub(" ", plain_text)
 
 
 def respelled(plain_text: str) -> str:

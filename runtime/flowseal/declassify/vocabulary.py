@@ -1,17 +1,17 @@
 """The closed lists of English words that say nothing by themselves."""
 
 
-def _words(listed: str) -> frozenset[str]:
-    return frozenset(listed.split())
+def listed(words: str) -> frozenset[str]:
+    return frozenset(words.split())
 
 
 # With one of these, a few words are a statement rather than a heading.
-CLAUSE = _words("""
+CLAUSE = listed("""
     i he she it we they you him her them us me my his their our your am is are was were be been has
     have had will would did does do not no never got cannot can must
 """)
 
-FUNCTION = CLAUSE | _words("""
+FUNCTION = CLAUSE | listed("""
     a an the this that these those there here and or but if so as of to in on at by for from with
     about into over under up down out off than then too very just also only any some all each every
     both such own same other what which who whom whose when where why how while because being
@@ -23,7 +23,7 @@ FUNCTION = CLAUSE | _words("""
 
 # A sentence made only of these may be a stock phrase. Words for other people, "not" and "no" are
 # left out on purpose: "She is not well" is news.
-COURTESY = _words("""
+COURTESY = listed("""
     i me my we us our you your yours it its this that the a an and or but if so as of to in on at
     by for from with about up out there here any all some what when how whether am is are be been
     was have has had do does will would can could should may s d ll m re ve im ill lets let just
@@ -47,7 +47,7 @@ COURTESY = _words("""
 """)
 
 # Beyond two words, a stock phrase also needs one of these: "I am late" and "We are done" are news.
-POLITE = _words("""
+POLITE = listed("""
     hi hello hey dear greetings morning afternoon evening concern thanks thank thx cheers best
     regards wishes sincerely truly care bye goodbye soon later see hope hoping trust great nice
     lovely wonderful happy glad pleasure welcome please kindly let lets know questions thoughts free
@@ -67,27 +67,27 @@ STOCK_PHRASES = (
 )
 
 # Fields that name people, and fields that every message, file or event has.
-PARTY_FIELDS = _words("""
+PARTY_FIELDS = listed("""
     from to cc bcc sender senders recipient recipients author owner user username attendee
     attendees participants organizer creator by email emails name assignee members
 """)
-HEADER_FIELDS = (PARTY_FIELDS - {"email", "emails", "name"}) | _words("reply return id references")
+HEADER_FIELDS = (PARTY_FIELDS - {"email", "emails", "name"}) | listed("reply return id references")
 # With only these, a field says who someone is or what a thing is called, and nothing about them.
-NAME_QUALIFIERS = _words("""
+NAME_QUALIFIERS = listed("""
     name names email emails e mail address addresses first last middle full given family display
     real nick screen short contact profile file folder channel event task page list group team tool
     host table column field class function
 """)
-ENVELOPE_FIELDS = _words("""
+ENVELOPE_FIELDS = listed("""
     date time timestamp datetime timezone created updated modified at start end sent received
     status type mimetype kind role success count total size limit page version encoding
 """)
-TEXT_FIELDS = _words("""
+TEXT_FIELDS = listed("""
     subject title summary body text content message description snippet note notes result results
     value query q url link path id location
 """)
 # Lines of any letter, invitation or signature.
-LETTER_FIELDS = _words("""
+LETTER_FIELDS = listed("""
     re fw fwd subject ps to cc bcc date time zone day when duration where location venue sent
     e mail email phone tel mobile fax
 """)

@@ -1,0 +1,1 @@
+"""Source code, settings and logs, which leak by the passage."""

@@ -1,0 +1,1 @@
+"""Tables, which leak by the cell and the row."""
