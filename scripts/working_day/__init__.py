@@ -1,0 +1,1 @@
+"""A developer's working day, put to the local declassifier: what passes, and what is caught."""
