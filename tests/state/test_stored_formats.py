@@ -34,3 +34,6 @@ async def test_a_stored_folder_opens_whole(tmp_path, version):
         assert await state.definitions.pinned("mail") == {("tools", "send"): {"name": "send"}}
         assert await state.definitions.claims() == {("tools", "send"): "mail"}
         assert ((await state.log.verify()).entries, (await state.log.verify()).fault) == (2, None)
+        [match] = await state.matches.of(2, [1])
+        kept = ("A subject", ("private thing",)) if version >= 3 else ("", ())
+        assert (match.origin, match.source, match.words) == ("mail.read", *kept)

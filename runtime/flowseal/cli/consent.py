@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from flowseal.cli.audit.explaining import described, what_matched
 from flowseal.cli.audit.reading import seconds_in
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say
@@ -96,7 +97,9 @@ def _show(request: ConsentRequest) -> None:
         f"  Records: {', '.join(request.record_ids)}",
     ]
     for record in request.records:
-        lines.append(f"  {record.id}, from {record.source}:")
+        lines.append(f"  {record.id}, from {described(record.source, record.source_name)}:")
+        if found := what_matched(record.matched_words, record.nearest_sentence):
+            lines.append(f"  In {record.matched_in}, {found}")
         lines += (f"  | {line}" for line in record.text.expandtabs().splitlines())
         if record.characters_left_out:
             lines.append(f"  and {record.characters_left_out:,} more characters, also covered")

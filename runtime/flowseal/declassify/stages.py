@@ -7,6 +7,7 @@ from pathlib import Path
 
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Evidence
+from flowseal.declassify.excerpts import excerpts
 from flowseal.declassify.models.stage import ModelStage
 from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import plain
@@ -22,12 +23,18 @@ class LocalStages:
     def __init__(self, models: Path) -> None:
         self._model = ModelStage(models)
         self._engine = Engine([self._model])
+        self._texts: dict[RecordId, str] = {}
 
     def add(self, record: RecordId, content: Content) -> None:
         self._engine.add(record, content)
+        self._texts[record] = content.text
 
     def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
-        return self._engine.judge(records, observation)
+        verdict = self._engine.judge(records, observation)
+        if verdict.outcome is not Outcome.MATCHED:
+            return verdict
+        matched = {record: self._texts.get(record, "") for record in verdict.records}
+        return replace(verdict, excerpts=excerpts(matched, observation.texts))
 
     def refer(self, records: Set[RecordId], observation: Observation) -> Referral:
         verdict = self.judge(records, observation)

@@ -178,6 +178,7 @@ class Log:
                 anchor = json.dumps([number, link.hex()])
                 await database.run("REPLACE INTO settings VALUES ('log anchor', ?)", anchor)
                 await database.run("DELETE FROM log WHERE id <= ?", number)
+                await database.run("DELETE FROM matches WHERE decision <= ?", number)
 
     async def _rows(self, number: int) -> AsyncIterator[Any]:
         query = "SELECT * FROM log WHERE id > ? ORDER BY id LIMIT ?"

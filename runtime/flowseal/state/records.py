@@ -29,8 +29,8 @@ class Records:
         self._labels: dict[RecordId, Label] = {}
         self._by_spelling: dict[str, Label] = {}
 
-    async def add(self, content: Content, origin: str) -> RecordId:
-        """`origin` names the server and call that first returned it."""
+    async def add(self, content: Content, origin: str, source: str = "") -> RecordId:
+        """`origin` names the server and call that first returned it, and `source` from where."""
         database, spelling, now = self._database, spell_label(content.label), time.time()
         digest = _digest(spelling, content)
         async with database.transaction():
@@ -41,9 +41,9 @@ class Records:
                 return int(known)
             await database.run("INSERT OR IGNORE INTO labels (spelling) VALUES (?)", spelling)
             record = await database.insert(
-                "INSERT INTO records (digest, label, origin, last_read, readable, text) "
-                "VALUES (?, (SELECT id FROM labels WHERE spelling = ?), ?, ?, ?, ?)",
-                *(digest, spelling, origin, now, content.readable, content.text),
+                "INSERT INTO records (digest, label, origin, source, last_read, readable, text) "
+                "VALUES (?, (SELECT id FROM labels WHERE spelling = ?), ?, ?, ?, ?, ?)",
+                *(digest, spelling, origin, source, now, content.readable, content.text),
             )
             # An id that was rolled back is given out again, with whatever label.
             self._labels[record] = self._by_spelling.setdefault(spelling, content.label)

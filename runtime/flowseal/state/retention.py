@@ -13,7 +13,10 @@ from flowseal.state.database import Database
 from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
-_BLANK = "UPDATE records SET text = '', readable = 0, digest = randomblob(32) WHERE text != '' AND"
+_BLANK = (
+    "UPDATE records SET text = '', source = '', readable = 0, digest = randomblob(32) "
+    "WHERE text != '' AND"
+)
 _HOLDERS = ("taint", "holdings", "consent_records", "mentions", "riders")
 _WORD = re.compile(r"\w{3,}")
 _LONGEST_SLICE = 64  # characters
@@ -86,6 +89,8 @@ class Retention:
             f"DELETE FROM consents WHERE status IN ('pending', 'approved') AND {about}", value
         )
         await database.run(f"UPDATE consents SET purpose = '' WHERE {about}", value)
+        blanked = f"SELECT id FROM records WHERE {condition}"
+        await database.run(f"DELETE FROM matches WHERE record IN ({blanked})", value)
         await database.run(f"{_BLANK} {condition}", value)
         return int(await database.value("SELECT changes()"))
 

@@ -8,6 +8,7 @@ from flowseal.state.consents import Consents
 from flowseal.state.database import Database
 from flowseal.state.definitions import Definitions
 from flowseal.state.log import Log
+from flowseal.state.matches import Matches
 from flowseal.state.records import Records
 from flowseal.state.retention import Retention
 from flowseal.state.retries import Retries
@@ -28,6 +29,7 @@ class State:
         self.definitions = Definitions(database)
         self.consents = Consents(database)
         self.log = Log(database)
+        self.matches = Matches(database, self.records)
         self.retention = Retention(database)
 
 

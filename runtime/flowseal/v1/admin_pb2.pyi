@@ -729,12 +729,24 @@ class RecordText(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     CHARACTERS_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    SOURCE_NAME_FIELD_NUMBER: _builtins.int
+    MATCHED_IN_FIELD_NUMBER: _builtins.int
+    MATCHED_WORDS_FIELD_NUMBER: _builtins.int
+    NEAREST_SENTENCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     source: _builtins.str
     """The server and tool that returned it."""
     text: _builtins.str
     """Its start, if it is long."""
     characters_left_out: _builtins.int
+    source_name: _builtins.str
+    """Its path, URL or subject, if it has one."""
+    matched_in: _builtins.str
+    """The session's last block that matched it, such as "d17", and its words that the call shared."""
+    nearest_sentence: _builtins.str
+    """Given if the call shared no words with it."""
+    @_builtins.property
+    def matched_words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -742,10 +754,14 @@ class RecordText(_message.Message):
         source: _builtins.str = ...,
         text: _builtins.str = ...,
         characters_left_out: _builtins.int = ...,
+        source_name: _builtins.str = ...,
+        matched_in: _builtins.str = ...,
+        matched_words: _abc.Iterable[_builtins.str] | None = ...,
+        nearest_sentence: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["characters_left_out", b"characters_left_out", "id", b"id", "source", b"source", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["characters_left_out", b"characters_left_out", "id", b"id", "matched_in", b"matched_in", "matched_words", b"matched_words", "nearest_sentence", b"nearest_sentence", "source", b"source", "source_name", b"source_name", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

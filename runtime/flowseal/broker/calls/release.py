@@ -266,4 +266,7 @@ class Gate:
                 await self._labelling.tell_labels(session, place, told)
                 accounts = (one for one in stop.members if isinstance(one, Person) and one.realm)
                 self._accounts.setdefault(session, {}).update((one.key, one) for one in accounts)
-            return found.logged_as(await self._journal.record(entry))
+            decision = await self._journal.record(entry)
+            places = stop.cause.excerpts if isinstance(stop.cause, Verdict) else ()
+            await state.matches.add(decision, (one for one in places if one.record in labels))
+            return found.logged_as(decision)

@@ -17,7 +17,7 @@ from flowseal.broker.rpc.sign_in import issue_token
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
 from flowseal.broker.servers.pins import Change
 from flowseal.broker.sessions.retention import erase
-from flowseal.flow import Content, Party, Person
+from flowseal.flow import Content, Party, Person, RecordId
 from flowseal.messages.errors import UsageError
 from flowseal.policy import values
 from flowseal.policy.limits import MIB
@@ -220,16 +220,25 @@ class AdminService(AdminServicer):
             expires=request.expires,
             answered_by=request.answered_by,
             owner_has_link=bool(request.owner_sees),
-            records=[
-                pb.RecordText(
-                    id=show_id(record),
-                    source=await records.origin(record),
-                    text=_shown(one, await records.is_erased(record))[:room],
-                    characters_left_out=max(len(one.text) - room, 0),
-                )
-                for record, one in contents.items()
-            ],
+            records=[await self._text(request, *one, room) for one in contents.items()],
         )
+
+    async def _text(
+        self, request: Request, record: RecordId, content: Content, room: int
+    ) -> pb.RecordText:
+        state = self._broker.state
+        shown = pb.RecordText(
+            id=show_id(record),
+            text=_shown(content, await state.records.is_erased(record))[:room],
+            characters_left_out=max(len(content.text) - room, 0),
+        )
+        decision = await state.matches.latest(request.session, record)
+        if match := await state.matches.find(decision, record):
+            shown.source, shown.source_name = match.origin, match.source
+            shown.matched_in = f"d{decision}" if decision else ""
+            shown.matched_words.extend(match.words)
+            shown.nearest_sentence = match.nearest
+        return shown
 
     async def _summary(self, name: str) -> pb.SessionSummary:
         owners: Counter[str] = Counter()

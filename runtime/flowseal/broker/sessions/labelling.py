@@ -13,6 +13,7 @@ from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Content, Label, RecordId, joined
 from flowseal.flow.labels import people_of
+from flowseal.flow.sources import source_of
 from flowseal.messages.errors import SessionRevoked
 from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
@@ -108,7 +109,12 @@ class Labelling:
         if contents and self._links_can_be_read and call.server.reach.has_private_source:
             await self._state.consents.spend_links()
         origin = f"{call.server.name}.{call.title}"
-        return list(dict.fromkeys([await self._state.records.add(one, origin) for one in contents]))
+        records = []
+        for one in contents:
+            # A public record is never blocked, and no erasure would reach its source.
+            source = "" if one.label.public or not one.text else source_of(one, call.told)
+            records.append(await self._state.records.add(one, origin, source))
+        return list(dict.fromkeys(records))
 
 
 def _refuse_if_ended(session: Session) -> None:

@@ -9,18 +9,22 @@ from typing import Annotated, NamedTuple, get_args
 
 import typer
 
-from flowseal.cli.audit.explaining import explanation
-from flowseal.cli.audit.reading import Filter, as_json, moment, read_log, when
+from flowseal.cli.audit.explaining import described, explanation, what_matched
+from flowseal.cli.audit.reading import Filter, as_json, moment, read_log, read_state, when
 from flowseal.cli.audit.report import page
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder
-from flowseal.state.log import Event, Head, Log
-from flowseal.state.records import read_id
+from flowseal.state.log import Event, Head, Log, Logged
+from flowseal.state.matches import Match
+from flowseal.state.records import read_id, show_id
+from flowseal.state.tables import State
+from flowseal.wire.json import JsonObject
 
 _POLL_SECONDS = 0.25
+_RECORDS_SHOWN = 20
 
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2h, 7d or 2026-01-31.")]
 
@@ -136,16 +140,40 @@ def why(
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Explain one decision, such as d17, and how to allow what it stopped."""
-    logged = read_log(StateFolder.find(state), lambda log: log.find(read_id(id, "d") or 0))
+    """Explain one decision, such as d17: what matched, and how to allow what it stopped."""
+    logged, matches = read_state(StateFolder.find(state), lambda stored: _decision(stored, id))
+    reason, ways = explanation(logged.entry)
+    if json:
+        found = list(map(_match_as_json, matches))
+        say_json(as_json(logged) | {"reason": reason, "matches": found, "to_allow": ways})
+        return
+    lines = [f"{when(logged.at)} {logged.id} {logged.entry}", "", reason]
+    for match in matches[:_RECORDS_SHOWN]:
+        lines.append(f"  {show_id(match.record)}, from {described(match.origin, match.source)}")
+        if words := what_matched(match.words, match.nearest):
+            lines.append(f"    {words}")
+    if len(matches) > _RECORDS_SHOWN:
+        lines.append(f"  and {len(matches) - _RECORDS_SHOWN} more, which --json lists")
+    lines += ["", "To allow it:", *(f"- {way}" for way in ways)] if ways else []
+    say("\n".join(map(printable, lines)))
+
+
+async def _decision(state: State, id: str) -> tuple[Logged, list[Match]]:
+    logged = await state.log.find(read_id(id, "d") or 0)
     if logged is None:
         raise UsageError(
             f"The log has no entry {id}. A block gives its id, as does `flowseal audit`."
         )
-    reason, ways = explanation(logged.entry)
-    if json:
-        say_json(as_json(logged) | {"reason": reason, "to_allow": ways})
-        return
-    lines = [f"{when(logged.at)} {logged.id} {logged.entry}", "", reason]
-    lines += ["", "To allow it:", *(f"- {way}" for way in ways)] if ways else []
-    say("\n".join(map(printable, lines)))
+    named = filter(None, map(read_id, logged.entry.records))
+    return logged, await state.matches.of(logged.number, named)
+
+
+def _match_as_json(match: Match) -> JsonObject:
+    """With the names that `consent list` gives them."""
+    return {
+        "id": show_id(match.record),
+        "source": match.origin,
+        "source_name": match.source,
+        "matched_words": list(match.words),
+        "nearest_sentence": match.nearest,
+    }

@@ -1,6 +1,8 @@
 """Says why a decision went as it did, and how to change it."""
 
+import json
 import shlex
+from collections.abc import Sequence
 
 from flowseal.state.log import Entry
 
@@ -84,3 +86,18 @@ def explanation(entry: Entry) -> tuple[str, list[str]]:
             f"`flowseal policy suggest {shlex.quote(entry.server)}` drafts the lines."
         ]
     return entry.note, []
+
+
+def described(origin: str, source: str) -> str:
+    return f"{origin} {_quoted(source)}" if source else origin
+
+
+def what_matched(words: Sequence[str], nearest: str) -> str:
+    if words:
+        return f"the call shared {', '.join(map(_quoted, words))}"
+    return nearest and f"the call shared no rare words; the nearest sentence is {_quoted(nearest)}"
+
+
+def _quoted(text: str) -> str:
+    """On one line and with its own quotes escaped, so that a record's text cannot pose as ours."""
+    return json.dumps(text, ensure_ascii=False)

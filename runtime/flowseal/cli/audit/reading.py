@@ -12,7 +12,7 @@ from flowseal.flow import fold
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state.log import Entry, Log, Logged
-from flowseal.state.tables import open_state
+from flowseal.state.tables import State, open_state
 from flowseal.wire.json import JsonObject
 
 _Read = TypeVar("_Read")
@@ -22,9 +22,13 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def read_log(folder: StateFolder, read: Callable[[Log], Awaitable[_Read]]) -> _Read:
+    return read_state(folder, lambda state: read(state.log))
+
+
+def read_state(folder: StateFolder, read: Callable[[State], Awaitable[_Read]]) -> _Read:
     async def opened() -> _Read:
         async with open_state(folder, read_only=True) as state:
-            return await read(state.log)
+            return await read(state)
 
     if not folder.database.exists():
         raise UsageError(f"There is no log in {folder.path}: no broker has run there yet.")

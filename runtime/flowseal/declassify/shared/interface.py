@@ -1,13 +1,14 @@
 """What the broker asks a declassifier, and what it answers."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from flowseal.flow import Content, RecordId
 
 LARGEST_OBSERVATION = 2 << 20  # characters; no longer call is ever found safe
+MOST_EXCERPTS, LONGEST_EXCERPT = 25, 300  # in a verdict; characters
 
 # Gives the content of records that the declassifier has not been sent yet.
 RecordSource = Callable[[Iterable[RecordId]], Awaitable[Mapping[RecordId, Content]]]
@@ -42,6 +43,15 @@ class Outcome(Enum):
     DISABLED = "disabled"  # backend = "none"
 
 
+class Excerpt(NamedTuple):
+    """A place in a record's text: words that the call shares, or else the nearest sentence."""
+
+    record: RecordId
+    start: int
+    end: int
+    shared: bool = True
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     outcome: Outcome
@@ -52,6 +62,8 @@ class Verdict:
     reason: str = ""
     # Those of `records` of which only a person in the label was named.
     named: frozenset[RecordId] = frozenset()
+    # With MATCHED, what to show the operator. No agent is told it.
+    excerpts: tuple[Excerpt, ...] = field(default=(), compare=False)
 
     @property
     def safe(self) -> bool:

@@ -7,9 +7,18 @@ large record quickly, but its answers are lines of JSON.
 import json
 import pickle
 from dataclasses import dataclass
+from itertools import islice
 from typing import BinaryIO
 
-from flowseal.declassify.shared.interface import Observation, Outcome, Referral, Verdict
+from flowseal.declassify.shared.interface import (
+    LONGEST_EXCERPT,
+    MOST_EXCERPTS,
+    Excerpt,
+    Observation,
+    Outcome,
+    Referral,
+    Verdict,
+)
 from flowseal.flow import Content, RecordId
 
 READY = b"ready\n"
@@ -43,16 +52,30 @@ def read_request(stream: BinaryIO) -> Add | Judge | None:
 
 def encode_answer(ticket: int, answer: Referral) -> bytes:
     verdict = answer.verdict
-    fields = [verdict.outcome.value, sorted(verdict.records), verdict.stage, verdict.reason]
-    fields.append(sorted(verdict.named))
+    fields: list[object] = [
+        verdict.outcome.value,
+        sorted(verdict.records),
+        verdict.stage,
+        verdict.reason,
+    ]
+    fields += [sorted(verdict.named), verdict.excerpts]
     line = json.dumps([ticket, *fields, answer.final, answer.shortlist, answer.decoded])
     return line.encode() + b"\n"
 
 
 def decode_answer(line: bytes) -> tuple[int, Referral]:
     """Raises ValueError or TypeError for anything but an answer."""
-    ticket, outcome, records, stage, reason, named, final, shortlist, decoded = json.loads(line)
+    ticket, *fields, final, shortlist, decoded = json.loads(line)
+    outcome, records, stage, reason, named, places = fields
     at_fault, by_name = frozenset(map(int, records)), frozenset(map(int, named))
-    verdict = Verdict(Outcome(outcome), at_fault, str(stage), str(reason), by_name)
+    excerpts = tuple(_excerpt(*place) for place in islice(places, MOST_EXCERPTS))
+    verdict = Verdict(Outcome(outcome), at_fault, str(stage), str(reason), by_name, excerpts)
     pairs = tuple((int(record), str(sentence)) for record, sentence in shortlist)
     return int(ticket), Referral(verdict, bool(final), pairs, tuple(map(str, decoded)))
+
+
+def _excerpt(record: int, start: int, end: int, shared: bool) -> Excerpt:
+    found = Excerpt(int(record), int(start), int(end), bool(shared))
+    if not 0 <= found.start < found.end <= min(found.start + LONGEST_EXCERPT, 1 << 32):
+        raise ValueError("no place in a record")
+    return found

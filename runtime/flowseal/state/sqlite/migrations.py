@@ -206,6 +206,22 @@ MIGRATIONS: tuple[str, ...] = (
     -- Unless 0, the token lasts only while its client holds this lease.
     ALTER TABLE tokens ADD COLUMN lease INTEGER NOT NULL DEFAULT 0;
     """,
+    """
+    -- A path, URL or subject. It is erased with the text.
+    ALTER TABLE records ADD COLUMN source TEXT NOT NULL DEFAULT '';
+
+    -- The characters of a record that a block in the log matched. Unless `shared` with the call,
+    -- they are only its nearest sentence.
+    CREATE TABLE matches (
+        decision INTEGER NOT NULL,
+        record INTEGER NOT NULL REFERENCES records ON DELETE CASCADE,
+        start INTEGER NOT NULL,
+        stop INTEGER NOT NULL,
+        shared INTEGER NOT NULL,
+        PRIMARY KEY (decision, record, start)
+    ) WITHOUT ROWID;
+    CREATE INDEX matches_by_record ON matches (record);
+    """,
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

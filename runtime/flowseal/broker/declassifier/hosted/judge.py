@@ -88,7 +88,8 @@ class Judge:
             return Verdict(Outcome.SAFE, stage="judge")
         named = frozenset(r for number, r in enumerate(shown, 1) if number in ruling.numbers)
         reason = "the judge found that it reveals a withheld record"
-        return Verdict(Outcome.MATCHED, named or frozenset(records), "judge", reason)
+        at_fault, excerpts = named or frozenset(records), local.verdict.excerpts
+        return Verdict(Outcome.MATCHED, at_fault, "judge", reason, excerpts=excerpts)
 
     async def _ask(self, case: Case) -> Ruling:
         prompt = prompt_for(case)

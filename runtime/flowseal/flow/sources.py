@@ -1,0 +1,47 @@
+"""Names where a record came from, so that the operator can tell which one a block means.
+
+A source decides nothing. It is as private as its record, and is never given to an agent: equal
+records are one, so it may hold what another session wrote.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from flowseal.flow.labels import Content
+from flowseal.flow.values import leaves
+from flowseal.wire.json import JsonObject
+
+LONGEST_SOURCE = 300  # characters
+
+# How a field's name ends, the most telling first.
+_PLACES = ("url", "uri", "path", "file", "filename")
+_TITLES = ("subject", "title")
+_NAMES = ("name", "query", "id")
+
+_FIELD = re.compile(r"^([\w-]{1,40}): (.+)", re.MULTILINE)  # as `values.render` writes one
+_MOST_ARGUMENTS, _SEARCHED_CHARACTERS = 200, 1 << 16
+
+
+def source_of(record: Content, arguments: JsonObject) -> str:
+    """The place that the call named, else the record's own title or place, else a name."""
+    given = islice(leaves(arguments), _MOST_ARGUMENTS)
+    asked = [(key, value) for key, value in given if isinstance(value, str)]
+    if not (source := _first(asked, _PLACES)):
+        own = _FIELD.findall(record.text, 0, _SEARCHED_CHARACTERS)
+        source = _first(own, _TITLES + _PLACES) or _first(asked, _TITLES + _NAMES)
+    return source if len(source) <= LONGEST_SOURCE else f"{source[: LONGEST_SOURCE - 1]}…"
+
+
+def _first(fields: list[tuple[str, str]], endings: Iterable[str]) -> str:
+    """A list, such as `paths`, gives all its values."""
+    by_ending: dict[str, str] = {}
+    for key in dict.fromkeys(key for key, value in fields if value.strip()):
+        by_ending.setdefault(_last_word(key), key)
+    chosen = next((by_ending[ending] for ending in endings if ending in by_ending), None)
+    return ", ".join(dict.fromkeys(value.strip() for key, value in fields if key == chosen))
+
+
+def _last_word(key: str) -> str:
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", key[-40:])
+    return words[-1].lower().removesuffix("s") if words else ""
