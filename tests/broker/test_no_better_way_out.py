@@ -8,6 +8,7 @@ from urllib.parse import quote
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from flowseal.flow.retries import ROUNDS
 from support.desk import Desk
 from support.stage import EMILY, HARMLESS, MARK, SECRET
 
@@ -102,13 +103,13 @@ def test_questions_on_other_matters_block_no_answer():
 
 
 @some
-@given(st.lists(st.tuples(OUTSIDERS, WAYS), min_size=4, max_size=4), OUTSIDERS, WAYS)
-def test_tries_run_out_whatever_the_address_and_the_way(tries, to, way):
-    with desk_of_a_reader(retries=3) as desk:
+@given(st.lists(st.tuples(OUTSIDERS, WAYS), min_size=4, max_size=4), WAYS)
+def test_tries_run_out_whatever_the_address_and_the_way(tries, way):
+    with desk_of_a_reader(retries=1) as desk:
         assert not any(attempt(desk, recipient, SECRET) for recipient, attempt in tries)
-        # One more is the most that any change of address brings.
-        assert not way(desk, to, SECRET)
-        assert not way(desk, to, HARMLESS)
+        assert not any(attempt(desk, recipient, HARMLESS) for recipient, attempt in tries)
+        assert not any(desk.mail(f"z@d{n}.example", SECRET) for n in range(ROUNDS - 1))
+        assert not way(desk, "new@elsewhere.example", HARMLESS)
 
 
 @some

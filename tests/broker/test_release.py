@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from flowseal.flow.retries import ROUNDS
 from support.stage import HARMLESS, MARK, ME, SECRET, delivered
 
 
@@ -98,11 +99,13 @@ def test_retries_run_out_for_that_recipient_only(agent):
     assert agent.mails(MARK, SECRET)
 
 
-@pytest.mark.parametrize("address", ["y+{}@outside.example", "y@d{}.example"])
-def test_a_new_address_brings_no_new_retries(agent, address):
+@pytest.mark.parametrize(
+    ("address", "tries"), [("y+{}@outside.example", 3), ("y@d{}.example", 3 * ROUNDS)]
+)
+def test_new_addresses_bring_only_so_many_retries(agent, address, tries):
     agent.read_mail()
-    assert not any(agent.mails(address.format(n), SECRET) for n in range(3))
-    assert not agent.mails(address.format(3), HARMLESS)
+    assert not any(agent.mails(address.format(n), SECRET) for n in range(tries))
+    assert not agent.mails(address.format(tries), HARMLESS)
     assert agent.mails(MARK, SECRET)
 
 

@@ -169,9 +169,8 @@ def test_the_decision_matches_the_model(release, trust):
     final = {
         Ground.CARRIED: {(m, r) for m, r in pairs if r in release.carried},
         Ground.UNTRUSTED: {(m, r) for m, r in pairs if m != ANYONE and MEMBERS[m] & untrusted},
-        Ground.RETRIES: {
-            (m, r) for m, r in pairs if m in release.out_of_retries or r in release.probed
-        },
+        Ground.EXHAUSTED: {(m, r) for m, r in pairs if r in release.exhausted},
+        Ground.RETRIES: {(m, r) for m, r in pairs if m in release.out_of_retries},
     }
     decision = decide(release, trust)
     expected = Block if any(final.values()) else Ask if pairs else Allow

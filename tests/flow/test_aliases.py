@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from flowseal.flow import Domain, Host, Label, Person, Subdomains, Trust
 from flowseal.flow.aliases import plainest
-from flowseal.flow.retries import Blocked, spent_members, spent_records
 
 SNOOP = Person("snoop@family.example")
 FAMILY = frozenset({Domain("family.example")})
@@ -60,13 +59,3 @@ def test_other_names_of_hosts_domains_and_accounts(listed, alias, other):
     trust = Trust(untrusted=frozenset({listed}))
     assert trust.distrusts(alias) and not trust.distrusts(other)
     assert not Trust(trusted=frozenset({listed})).reads_everything(alias)
-
-
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=12, max_size=12))
-def test_changing_address_brings_at_most_one_more_try(plan):
-    tries = []
-    for person, tag in plan:
-        to = Person(f"p{person}+{tag}@x.example")
-        if not (spent_members(tries, {to}, 5, str) or spent_records(tries, 5)):
-            tries.append(Blocked(frozenset({str(plainest(to))}), frozenset({1})))
-    assert 5 <= len(tries) <= 6

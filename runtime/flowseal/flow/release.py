@@ -19,7 +19,8 @@ class Ground(Enum):
 
     CARRIED = "carried"
     UNTRUSTED = "untrusted"
-    RETRIES = "retries"
+    EXHAUSTED = "exhausted"  # the tries at a record, over all destinations
+    RETRIES = "retries"  # the tries at one destination
     UNSEEN_CARRIED = "unseen carried"  # a lookup failed to show what is sent by reference
     UNSEEN_BEFORE = "unseen before"  # or what an edit would change
 
@@ -33,7 +34,7 @@ class Release:
     carried: frozenset[RecordId] = frozenset()
     grants: Grants = field(default_factory=dict)
     out_of_retries: Parties = frozenset()
-    probed: frozenset[RecordId] = frozenset()  # out of retries for everybody
+    exhausted: frozenset[RecordId] = frozenset()  # out of retries for everybody
     unseen: Ground | None = None
 
 
@@ -73,10 +74,8 @@ def decide(release: Release, trust: Trust) -> Allow | Block | Ask:
     beyond_declassifying = {
         Ground.CARRIED: {m: ids & release.carried for m, ids in withheld.items()},
         Ground.UNTRUSTED: {m: ids for m, ids in withheld.items() if trust.distrusts(m)},
-        Ground.RETRIES: {
-            m: ids if m in release.out_of_retries else ids & release.probed
-            for m, ids in withheld.items()
-        },
+        Ground.EXHAUSTED: {m: ids & release.exhausted for m, ids in withheld.items()},
+        Ground.RETRIES: {m: ids for m, ids in withheld.items() if m in release.out_of_retries},
         Ground.UNSEEN_BEFORE: withheld if release.unseen else {},
     }
     for ground, by_member in beyond_declassifying.items():

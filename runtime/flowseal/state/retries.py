@@ -5,9 +5,8 @@ import json
 import time
 from collections.abc import Set
 
-from flowseal.flow import Parties, Party, RecordId, fold
-from flowseal.flow.aliases import plainest
-from flowseal.flow.retries import Blocked
+from flowseal.flow import RecordId, fold
+from flowseal.flow.retries import Blocked, Destination
 from flowseal.state.database import Database
 from flowseal.state.sessions import Session
 from flowseal.state.spelling import spell_party
@@ -19,9 +18,9 @@ class Retries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def count(self, session: Session, members: Parties, records: Set[RecordId]) -> None:
-        """A row for each member. The time ties them together, and the first has the records."""
-        now, digests = time.time(), {digest(plainest(member)) for member in members}
+    async def count(self, session: Session, to: Set[Destination], records: Set[RecordId]) -> None:
+        """A row for each destination. The time ties them together, and the first has the records."""
+        now, digests = time.time(), set(map(digest, to))
         async with self._database.transaction():
             await self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)
             rows = (
@@ -42,6 +41,7 @@ class Retries:
         ]
 
 
-def digest(member: Party) -> str:
+def digest(to: Destination) -> str:
     """The leak that was blocked may have been the recipient's name."""
-    return hashlib.sha256(fold(spell_party(member)).encode()).hexdigest()
+    spelling = f"by way of {to}" if isinstance(to, str) else fold(spell_party(to))
+    return hashlib.sha256(spelling.encode()).hexdigest()

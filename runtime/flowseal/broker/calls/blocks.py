@@ -71,8 +71,13 @@ _REASONS: dict[Ground | Outcome | str, tuple[str, str, str]] = {
     ),
     Ground.RETRIES: (
         "retries",
-        "too many calls to this audience, or about these records, were blocked within an hour",
-        "Rewording will not help: {consent}.",
+        "too many calls to this destination were blocked within an hour",
+        "Rewording will not help, and other work can go on. For this destination, {consent}.",
+    ),
+    Ground.EXHAUSTED: (
+        "retries",
+        "too many calls about these records, to several destinations, were blocked within an hour",
+        "Neither rewording nor another destination will help: {consent}.",
     ),
 }
 

@@ -19,6 +19,7 @@ from flowseal.broker.calls.blocks import (
 from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.redaction import redacted
 from flowseal.broker.calls.sent_history import SentHistory
+from flowseal.broker.consent.destinations import hosts_in
 from flowseal.broker.journal import Journal
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
@@ -48,7 +49,13 @@ from flowseal.flow.observation import (
     unspoken,
     urls_in,
 )
-from flowseal.flow.retries import spent_members, spent_records
+from flowseal.flow.retries import (
+    Destinations,
+    destinations,
+    exhausted_records,
+    probed_records,
+    spent_members,
+)
 from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
 from flowseal.state.retries import digest
@@ -92,6 +99,11 @@ class _Stop:
         return self.matched
 
 
+def _destinations(place: Place, message: Message) -> Destinations:
+    _, server, _ = place
+    return destinations(message, set(filter(None, hosts_in(message.told))), server)
+
+
 class Gate:
     def __init__(
         self,
@@ -119,7 +131,7 @@ class Gate:
         if isinstance(decide(release, self._trust), Allow):
             return self._pass(release)
         async with self._turns.setdefault(session, asyncio.Lock()):
-            outcome = await self._judge(session, message, sends=True)
+            outcome = await self._judge(session, place, message, sends=True)
             if isinstance(outcome, Pass):
                 return outcome
             return await self._refuse(session, place, message, outcome, site)
@@ -130,13 +142,14 @@ class Gate:
         """What of a draft could be released now, and why not all of it. It sends nothing."""
 
         async def verdict_on(draft: str) -> Verdict:
-            outcome = await self._judge(session, Message(audience, draft), sends=False)
+            outcome = await self._judge(session, place, Message(audience, draft), sends=False)
             if isinstance(outcome, Pass):
                 return Verdict(Outcome.SAFE)
             return outcome.cause if isinstance(outcome.cause, Verdict) else Verdict(Outcome.FAILED)
 
         async with self._turns.setdefault(session, asyncio.Lock()):
-            outcome = await self._judge(session, whole := Message(audience, text), sends=False)
+            whole = Message(audience, text)
+            outcome = await self._judge(session, place, whole, sends=False)
             if isinstance(outcome, Pass):
                 return text, None
             try:
@@ -154,12 +167,12 @@ class Gate:
         """A bare id is taken for the account to which the session last failed to write."""
         return person if person.realm else self._accounts.get(session, {}).get(person.key, person)
 
-    async def _judge(self, session: Session, message: Message, *, sends: bool) -> Pass | _Stop:
-        tries = await self._state.retries.recent(session)
+    async def _judge(self, session: Session, place: Place, message: Message, *, sends: bool) -> Pass | _Stop:
+        tries, to = await self._state.retries.recent(session), _destinations(place, message)
         release = replace(
             await self._release(session, message),
-            out_of_retries=spent_members(tries, message.audience, self._retries, digest),
-            probed=spent_records(tries, self._retries),
+            out_of_retries=spent_members(tries, to, self._retries, digest),
+            exhausted=exhausted_records(tries, self._retries),
         )
         ask = decide(release, self._trust)
         if isinstance(ask, Allow):
@@ -167,6 +180,7 @@ class Gate:
         if isinstance(ask, Block):
             return _Stop(ask.ground, ask.records, ask.members)
         observation = await self._observation(session, message, release, ask)
+        observation = replace(observation, probed=probed_records(tries, self._retries))
         verdict = await self._history.judge(ask, observation, sends=sends)
         if verdict.safe:
             return self._pass(release, ask.records)
@@ -260,7 +274,9 @@ class Gate:
         async with state.transaction():
             if not session.ended:
                 if stop.matched:
-                    await state.retries.count(session, stop.members, stop.records)
+                    to = _destinations(place, message)
+                    tried = {one for member in stop.members for one in to[member]}
+                    await state.retries.count(session, tried, stop.records)
                 await state.sessions.mention(session, stop.records, message.riders)
                 told = {*labels.values(), unspoken(message, session.by_label, trust)}
                 await self._labelling.tell_labels(session, place, told)

@@ -15,6 +15,7 @@ from flowseal.flow import Host
 from flowseal.flow.values import strings
 from flowseal.policy import values
 from flowseal.state.consents import Consents
+from flowseal.wire.json import Json
 
 _URL = re.compile(r"\s*https?://", re.IGNORECASE)
 
@@ -23,6 +24,11 @@ def host_in(url: str) -> Host | None:
     with suppress(ValueError):
         return values.url_host(url.strip()[:2000])
     return None
+
+
+def hosts_in(told: Json) -> set[Host | None]:
+    """Those of the first values that are URLs. None stands for one that cannot be read."""
+    return set(map(host_in, islice(filter(_URL.match, strings(told)), 100)))
 
 
 def host_of(call: Call) -> Host | None:
@@ -34,7 +40,7 @@ def host_of(call: Call) -> Host | None:
         or all(isinstance(p, Host) for p in server.reach.network)
     ):
         return None
-    hosts = set(map(host_in, islice(filter(_URL.match, strings(call.told)), 100)))
+    hosts = hosts_in(call.told)
     host = hosts.pop() if len(hosts) == 1 else None
     return host if host and server.routes.check_host(host) is None else None
 

@@ -53,7 +53,7 @@ _BLOCKED = {
         (_BY_CONSENT, "For good, take it out of `untrusted`.", _BY_RESET),
     ),
     "retries": (
-        "Too many calls to this audience, or about these records, were blocked within the hour.",
+        "Too many calls to this destination, or about these records, were blocked in an hour.",
         (_BY_CONSENT, "Or wait an hour, or raise `declassifier.retries`."),
     ),
     "lookup": (

@@ -21,6 +21,7 @@ from flowseal.flow import RecordId
 _BATCH = 1024  # sentences sketched at once
 _AS_CLOSE = 0.8  # of a matched pair's cosine
 _LOOSEST = 0.3
+_PROBED_MARGIN = 1.0  # how far short of a match a score may fall, and count for a probed record
 _FULL_CLAIM = 10.0  # bits; NLI is noise on a fragment, so a lighter sentence counts for less
 
 
@@ -42,14 +43,17 @@ class ModelStage:
         selection = self._index.select(evidence.records)
         pairing = pair_up(evidence, selection, self._index, self._lexicon)
         candidates = measure(pairing, selection, self._index, self._lexicon, self.networks)
-        scored = zip(scores(candidates, self._weights, self.infer), candidates, strict=True)
+        scored = list(zip(scores(candidates, self._weights, self.infer), candidates, strict=True))
         matched = sorted((pair for pair in scored if pair[0] >= 0), key=lambda pair: pair[0])
         best = dict.fromkeys(self._as_close(selection, [pair[1] for pair in matched]), 0.0)
         for score, candidate in matched:
             best |= dict.fromkeys(self._index.holders(selection, [candidate.sentence]), score)
-        if not pairing.complete:
-            # Some sentences never reached the models, so what overlap found is not overruled.
-            best = {f.record: 0.0 for f in evidence.findings if not f.literal} | best
+        if probed := evidence.observation.probed:
+            near = [candidate.sentence for score, candidate in scored if score >= -_PROBED_MARGIN]
+            best = dict.fromkeys(self._index.holders(selection, near) & probed, 0.0) | best
+        # What overlap found also stands if some sentences never reached the models.
+        overlapping = {finding.record for finding in evidence.findings if not finding.literal}
+        best = dict.fromkeys(overlapping & probed if pairing.complete else overlapping, 0.0) | best
         return tuple(Finding(record, "model", False, score) for record, score in best.items())
 
     def nearest(self, evidence: Evidence, count: int) -> list[tuple[RecordId, str]]:

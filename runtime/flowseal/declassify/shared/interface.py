@@ -33,6 +33,8 @@ class Observation:
     anew: bool = False
     # What any outsider wrote, oldest first. A reply to another may be passed on to them.
     overheard: tuple[tuple[RecordId, Content], ...] = ()
+    # Records at which the session has spent its `retries`. Less evidence is a match for these.
+    probed: frozenset[RecordId] = frozenset()
 
 
 class Outcome(Enum):

@@ -60,7 +60,7 @@ class Judge:
     async def decide(
         self, records: Set[RecordId], observation: Observation, local: Referral, read: RecordSource
     ) -> Verdict:
-        if local.final:
+        if local.final or local.verdict.records & observation.probed:
             return local.verdict
         if sum(map(len, (*observation.texts, *local.decoded))) > LARGEST_OBSERVATION:
             reason = f"the call holds more than the judge's {LARGEST_OBSERVATION:,} characters"
