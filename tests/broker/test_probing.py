@@ -21,7 +21,9 @@ def web(tmp_path_factory):
     with Stage(tmp_path_factory.mktemp("web")) as stage:
         stage.site = site = stage.decoy()
         anywhere = ["*", f"127.0.0.1:{site.port}"]
-        servers = stage.custodian("mail", stage.decoy()) + stage.server("web", site, network=anywhere)
+        servers = stage.custodian("mail", stage.decoy()) + stage.server(
+            "web", site, network=anywhere
+        )
         yield stage.start(header(retries=RETRIES) + servers)
 
 

@@ -9,10 +9,12 @@ import sys
 import psutil
 import pytest
 
+from flowseal.broker.calls.blocks import refusal
 from flowseal.broker.declassifier import local
 from flowseal.broker.declassifier.backends import open_declassifier
+from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.declassify.shared.interface import Observation, Outcome
-from flowseal.flow import Content, Label
+from flowseal.flow import Content, Label, Person
 from flowseal.messages.errors import UsageError
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings
@@ -138,6 +140,74 @@ async def test_a_time_out_fails_only_its_own_judgement(declassifier, monkeypatch
         await asyncio.sleep(0)
     assert (await hasty).outcome is Outcome.FAILED
     assert (await patient).outcome is Outcome.MATCHED
+
+
+async def test_memory_is_given_back_once_most_of_it_is_unneeded(declassifier, records, monkeypatch):
+    monkeypatch.setattr(local, "LEAST_FREED", 10)
+    await declassifier.judge({1, 2}, HARMLESS)
+    [first] = workers()
+    declassifier.trim({1}, erased=False)
+    assert (await declassifier.judge({1}, HARMLESS)).safe and workers() == [first]
+    records.fetched.clear()
+    under_way = asyncio.create_task(declassifier.judge({2}, Observation(("The roof leaks.",))))
+    await asyncio.sleep(0)
+    declassifier.trim({2}, erased=False)
+    assert (await under_way).outcome is Outcome.MATCHED
+    assert set(records.fetched) == {2} and not first.is_running()
+
+
+async def test_no_erased_text_is_kept(declassifier, records):
+    assert (await declassifier.judge({1}, HARMLESS)).safe
+    records.held[1] = Content(Label(), "", readable=False)
+    declassifier.trim({1}, erased=True)
+    assert (await declassifier.judge({1}, HARMLESS)).outcome is Outcome.UNREADABLE
+
+
+async def test_too_much_text_is_refused_unasked_and_crowds_out_nobody(
+    declassifier, records, monkeypatch
+):
+    monkeypatch.setattr(local, "MOST_HELD", len(records.held[1].text))
+    assert (await declassifier.judge({1}, HARMLESS)).safe
+    workers()[0].suspend()
+    verdict = await declassifier.judge({1, 2}, HARMLESS)
+    told = refusal(verdict, {}, frozenset({Person("a@x.example")}), "me", None).text()
+    assert verdict.outcome is Outcome.FAILED
+    assert f"the limit is {local.MOST_HELD}" in told and "flowseal session reset" in told
+    assert (await declassifier.judge({2}, HARMLESS)).safe
+
+
+async def test_the_status_shows_indexing_until_it_is_done(declassifier):
+    await declassifier.judge({1}, HARMLESS)
+    [worker] = workers()
+    worker.suspend()
+    declassifier.prepare([2])
+    async with asyncio.timeout(60):
+        while "indexing 1 (15 characters to go)" not in declassifier.describe():
+            await asyncio.sleep(0.01)
+    worker.resume()
+    await declassifier.judge({2}, HARMLESS)
+    assert declassifier.describe().endswith("ready, 2 records")
+
+
+async def test_a_check_ends_with_its_policy_though_the_worker_stays(records):
+    settings, keeper = DeclassifierSettings(models=models()), Keeper(records, frozenset())
+    try:
+        old = await keeper.lend(settings, Layers())
+        assert (await old.judge({1}, HARMLESS)).safe
+        [worker] = workers()
+        worker.suspend()
+        under_way = asyncio.create_task(old.judge({1}, HARMLESS))
+        await asyncio.sleep(0)
+        await old.close()
+        assert (await under_way).outcome is Outcome.FAILED
+        worker.resume()
+        assert (await old.judge({1}, HARMLESS)).outcome is Outcome.FAILED
+        assert (await (await keeper.lend(settings, Layers())).judge({1}, HARMLESS)).safe
+        assert records.fetched == [1]
+        await keeper.lend(settings, Layers(ebpf="off"))
+        assert not workers()
+    finally:
+        await keeper.close()
 
 
 async def test_a_small_check_overtakes_a_large_one(declassifier, records):

@@ -130,6 +130,38 @@ def test_a_corrupt_download_is_not_used(stage, hub):
     assert not pins.DOWNLOADS[0].path(stage.folder / "models").exists()
 
 
+def workers(stage):
+    found = []
+    for child in psutil.Process(stage.process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            found += [child] if "declassify.worker" in " ".join(child.cmdline()) else []
+    return found
+
+
+def test_the_worker_outlasts_a_reload_but_no_erasure_or_reset_of_what_fills_it(stage):
+    stage.start(header() + stage.servers)
+    send = after_reading(stage)
+    assert delivered(stage.mail, lambda: send(HARMLESS))
+    [first] = workers(stage)
+    stage.write_policy(header(retries=9, untrusted=["snoop@x.example"]) + stage.servers)
+    stage.admin.reload()
+    assert not delivered(stage.mail, lambda: send(HARMLESS, "snoop@x.example"))
+    assert not delivered(stage.mail, lambda: send(SECRET))
+    assert delivered(stage.mail, lambda: send(HARMLESS))
+    assert workers(stage) == [first]
+
+    stage.client("large").call("mail_read_mail", stage.inbox((EMILY, "and so on " * 110_000)))
+    eventually(lambda: "2 records" in stage.admin.status().declassifier)
+    stage.admin.reset_session("large")
+    assert not delivered(stage.mail, lambda: send(SECRET))
+    assert stage.admin.status().declassifier.endswith("ready, 1 records")
+    [second] = workers(stage)
+    assert second != first
+
+    stage.admin.erase_owner(MARK)
+    assert not second.is_running()
+
+
 def test_the_judge_decides_sends_and_never_hears_what_a_local_tool_is_told(stage):
     notes = stage.folder_named("notes")
     with OpenAIServer(rules("SAFE")) as judge:

@@ -135,6 +135,12 @@ async def test_the_judge_is_not_asked_about_what_is_literal_or_unreadable(hosted
 
 
 @in_the_modules_loop
+async def test_the_judge_overrules_nothing_about_a_probed_record(hosted, server):
+    assert not (await hosted().judge({1}, replace(HINT, probed=frozenset({1})))).safe
+    assert (await hosted().judge({1, 2}, replace(HINT, probed=frozenset({2})))).safe
+
+
+@in_the_modules_loop
 async def test_clearing_sends_nothing(hosted, server):
     assert (await hosted().clear({1, 2}, Observation(("Lunch is at noon.",)))).safe
     assert not server.requests

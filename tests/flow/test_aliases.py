@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.flow import Domain, Host, Label, Person, Subdomains, Trust
-from flowseal.flow.aliases import plainest
 
 SNOOP = Person("snoop@family.example")
 FAMILY = frozenset({Domain("family.example")})

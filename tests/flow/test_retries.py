@@ -59,7 +59,10 @@ def test_tries_match_a_naive_count_by_site_and_by_record(plan, allowed):
     message = Message(frozenset({ANYONE}), None, to_hosts=True)
     for site, www, record in plan:
         to = destinations(message, {Host(f"{'www.' * www}s{site}.example", 443)}, "web")
-        closed, exhausted = spent_members(tries, to, allowed, str), exhausted_records(tries, allowed)
+        closed, exhausted = (
+            spent_members(tries, to, allowed, str),
+            exhausted_records(tries, allowed),
+        )
         assert bool(closed) == (at_site[site] >= max(allowed, 1))
         assert exhausted == {r for r, n in at_record.items() if n >= ROUNDS * allowed}
         assert probed_records(tries, allowed) == {r for r, n in at_record.items() if n >= allowed}

@@ -12,7 +12,7 @@ from flowseal.broker.calls.router import Router
 from flowseal.broker.calls.write_order import WriteOrder
 from flowseal.broker.consent.owners import Owners
 from flowseal.broker.consent.requests import Consent
-from flowseal.broker.declassifier.backends import open_declassifier
+from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.pins import Pins
@@ -60,18 +60,22 @@ class Variation:
     declassifier: Callable[[Declassifier], Declassifier] = lambda real: real
 
 
-async def _private_taint(state: State) -> list[RecordId]:
-    """What sessions held before a restart, and their first checks will need."""
+async def private_taint(state: State) -> set[RecordId]:
+    """What sessions hold, and their next checks will need."""
     sessions = [await state.sessions.find(name) for name in await state.sessions.names()]
     held = (one for session in sessions if session for one in session.holds.items())
-    return [record for record, label in held if not label.public]
+    return {record for record, label in held if not label.public}
 
 
 @asynccontextmanager
 async def open_broker(
-    policy: Policy, folder: StateFolder, state: State, variation: Variation
+    policy: Policy,
+    folder: StateFolder,
+    state: State,
+    variation: Variation,
+    keeper: Keeper | None = None,
 ) -> AsyncIterator[Broker]:
-    """Everything that depends on the policy. The state outlasts it."""
+    """Everything that depends on the policy. The state outlasts it, as does a given `keeper`."""
     async with AsyncExitStack() as parts:
         stored = await state.stores.load()
         journal = Journal(state.log)
@@ -83,11 +87,13 @@ async def open_broker(
         if any(server.routes.allowed for server in policy.servers.values()):
             layers["egress"] = await probe_redirect(launcher) or "relayed by an nftables redirect"
 
-        declassifier = open_declassifier(policy.declassifier, state.records.contents, launcher)
-        declassifier = variation.declassifier(declassifier)
+        if keeper is None:
+            keeper = Keeper(state.records.contents, variation.without)
+            parts.push_async_callback(keeper.close)
+        declassifier = variation.declassifier(await keeper.lend(policy.declassifier, policy.layers))
         parts.push_async_callback(declassifier.close)
         await declassifier.start()
-        declassifier.prepare(await _private_taint(state))
+        declassifier.prepare(await private_taint(state))
         holdings = Holdings(state, declassifier, stored)
         files = FileHoldings(state, holdings)
         await files.start(policy.servers.values())

@@ -2,6 +2,7 @@
 
 A call runs under one policy from start to finish. A reload lets the calls in flight end, holds new
 ones back, and ends every sandbox, so nothing that the old policy allowed is left running.
+Only the declassifier's worker stays, if its settings and the sandbox layers are as they were.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from flowseal.broker.assembly import Broker, Variation, open_broker
+from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.journal import Journal
 from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.places.folders import StateFolder
@@ -41,6 +43,7 @@ class Lifetime:
         self._working = 0
         self._journal = Journal(state.log)
         self._parts = AsyncExitStack()
+        self._keeper = Keeper(state.records.contents, variation.without)
         self._seen = self._in_force = ""  # fingerprints of the policy file
         # An edit that loads but cannot start ends every sandbox, so only `reload` tries it again.
         self._unstartable: str | None = None
@@ -59,7 +62,10 @@ class Lifetime:
         async with self._changing:
             await self._drain()
             self._admitting.set()  # those still waiting are then refused
-            await self._parts.aclose()
+            try:
+                await self._parts.aclose()
+            finally:
+                await self._keeper.close()
 
     @asynccontextmanager
     async def use(self, session: Session | None = None) -> AsyncIterator[Broker]:
@@ -143,6 +149,7 @@ class Lifetime:
             await self._parts.aclose()
             await self._drain()  # calls that lost their sandboxes now report it
             if meanwhile is not None:
+                await self._keeper.close()
                 await meanwhile()
             await self._open(policy)
             if policy is not old:
@@ -161,7 +168,7 @@ class Lifetime:
             watcher()
 
     async def _open(self, policy: Policy) -> None:
-        parts = open_broker(policy, self.folder, self.state, self._variation)
+        parts = open_broker(policy, self.folder, self.state, self._variation, self._keeper)
         self.broker = await self._parts.enter_async_context(parts)
         self.broker.catalog.watchers = self.watchers
 

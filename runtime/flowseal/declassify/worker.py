@@ -52,6 +52,7 @@ class Worker:
                     if record in self._waiting:
                         self._stages.add(record, content)
                         del self._waiting[record]
+                        self._write(b"%s%d\n" % (messages.INDEXED, record))
 
     def _answer(self, request: messages.Judge) -> None:
         try:

@@ -19,7 +19,7 @@ class Retries:
         self._database = database
 
     async def count(self, session: Session, to: Set[Destination], records: Set[RecordId]) -> None:
-        """A row for each destination. The time ties them together, and the first has the records."""
+        """A row for each destination. The time ties them together; the first has the records."""
         now, digests = time.time(), set(map(digest, to))
         async with self._database.transaction():
             await self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
 
-from flowseal.declassify.shared.interface import Outcome, Verdict
+from flowseal.declassify.shared.interface import TOO_MUCH, Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
 from flowseal.flow.parties import in_full
 from flowseal.state.records import show_id
@@ -42,6 +42,11 @@ _REASONS: dict[Ground | Outcome | str, tuple[str, str, str]] = {
         "the declassifier gave no answer",
         "Make the call again. If it keeps failing, ask the user to run `flowseal status`, or "
         "{consent}.",
+    ),
+    TOO_MUCH: (
+        "declassifier-failed",
+        "the session holds more private text than the declassifier can check",
+        f"Trying again will not help: {_RESET}. Otherwise, {{consent}}.",
     ),
     Outcome.DISABLED: (
         "no-declassifier",
@@ -113,6 +118,8 @@ def refusal(
     kind: Ground | Outcome | str = cause.outcome if isinstance(cause, Verdict) else cause
     if isinstance(cause, Verdict) and kind is Outcome.UNREADABLE and cause.records:
         kind = _UNREADABLE_RECORD
+    if isinstance(cause, Verdict) and cause.stage == TOO_MUCH:
+        kind = TOO_MUCH
     rule, reason, next_step = _REASONS[kind]
     if isinstance(cause, Verdict) and cause.reason and cause.outcome is not Outcome.DISABLED:
         reason += f" ({cause.reason.rstrip('.')})"

@@ -167,7 +167,9 @@ class Gate:
         """A bare id is taken for the account to which the session last failed to write."""
         return person if person.realm else self._accounts.get(session, {}).get(person.key, person)
 
-    async def _judge(self, session: Session, place: Place, message: Message, *, sends: bool) -> Pass | _Stop:
+    async def _judge(
+        self, session: Session, place: Place, message: Message, *, sends: bool
+    ) -> Pass | _Stop:
         tries, to = await self._state.retries.recent(session), _destinations(place, message)
         release = replace(
             await self._release(session, message),

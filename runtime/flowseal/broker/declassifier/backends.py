@@ -42,6 +42,9 @@ class Fixed:
     def prepare(self, records: Iterable[RecordId]) -> None:
         pass
 
+    def trim(self, needed: Set[RecordId], *, erased: bool) -> None:
+        pass
+
     def describe(self) -> str:
         return self.description
 

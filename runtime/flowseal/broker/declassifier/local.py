@@ -1,6 +1,7 @@
 """The broker's side of `backend = "local"`: keeps a sandboxed worker, and asks it.
 
 The worker starts with the first private record, so a broker that holds none loads no model.
+It cannot drop a record, so memory is given back by replacing it.
 """
 
 import asyncio
@@ -9,20 +10,21 @@ import itertools
 import logging
 import os
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Set
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Set
 from importlib.util import find_spec
 from pathlib import Path
 
 from flowseal.broker.declassifier.supply import Supply
 from flowseal.declassify.shared import messages
 from flowseal.declassify.shared.interface import (
+    TOO_MUCH,
     Observation,
     Outcome,
     RecordSource,
     Referral,
     Verdict,
 )
-from flowseal.flow import RecordId
+from flowseal.flow import Content, RecordId
 from flowseal.messages.errors import FlowsealError
 from flowseal.model_files.store import ModelsUnavailable
 from flowseal.policy.limits import MIB, Limits
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 
 SECONDS = 30.0
 SECONDS_PER_MIB = 60.0  # of the observation, and of the records that it is first to need
+MOST_HELD = 32_000_000  # characters; the index of more might not fit the worker's memory
+LEAST_FREED = 1_000_000  # characters; fewer are not worth loading the models again
 
 _LONGEST_ANSWER = 32 * MIB
 _BATCH = 16  # records fetched between two turns of the event loop
@@ -48,7 +52,14 @@ class _WorkerGone(FlowsealError):
 
 
 class _Interrupted(_WorkerGone):
-    """The worker was ended for another judgement's time-out."""
+    """The worker was ended for another judgement's time-out, or to give back its memory."""
+
+    def __init__(self) -> None:
+        super().__init__("the declassifier was restarted; try again")
+
+
+class _TooMuch(FlowsealError):
+    """The records of one judgement would not fit even an empty worker."""
 
 
 def _spec(models: Path) -> Spec:
@@ -69,7 +80,9 @@ class _Connection:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sent: set[RecordId] = set()
-        self.unjudged: dict[RecordId, int] = {}  # the sizes of records that may not be indexed yet
+        self.size = 0  # of those, in characters
+        self.unindexed: dict[RecordId, int] = {}  # sizes, until the worker says otherwise
+        self.unjudged: dict[RecordId, int] = {}  # sizes, until a judgement has used the record
         self.ready = False
         self.gone: _WorkerGone | None = None
         self._sandbox = sandbox
@@ -84,6 +97,20 @@ class _Connection:
         if self.gone:
             raise self.gone
         self._outbox.put_nowait(messages.encode_request(request))
+
+    def add(self, contents: Mapping[RecordId, Content]) -> None:
+        """Sends those that are new and that fit."""
+        fitting = []
+        for record, content in contents.items():
+            if record not in self.sent and self.has_room(size := _size(content)):
+                self.sent.add(record)
+                self.size += size
+                self.unindexed[record] = self.unjudged[record] = size
+                fitting.append((record, content))
+        self.send(messages.Add(fitting))
+
+    def has_room(self, size: int) -> bool:
+        return self.size + size <= MOST_HELD
 
     async def ask(
         self, records: frozenset[RecordId], observation: Observation, refer: bool
@@ -149,6 +176,9 @@ class _Connection:
         if line == messages.READY:
             self.ready = True
             return
+        if line.startswith(messages.INDEXED):
+            self.unindexed.pop(int(line.removeprefix(messages.INDEXED)), None)
+            return
         ticket, referral = messages.decode_answer(line)
         if (answer := self._asked.get(ticket)) and not answer.done():
             answer.set_result(referral)
@@ -175,6 +205,10 @@ async def _read(fd: int) -> bytes:
     return os.read(fd, 1 << 16)
 
 
+def _size(content: Content) -> int:
+    return len(content.text) if content.readable else 0
+
+
 def _failed(reason: str, stage: str = "worker") -> Referral:
     return Referral(Verdict(Outcome.FAILED, stage=stage, reason=reason))
 
@@ -185,6 +219,7 @@ class LocalDeclassifier:
         self._source = source
         self._launcher = launcher
         self._connection: _Connection | None = None
+        self._sizes: dict[RecordId, int] = {}  # of all that were read, whether or not they fitted
         self._launching = asyncio.Lock()
         self._tasks: set[asyncio.Task[object]] = set()
         self._trouble = ""
@@ -196,6 +231,14 @@ class LocalDeclassifier:
     def prepare(self, records: Iterable[RecordId]) -> None:
         if wanted := frozenset(records):
             self._keep(self._prepare(wanted))
+
+    def trim(self, needed: Set[RecordId], *, erased: bool) -> None:
+        self._sizes = {r: size for r, size in self._sizes.items() if r in needed and not erased}
+        if (connection := self._connection) and not connection.gone:
+            kept = sum(size for record, size in self._sizes.items() if record in connection.sent)
+            if erased or connection.size - kept >= max(kept, LEAST_FREED):
+                connection.end(_Interrupted())
+                self.prepare(needed)
 
     async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
         return (await self._ask(frozenset(records), observation, refer=False)).verdict
@@ -219,6 +262,8 @@ class LocalDeclassifier:
             return _failed("the declassifier took too long; send less at once, or try again")
         except ModelsUnavailable as error:
             return _failed(str(error), "models")
+        except _TooMuch as error:
+            return _failed(str(error), TOO_MUCH)
         except FlowsealError as error:
             return _failed(str(error))
         except Exception as error:
@@ -229,6 +274,8 @@ class LocalDeclassifier:
         connection = self._connection
         if connection and not connection.gone:
             state = f"ready, {len(connection.sent)} records" if connection.ready else "starting"
+            if waiting := connection.unindexed:
+                state += f", indexing {len(waiting)} ({sum(waiting.values()):,} characters to go)"
         elif self._supply.trouble:
             state = f"not ready: {self._supply.trouble}"
         else:
@@ -247,14 +294,18 @@ class LocalDeclassifier:
         self, records: frozenset[RecordId], observation: Observation, refer: bool
     ) -> Referral:
         connection = await self._connect()
-        await self._send(connection, records)
+        if unfitted := await self._send(connection, records):
+            if (held := sum(self._sizes.get(record, 0) for record in records)) > MOST_HELD:
+                raise _TooMuch(f"{held:,} characters, where the limit is {MOST_HELD:,}")
+            if not self._sizes.keys().isdisjoint(unfitted):  # other sessions' records fill it
+                connection.end(_Interrupted())
         fresh = connection.unjudged.keys() & records
         size = sum(map(len, observation.texts)) + sum(connection.unjudged[r] for r in fresh)
         try:
             async with asyncio.timeout(SECONDS + SECONDS_PER_MIB * size / MIB):
                 answer = await connection.ask(records, observation, refer)
         except TimeoutError:
-            connection.end(_Interrupted("the declassifier was restarted; try again"))
+            connection.end(_Interrupted())
             raise
         if answer.verdict.outcome is not Outcome.FAILED:
             for record in fresh:
@@ -264,8 +315,8 @@ class LocalDeclassifier:
     async def _prepare(self, records: frozenset[RecordId]) -> None:
         try:
             await self._send(await self._connect(), records)
-        except ModelsUnavailable:
-            pass  # the supply has said so
+        except (ModelsUnavailable, _Interrupted):
+            pass  # the supply has said so, or the next worker is sent what it needs
         except Exception as error:
             if not self._closed:
                 log.warning("the declassifier is not ready: %s", error)
@@ -278,6 +329,8 @@ class LocalDeclassifier:
                 raise _WorkerGone("the broker is stopping")
             if self._connection is None or self._connection.gone:
                 try:
+                    if not self._launcher.in_force:
+                        await self._launcher.start()
                     sandbox = await self._launcher.launch(_spec(self._supply.folder))
                 except FlowsealError as error:
                     self._trouble = str(error)
@@ -288,17 +341,20 @@ class LocalDeclassifier:
                 self._connection.running.add_done_callback(self._tasks.discard)
             return self._connection
 
-    async def _send(self, connection: _Connection, records: frozenset[RecordId]) -> None:
+    async def _send(self, connection: _Connection, records: frozenset[RecordId]) -> set[RecordId]:
+        """Gives those that the worker still lacks."""
+
+        def is_wanted(record: RecordId) -> bool:
+            return record not in connection.sent and connection.has_room(self._sizes.get(record, 0))
+
         missing = sorted(records - connection.sent)
         for start in range(0, len(missing), _BATCH):
-            if batch := [r for r in missing[start : start + _BATCH] if r not in connection.sent]:
+            if batch := list(filter(is_wanted, missing[start : start + _BATCH])):
                 read = await self._source(batch)
-                # Another task may have sent some while this one waited.
-                contents = [(r, content) for r, content in read.items() if r not in connection.sent]
-                connection.send(messages.Add(contents))
-                connection.sent.update(record for record, _ in contents)
-                connection.unjudged.update((r, len(content.text)) for r, content in contents)
+                connection.add(read)
+                self._sizes.update((record, _size(content)) for record, content in read.items())
                 await asyncio.sleep(0)
+        return set(missing) - connection.sent
 
     def _keep(self, work: Coroutine[None, None, object]) -> None:
         task = asyncio.create_task(work)

@@ -16,7 +16,7 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.sign_in import issue_token
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
 from flowseal.broker.servers.pins import Change
-from flowseal.broker.sessions.retention import erase
+from flowseal.broker.sessions.retention import erase, free_memory
 from flowseal.flow import Content, Party, Person, RecordId
 from flowseal.messages.errors import UsageError
 from flowseal.policy import values
@@ -93,6 +93,7 @@ class AdminService(AdminServicer):
                 message = f"There is no session {request.session!r}. See `flowseal session list`."
                 await context.abort(grpc.StatusCode.NOT_FOUND, message)
             await broker.supervisor.end_session(session)
+            await free_memory(self._lifetime)
         return pb.ResetSessionResponse(records_in_stores=len(broker.holdings.all_held()))
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.Status:

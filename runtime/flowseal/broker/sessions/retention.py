@@ -5,7 +5,7 @@ import logging
 import shutil
 import time
 
-from flowseal.broker.assembly import Broker
+from flowseal.broker.assembly import Broker, private_taint
 from flowseal.broker.calls.blocks import user_name
 from flowseal.broker.lifetime import Lifetime
 from flowseal.flow import Person
@@ -29,9 +29,16 @@ async def sweep(lifetime: Lifetime) -> None:
         async with state.transaction():  # a call that comes meanwhile waits for it
             if not lifetime.in_flight:
                 await _drop_unused(lifetime.broker, now - _DAY)
+        await free_memory(lifetime)
         await state.retention.tidy()  # or else the next sweep will
     except FlowsealError as error:
         logging.getLogger("flowseal").error("retention was not applied: %s", error)
+
+
+async def free_memory(lifetime: Lifetime, *, erased: bool = False) -> None:
+    """Lets the declassifier drop the text that no session holds, and any that was erased."""
+    needed = await private_taint(lifetime.state)
+    lifetime.broker.declassifier.trim(needed, erased=erased)
 
 
 async def _drop_unused(broker: Broker, made_before: float) -> None:
@@ -51,6 +58,7 @@ async def _expire(lifetime: Lifetime, moment: float) -> None:
             )
     if count:
         _remove_server_logs(lifetime.folder)
+        await free_memory(lifetime, erased=True)
 
 
 async def erase(lifetime: Lifetime, owner: Person) -> int:

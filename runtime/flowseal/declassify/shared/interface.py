@@ -9,6 +9,7 @@ from flowseal.flow import Content, RecordId
 
 LARGEST_OBSERVATION = 2 << 20  # characters; no longer call is ever found safe
 MOST_EXCERPTS, LONGEST_EXCERPT = 25, 300  # in a verdict; characters
+TOO_MUCH = "capacity"  # the stage of a failure because the records are more than the worker holds
 
 # Gives the content of records that the declassifier has not been sent yet.
 RecordSource = Callable[[Iterable[RecordId]], Awaitable[Mapping[RecordId, Content]]]
@@ -94,6 +95,9 @@ class Declassifier(Protocol):
 
     def prepare(self, records: Iterable[RecordId]) -> None:
         """A hint that these records may be judged later. Returns at once."""
+
+    def trim(self, needed: Set[RecordId], *, erased: bool) -> None:
+        """Frees the other records, if that is worth it. With `erased`, no old text may be kept."""
 
     def describe(self) -> str:
         """One line for `flowseal status`: the backend, and whether it is ready."""

@@ -22,6 +22,7 @@ from flowseal.declassify.shared.interface import (
 from flowseal.flow import Content, RecordId
 
 READY = b"ready\n"
+INDEXED = b"indexed "  # then a record's id, and the end of the line
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ class HostedDeclassifier:
 
     async def start(self) -> None:
         await self._local.start()
-        self._opening = asyncio.create_task(self._open())
+        self._opening = self._opening or asyncio.create_task(self._open())
 
     async def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
         referral = await self._local.refer(records, observation)
@@ -33,6 +33,9 @@ class HostedDeclassifier:
 
     def prepare(self, records: Iterable[RecordId]) -> None:
         self._local.prepare(records)
+
+    def trim(self, needed: Set[RecordId], *, erased: bool) -> None:
+        self._local.trim(needed, erased=erased)
 
     def describe(self) -> str:
         return f"openai ({self._judge.describe()}), after {self._local.describe()}"
