@@ -31,7 +31,9 @@ def test_the_refusal_names_the_path_the_host_and_the_fixes(refusal):
         (OUT + S + 'write = ["notes"]', "read notes and write ~/notes/out"),
         (OUT + S + 'read = ["notes"]\nwrite = ["notes/out/drafts"]', "ann@x.org"),
         (OUT + S + 'write = ["notes", "notes/out/drafts"]\nread = ["notes/out"]', "out/drafts"),
-        (PUBLIC + MINE + S + NET + 'read = ["Public"]', "read ~/Public/mine"),
+        (PUBLIC + MINE + S + NET + 'read = ["Public", "Public/mine"]', "read Public/mine"),
+        (PUBLIC + MINE + S + 'write = ["Public"]\nread = ["Public/mine"]', "read Public/mine"),
+        (PUBLIC + 'paths."~/Public/.env*".shared_with = []', "not variables or patterns"),
         (PUBLIC + S + NET + 'read = ["Public/link"]', "read Public/link"),
         (TRUSTED + "un" + TRUSTED + S + NET + 'read = ["notes"]', "split the server"),
         (PUBLIC + 'paths."Public/".shared_with = []', "same place"),
@@ -72,3 +74,23 @@ def test_each_part_of_a_data_path_has_its_own_sharing_and_access(load, home):
         Folder(f"{home}/Public", False, frozenset({ANYONE})),
         Folder(f"{home}/Public/mine", True),
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_hidden", "is_readable"),
+    [
+        ('write = ["Public"]', True, True),
+        ('read = ["Public"]', True, True),
+        (NET + 'read = ["Public"]', True, False),
+        ('public = true\nread = ["Public"]', True, False),
+        # All its results are private anyway, and it can tell nobody.
+        ('read = ["Public"]\nwrite = ["notes"]', False, False),
+        ('read = ["Public", "Public/mine"]', False, False),
+    ],
+)
+def test_a_private_part_is_hidden_where_that_helps(load, home, keys, is_hidden, is_readable):
+    inside = 'paths."~/Public/mine/out".shared_with = ["*"]\n'
+    server = load(PUBLIC + MINE + inside + S + keys).servers["s"]
+    assert server.reach.hidden == (Folder(f"{home}/Public/mine", False),) * is_hidden
+    assert any("mine" in folder.path for folder in server.reach.folders) != is_hidden
+    assert bool(server.unhidden) == is_readable

@@ -34,6 +34,8 @@ class Reach:
     network: Parties = frozenset()
     custodians: frozenset[Host] = frozenset()
     holds_secret: bool = False
+    # Parts of its folders that are shared with fewer, and that its sandbox therefore cannot see.
+    hidden: tuple[Folder, ...] = ()
 
     @property
     def has_private_source(self) -> bool:

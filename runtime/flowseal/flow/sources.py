@@ -25,12 +25,21 @@ _MOST_ARGUMENTS, _SEARCHED_CHARACTERS = 200, 1 << 16
 
 def source_of(record: Content, arguments: JsonObject) -> str:
     """The place that the call named, else the record's own title or place, else a name."""
-    given = islice(leaves(arguments), _MOST_ARGUMENTS)
-    asked = [(key, value) for key, value in given if isinstance(value, str)]
+    asked = _texts_in(arguments)
     if not (source := _first(asked, _PLACES)):
         own = _FIELD.findall(record.text, 0, _SEARCHED_CHARACTERS)
         source = _first(own, _TITLES + _PLACES) or _first(asked, _TITLES + _NAMES)
     return source if len(source) <= LONGEST_SOURCE else f"{source[: LONGEST_SOURCE - 1]}…"
+
+
+def places_in(arguments: JsonObject) -> list[str]:
+    """The paths and URLs that a call names."""
+    return [value for key, value in _texts_in(arguments) if _last_word(key) in _PLACES]
+
+
+def _texts_in(arguments: JsonObject) -> list[tuple[str, str]]:
+    given = islice(leaves(arguments), _MOST_ARGUMENTS)
+    return [(key, value) for key, value in given if isinstance(value, str)]
 
 
 def _first(fields: list[tuple[str, str]], endings: Iterable[str]) -> str:

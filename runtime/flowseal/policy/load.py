@@ -59,6 +59,7 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
         servers={one.server.name: one.server for one in servers},
         consent=consent,
         broker=BrokerSettings(**dict(table.broker)),
+        private_parts=tuple(setting.sharing.private_parts()),
         warnings=findings.conclude(),
     )
 

@@ -157,6 +157,9 @@ class Server(Service):
     package: Package | None
     url: str | None = None  # of a remote server, without the query
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
+    # The same server for one call that reads `reach.hidden`, if it could not pass that on.
+    unhidden: "Server | None" = None
+    is_unhidden: bool = False
 
     @property
     def code(self) -> tuple[str, ...]:
@@ -179,6 +182,7 @@ class Policy:
     warnings: tuple[str, ...] = ()
     consent: ConsentSettings = ConsentSettings()
     broker: BrokerSettings = BrokerSettings()
+    private_parts: tuple[str, ...] = ()  # real paths, shared with fewer than the folder around them
 
     @property
     def credentials(self) -> Path:

@@ -67,6 +67,11 @@ class Call:
         return Invocation(self.server, self.rule, self.told, looked_up, failed)
 
     @property
+    def is_alone(self) -> bool:
+        """Whether it has a sandbox of its own, which ends with it."""
+        return self.only is not None or self.server.is_unhidden
+
+    @property
     def title(self) -> str:
         """For the log. A URI is left out, since the agent may have put anything in it."""
         named = self.method in (Method.CALL_TOOL, Method.GET_PROMPT)

@@ -15,6 +15,7 @@ from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Call, Method
 from flowseal.broker.calls.dispatch import Answer, dispatch, error_code
 from flowseal.broker.calls.lookups import Lookups
+from flowseal.broker.calls.private_parts import with_private_parts
 from flowseal.broker.calls.progress import ProgressRelay
 from flowseal.broker.calls.release import Gate, Pass
 from flowseal.broker.calls.replies import Reply
@@ -71,7 +72,7 @@ class Pipeline:
 
     async def run(self, call: Call, on_progress: OnProgress | None = None) -> Reply:
         """Raises a FlowsealError if the sandbox cannot start or the state cannot be written."""
-        call = await narrowed(call, self.state.consents)
+        call = await narrowed(with_private_parts(call), self.state.consents)
         self.secrets.overhear(call.told)
         async with self.write_order.take(call) as claim:
             made = await self._make(call, claim, Lookups(), on_progress)
@@ -94,7 +95,7 @@ class Pipeline:
             nonlocal running
             await claim()
             running = await self.supervisor.sandbox_for(call)
-            if call.only:
+            if call.is_alone:
                 afterwards.callback(running.retire)
             self.pins.refuse_if_withheld(call)
             if call.writes_to_custodian:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
+from flowseal.broker.sessions.file_covers import Covers
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.messages.errors import FlowsealError, SandboxError
@@ -56,7 +57,7 @@ class Running:
     ) -> None:
         self.server = server
         self.session = ""  # until one claims it
-        self.holder = Holder()
+        self.holder = Holder(covers=Covers(server.reach))
         # For each call in flight, its title and the denials since it began.
         self.calls: dict[object, tuple[str, deque[Denied]]] = {}
         self.retired = False
@@ -117,7 +118,8 @@ class Running:
 
     @property
     def usable(self) -> bool:
-        return not (self.retired or self.upstream.closed or self.network.lost.done())
+        is_over = self.retired or self.upstream.closed or self.network.lost.done()
+        return not is_over and self.holder.covers.hold()
 
     def begin(self, title: str) -> object:
         ticket = object()

@@ -1,5 +1,6 @@
 """Turns a server's policy into its sandbox's spec, with what flow rule 7 hides and protects."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from flowseal.places.folders import StateFolder
@@ -23,19 +24,29 @@ def specs_for(policy: Policy, state: StateFolder) -> dict[str, Spec]:
             resolved=server.resolved,
             limits=server.limits,
             hidden=hidden,
-            hidden_unless_listed=_foreign_data(server, policy),
+            hidden_unless_listed=(
+                *_foreign_data(server, policy),
+                *(part.path for part in server.reach.hidden),
+            ),
             read_only=tuple(sorted(code)),
         )
         for server in policy.servers.values()
     }
 
 
+def unhidden(spec: Spec, server: Server) -> Spec:
+    """For `Server.unhidden`, from the usual spec."""
+    seen = {folder.path for folder in server.reach.folders}
+    hidden = tuple(path for path in spec.hidden_unless_listed if path not in seen)
+    return replace(spec, read=server.read, write=server.write, hidden_unless_listed=hidden)
+
+
 def _foreign_data(server: Server, policy: Policy) -> tuple[str, ...]:
-    """Other servers' data, which a program folder around it must not expose to this one."""
+    """Other servers' data and private parts, which a program folder around them must not expose."""
 
     def data(owner: Server) -> set[Path]:
         return {Path(owner.resolved[path]) for path in owner.read + owner.write}
 
     own = data(server)
-    foreign = set().union(*map(data, policy.servers.values()))
+    foreign = set(map(Path, policy.private_parts)).union(*map(data, policy.servers.values()))
     return tuple(sorted(str(p) for p in foreign if not any(p.is_relative_to(o) for o in own)))

@@ -10,7 +10,7 @@ from flowseal.broker.calls.channels import Call
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.running import Denied, Fault, Running
 from flowseal.broker.servers.secrets import Secrets
-from flowseal.broker.servers.specs import specs_for
+from flowseal.broker.servers.specs import specs_for, unhidden
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.flow import RecordId
 from flowseal.messages.errors import SessionRevoked
@@ -63,14 +63,14 @@ class Supervisor:
 
     def holds(self, call: Call) -> set[RecordId]:
         """The records in the sandbox that the call would get."""
-        task = None if call.only else self._current.get((call.session, call.server.name))
+        task = None if call.is_alone else self._current.get((call.session, call.server.name))
         return task.result().holder.records if task and task.done() and _usable(task) else set()
 
     async def sandbox_for(self, call: Call) -> Running:
         session, server = call.session, call.server
         if session.ended:
             raise SessionRevoked(SESSION_WAS_RESET)
-        if call.only:
+        if call.is_alone:
             alone_with = replace(server, routes=replace(server.routes, only=call.only))
             running = await self._claim(session, alone_with)
             if not session.ended:
@@ -96,13 +96,13 @@ class Supervisor:
     async def start(self, server: Server) -> Running:
         """A new sandbox that belongs to no session."""
         self._make_room()
-        egress = self.egress[server.name]
+        egress, spec = self.egress[server.name], self._specs[server.name]
         running = Running(server, egress, self._secrets, self._tracing, self._denied)
         self._starting += 1
         try:
             await running.start(
                 self._launcher,
-                self._specs[server.name],
+                unhidden(spec, server) if server.is_unhidden else spec,
                 self._folder.server_log(server.name),
                 lambda: self.on_list_changed(running),
             )
@@ -160,7 +160,8 @@ class Supervisor:
                     del self._current[key]
 
     async def _claim(self, session: Session, server: Server) -> Running:
-        running = None if server.routes.only else self._spare.pop(server.name, None)
+        is_special = server.routes.only or server.is_unhidden
+        running = None if is_special else self._spare.pop(server.name, None)
         if running is not None and (running.holder.records or running.holder.deposits):
             running.end()  # it was starting, and so is blamed for a file that anybody opened
         if running is None or not running.usable:

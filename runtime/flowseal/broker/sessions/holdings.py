@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from flowseal.broker.sessions.clearing import Clearing, Deposit, Memory, latest
+from flowseal.broker.sessions.file_covers import Covers
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Reach, RecordId
 from flowseal.flow.stores import FILES, Store, file_at, folders_of, share_data
@@ -25,13 +26,15 @@ class Holder(Memory):
     writing: Collection[Store] = ()  # the custodians of the write in flight
     can_change_files: bool = False
     changes: int = 0  # how often it was seen to
+    covers: Covers = field(default_factory=Covers)
 
 
 def unconfined(reach: Reach, custodians: Set[Store] = frozenset()) -> Holder:
     """For a call made outside any sandbox. It is taken to read and change all that it can reach."""
     readable, writable = folders_of(reach), folders_of(reach, writable=True)
     sources = {*readable, *map(file_at, readable), *custodians}
-    return Holder(sources=sources, targets=writable, can_change_files=bool(writable))
+    covers = Covers(reach, are_made=False)
+    return Holder(sources=sources, targets=writable, can_change_files=bool(writable), covers=covers)
 
 
 class Holdings:

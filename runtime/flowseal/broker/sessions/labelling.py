@@ -11,7 +11,7 @@ from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.declassify.shared.interface import Declassifier
-from flowseal.flow import Content, Label, RecordId, joined
+from flowseal.flow import USER_ALONE, Content, Label, RecordId, joined
 from flowseal.flow.labels import people_of
 from flowseal.flow.sources import source_of
 from flowseal.messages.errors import SessionRevoked
@@ -96,6 +96,8 @@ class Labelling:
         await self._tracing.after_call(holder)
         sourceless = server.reach.own_label() is None and not server.public and call.rule is None
         found = None if sourceless else contents()
+        if found and not holder.covers.hold():
+            found = [replace(one, label=USER_ALONE) for one in found]
         if found is None or any(content.label.public for content in found):
             held = await self._state.records.labels(await self._holdings.held(holder))
             label = joined(held.values())

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from flowseal.flow import ANYONE, PUBLIC, Label, Party
+from flowseal.flow import ANYONE, PUBLIC, Folder, Label, Party
 from flowseal.flow.parties import in_full
 from flowseal.policy.model import Policy, Server, ToolRule
 from flowseal.policy.requests import RequestRule
@@ -44,6 +44,14 @@ def _server_json(server: Server) -> JsonObject:
         "folders": [
             {"path": f.path, "writable": f.writable, "shared_with": _names(f.shared_with)}
             for f in server.reach.folders
+        ],
+        "hidden": [
+            {
+                "path": f.path,
+                "shared_with": _names(f.shared_with),
+                "readable": bool(server.unhidden),
+            }
+            for f in server.reach.hidden
         ],
         "network": _names(server.reach.network),
         "custodians": [str(custodian) for custodian in server.custodians],
@@ -104,8 +112,15 @@ def _server_in_words(server: Server) -> Iterator[str]:
     if server.adapted:
         yield f"Offers {', '.join(server.prefix + name for name in server.adapted)}."
     for folder in reach.folders:
-        sharing = f"shared with {_listed(folder.shared_with)}" if folder.shared_with else "private"
-        yield f"{'Reads and writes' if folder.writable else 'Reads'} {folder.path} ({sharing})."
+        yield f"{'Reads and writes' if folder.writable else 'Reads'} {_with_sharing(folder)}."
+    for folder in reach.hidden:
+        yield f"Cannot see or change {_with_sharing(folder)}."
+    if server.unhidden:
+        readers = _readers(server.unhidden.reach.own_label() or Label())
+        yield (
+            "A call that names a hidden path can read it, but can write nothing, and its result "
+            f"may be read by {readers}."
+        )
     if reach.network:
         yield f"Reaches {_listed(reach.network, anyone='any public host')}."
     if server.custodians:
@@ -132,6 +147,11 @@ def _server_in_words(server: Server) -> Iterator[str]:
         yield f"{results} are as private as what it was told."
     else:
         yield f"{results} may be read by {_readers(label)}."
+
+
+def _with_sharing(folder: Folder) -> str:
+    sharing = f"shared with {_listed(folder.shared_with)}" if folder.shared_with else "private"
+    return f"{folder.path} ({sharing})"
 
 
 def _rule_in_words(rule: ToolRule, server: Server) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TypeVar
 
-from flowseal.flow import Folder, Parties
+from flowseal.flow import Folder, Parties, includes
 from flowseal.policy.reading.lines import Place
 from flowseal.policy.reading.problems import Findings, quoted
 from flowseal.policy.reading.schema import PathTable
@@ -75,9 +75,20 @@ class Sharing:
                     path.place, f"is the same place as {other}, shared differently. Keep one."
                 )
             self.listed.setdefault(path.real, path)
-            # A mistyped entry would leave a shared folder counted as private.
+        parts = self.private_parts()
+        for path in self.listed.values():
+            # A mistyped entry would leave a shared folder counted as private, or the reverse.
             if reason := absence(path):
-                findings.warn(path.place, reason)
+                is_pattern = path.real in parts and any(mark in path.written for mark in "*?")
+                (findings.error if is_pattern else findings.warn)(path.place, reason)
+
+    def private_parts(self) -> list[str]:
+        """The entries that leave out somebody with whom the folder around them is shared."""
+        return [
+            real
+            for real, parties in self._parties.items()
+            if not all(includes(parties, one) for one in self.of(os.path.dirname(real)))
+        ]
 
     def of(self, real: str) -> Parties:
         return nearest(real, self._parties) or frozenset()

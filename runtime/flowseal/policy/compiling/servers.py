@@ -19,6 +19,7 @@ from flowseal.policy.compiling.custody import (
 )
 from flowseal.policy.compiling.folders import ListedPath, Sharing, absence, absolute
 from flowseal.policy.compiling.network import compile_routes
+from flowseal.policy.compiling.private_parts import hiding_private_parts
 from flowseal.policy.compiling.rules import compile_rules
 from flowseal.policy.limits import Limits
 from flowseal.policy.model import ConsentSettings, Server
@@ -99,7 +100,8 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
     if adapter := compile_adapter(place, table, setting.base, cwd, findings):
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
-    _warn_of_opt_outs(place, table, reach, findings)
+    server = hiding_private_parts(server, setting.trust)
+    _warn_of_opt_outs(place, table, server.reach, findings)
     return Compiled(server, program, (*read, *write))
 
 

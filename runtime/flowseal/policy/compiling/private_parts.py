@@ -1,0 +1,42 @@
+"""Hides a shared folder's private parts from a server that lists the folder (flow rule 7).
+
+Such a server could otherwise copy them to the shared part or to a host, or would have all its
+results count as private. A part that the server lists by name is never hidden.
+"""
+
+from dataclasses import replace
+
+from flowseal.flow import Label, Reach, Trust
+from flowseal.policy.compiling.folders import nearest
+from flowseal.policy.model import Server
+
+
+def hiding_private_parts(server: Server, trust: Trust) -> Server:
+    """Unchanged where hiding them would gain nothing."""
+    whole = server.reach
+    narrow = _without_private_parts(server, trust)
+    gains = whole.bypasses(trust) or server.public or narrow.own_label() != whole.own_label()
+    if not (narrow.hidden and gains):
+        return server
+    read_only = replace(whole, folders=tuple(replace(f, writable=False) for f in whole.folders))
+    unhidden = replace(
+        server, read=server.read + server.write, write=(), reach=read_only, is_unhidden=True
+    )
+    could_tell = server.public or read_only.bypasses(trust)
+    return replace(server, reach=narrow, unhidden=None if could_tell else unhidden)
+
+
+def _without_private_parts(server: Server, trust: Trust) -> Reach:
+    folders = server.reach.folders
+    listed = {folder.path: folder for folder in folders if folder.path in server.resolved.values()}
+    is_hidden = dict.fromkeys(listed, False)
+    hidden = []
+    for part in folders:  # sorted, so a folder comes before what lies in it
+        around, label = nearest(part.path, listed), Label(readers=part.shared_with)
+        sharers = around.shared_with if around else ()
+        is_private = not all(trust.may_read(party, label) for party in sharers)
+        if is_private and not nearest(part.path, is_hidden):
+            is_hidden[part.path] = True
+            hidden.append(replace(part, writable=False))
+    seen = tuple(folder for folder in folders if not nearest(folder.path, is_hidden))
+    return replace(server.reach, folders=seen, hidden=tuple(hidden))
