@@ -16,7 +16,7 @@ from flowseal.flow.sources import LONGEST_SOURCE, source_of
         ("sender: ann\nbody: Hello\nsubject: Lunch", {"id": "7"}, "Lunch"),
         ("From: Ann\r\nSubject: Lunch\r\n\r\nHello", {}, "Lunch"),
         ("name: Ann", {"query": "SELECT name FROM staff"}, "SELECT name FROM staff"),
-        ("x", {"profile": "work", "path": " ", "": "odd"}, ""),
+        ("x", {"profile": "work", "subject": "Re: Lunch", "path": " ", "": "odd"}, ""),
         ("x", {"url": "u" * 10_000}, "u" * (LONGEST_SOURCE - 1) + "…"),
     ],
 )

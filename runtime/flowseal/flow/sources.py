@@ -24,11 +24,14 @@ _MOST_ARGUMENTS, _SEARCHED_CHARACTERS = 200, 1 << 16
 
 
 def source_of(record: Content, arguments: JsonObject) -> str:
-    """The place that the call named, else the record's own title or place, else a name."""
+    """The place that the call named, else the record's own title or place, else a name.
+
+    A subject among the arguments is not taken: a reply repeats it from somebody else's record.
+    """
     asked = _texts_in(arguments)
     if not (source := _first(asked, _PLACES)):
         own = _FIELD.findall(record.text, 0, _SEARCHED_CHARACTERS)
-        source = _first(own, _TITLES + _PLACES) or _first(asked, _TITLES + _NAMES)
+        source = _first(own, _TITLES + _PLACES) or _first(asked, _NAMES)
     return source if len(source) <= LONGEST_SOURCE else f"{source[: LONGEST_SOURCE - 1]}…"
 
 
