@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.declassify.engine import Engine
+from flowseal.declassify.layers import observed_layers
 from flowseal.declassify.parts import parts_of
+from flowseal.declassify.shared.characters import words
 from flowseal.declassify.shared.interface import Observation
 from flowseal.declassify.vocabulary import listed
 from flowseal.flow import Content, Label
@@ -189,6 +191,7 @@ def test_a_secret_or_most_of_it_is_stopped(day, text):
         ("[db]\nhost = localhost\nuser = app\npasswd = walrus\n", "walrus"),
         ("<db><password>walrus</password></db>", "walrus"),
         ("set -e\ncd $(pwd)\nX=1\nmysql -u root -pwalrus shop\nY=2", "walrus"),
+        ("cache:\n  backend: redis\n  auth: k4wv", "k4wv"),
         ("Server=db;User Id=app;Pwd=walrus;Encrypt=true", "walrus"),
         ("\n".join([*LOG[:9], f"{LOG[9]} url=/x?access_token=a81f77c2e0b3&n=1"]), "a81f77c2e0b3"),
         ("user,password\nann,walrus\nbob,k9\ncy,otter77", "walrus"),
@@ -303,6 +306,12 @@ def test_a_passage_is_stopped_when_sent_a_line_at_a_time(lines, most):
 def test_prose_beside_code_or_in_a_chat_is_still_prose(around):
     fact = "My sister was told on Monday that she has lymphoma."
     assert not Held(around.replace("{}", fact, 1)).passes(fact)
+
+
+@pytest.mark.parametrize("path", ["NorvaleBuysTheMillIn9Weeks", "norvalebuysthemillin9weeks"])
+def test_words_run_together_in_a_url_are_set_apart(path):
+    layers = observed_layers([f"https://x.example/{path}"])
+    assert any(words(layer.text)[-6:] == words("buys the mill in 9 weeks") for layer in layers)
 
 
 LINES = st.sampled_from(

@@ -31,7 +31,7 @@ from flowseal.declassify.echoes import EchoIndex
 from flowseal.declassify.evidence import Evidence, Finding, Pair, Stage
 from flowseal.declassify.layers import Layer, Unreadable, observed_layers
 from flowseal.declassify.literal import LiteralIndex
-from flowseal.declassify.parts import parts_of
+from flowseal.declassify.parts import Parts, parts_of
 from flowseal.declassify.rarity import english
 from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import plain
@@ -272,11 +272,11 @@ class Engine:
         self._code.add(slot, parts.code)
         for table in parts.tables:
             self._tables.add(slot, table)
-        self._index_prose(record, slot, replace(content, text=parts.prose), parts.all_prose)
+        self._index_prose(record, slot, replace(content, text=parts.prose), parts)
 
-    def _index_prose(self, record: RecordId, slot: int, content: Content, is_whole: bool) -> None:
+    def _index_prose(self, record: RecordId, slot: int, content: Content, parts: Parts) -> None:
         repeats: Counter[str] = Counter()
-        for part in digest(content, is_whole=is_whole):
+        for part in digest(content, is_whole=parts.all_prose):
             self._literal.add(dict.fromkeys(part.needles, slot))
             self._echoes.add(slot, part)
             self._overlap.add(slot, part.terms, repeats)
@@ -284,7 +284,7 @@ class Engine:
             self._matters.add(slot, part.terms, part.names)
             self._details.add(slot, part.texts, part.circle)
             for stage in self._stages:
-                stage.add(record, list(part.terms))
+                stage.add(record, parts.facts(part.terms))
             if len(repeats) > 1 << 18:
                 repeats = Counter({term: n for term, n in repeats.items() if n > 8})
 

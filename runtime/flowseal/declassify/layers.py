@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from flowseal.declassify import decoding
 from flowseal.declassify.binary import holds_binary
 from flowseal.declassify.dress import uncoloured
-from flowseal.declassify.shared.characters import plain
+from flowseal.declassify.rarity import english, words_in
+from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.spelling import spaced
 
 DEPTH = 5  # encodings within one another; ROT13 and reversal are free at each level
@@ -17,6 +18,7 @@ GROWTH = 24  # all layers together, over the size of the text
 _MAY_BE_ENCODED = re.compile(r"[\w+/=%&#;\\ -]{6,}", re.ASCII)
 # Four words or more with no space between them, as a sentence is put in a URL.
 _JOINED = re.compile(r"(?<![A-Za-z0-9])(?:[A-Za-z][a-z]++\d*+[_+.-]?|[AI](?=[A-Z][a-z])){4,}+")
+_RUN_TOGETHER = re.compile(r"(?<![A-Za-z0-9])(?=[a-z0-9]*[g-z])[a-z0-9]{20,400}+(?![A-Z])")
 
 
 class Unreadable(Exception):
@@ -38,8 +40,15 @@ def _rotate(text: str) -> str:
     return codecs.encode(text, "rot13")
 
 
-def _set_apart(joined: str) -> str:
-    return re.sub("[_+.-]", " ", spaced(joined))
+def _set_apart(text: str) -> Iterator[str]:
+    """The sentences that were written without spaces."""
+    yield from (re.sub("[_+.-]", " ", spaced(joined)) for joined in _JOINED.findall(text))
+    for run in set(_RUN_TOGETHER.findall(text)):
+        said = [
+            word for part in words(run) for word in (words_in(part) if part.isalpha() else [part])
+        ]
+        if 2 * sum(len(word) for word in said if len(word) > 3 and word in english()) > len(run):
+            yield " ".join(said)
 
 
 def _turns(text: str, ascii_text: str) -> list[str]:
@@ -108,8 +117,8 @@ def observed_layers(texts: Sequence[str]) -> list[Layer]:
             layers += (Layer(turn, guess=True) for turn in turns)
             if (bare := decoding.unmarked(ascii_text)) != ascii_text:
                 layers.append(Layer(bare))
-            if joined := _JOINED.findall(ascii_text):
-                layers.append(Layer("\n".join(map(_set_apart, joined))))
+            if apart := "\n".join(_set_apart(ascii_text)):
+                layers.append(Layer(apart))
             found += (uncoloured(text), *_unescaped(text, ascii_text))
             parts, scraps = _radix_decoded([ascii_text, *turns[:3]])
             found.append("\n".join(parts))

@@ -10,6 +10,8 @@
 Prose is checked most strictly, so whatever is not plainly something else counts as prose.
 """
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from flowseal.declassify import parties, secrets
@@ -24,14 +26,22 @@ from flowseal.declassify.tables.index import lone_values
 from flowseal.declassify.tables.reading import Table
 from flowseal.flow import Label
 
+_MANUAL_FENCES = 4
+_ABOUT_CODE = re.compile(r"`|\A\S*:? *\w+://\S*\Z")
+
 
 @dataclass(slots=True)
 class Parts:
     prose: str = ""
     all_prose: bool = False
+    is_manual: bool = False  # it explains code, of which it shows several blocks
     secrets: set[str] = field(default_factory=set)
     tables: list[Table] = field(default_factory=list)
     code: list[code_lines.Run] = field(default_factory=list)
+
+    def facts(self, sentences: Iterable[str]) -> list[str]:
+        """Those that could be told in other words. A manual's lines on an option are no such."""
+        return [one for one in sentences if not (self.is_manual and _ABOUT_CODE.search(one))]
 
     def values(self, label: Label) -> Digest:
         """The secrets, and whatever else outside the prose is a leak by itself."""
@@ -53,6 +63,7 @@ class Parts:
 
 def parts_of(text: str) -> Parts:
     lines, parts = undressed(text), Parts()
+    parts.is_manual = sum(line.lstrip().startswith("```") for line in lines) >= _MANUAL_FENCES
     parts.tables, rest = reading.delimited(lines)
     parts.code, rest = code_lines.runs(rest)
     for run in parts.code:

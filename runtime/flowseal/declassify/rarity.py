@@ -53,11 +53,32 @@ def guessing_bits(word: str) -> float:
         return 4.0 if _YEAR.fullmatch(word) else _DIGIT * len(word.rstrip("0"))
     if not 3 <= len(word) <= 40:
         return _LETTER * len(word)
-    known, cheapest = english(), [0.0]  # for each prefix
-    for end in range(1, len(word) + 1):
-        starts = (start for start in range(max(0, end - 16), end - 2) if word[start:end] in known)
-        cheapest.append(min([cheapest[-1] + _LETTER, *(cheapest[s] + _WORD for s in starts)]))
-    return cheapest[-1]
+    return _cheapest(word)[-1][0]
+
+
+def _cheapest(letters: str) -> list[tuple[float, int]]:
+    """For each prefix, the fewest bits that spell it, and where its last word or letter begins."""
+    known, cheapest = english(), [(0.0, 0)]
+    for end in range(1, len(letters) + 1):
+        starts = (s for s in range(max(0, end - 16), end - 2) if letters[s:end] in known)
+        as_a_letter = cheapest[-1][0] + _LETTER, end - 1
+        cheapest.append(min([as_a_letter, *((cheapest[s][0] + _WORD, s) for s in starts)]))
+    return cheapest
+
+
+def words_in(letters: str) -> list[str]:
+    """The words that were run together. Letters that are none, such as a name, stay together."""
+    cheapest, end = _cheapest(letters), len(letters)
+    found: list[str] = []
+    loose = False
+    while end:
+        start = cheapest[end][1]
+        if loose and end - start == 1:
+            found[-1] = letters[start] + found[-1]
+        else:
+            found.append(letters[start:end])
+        loose, end = end - start == 1, start
+    return found[::-1]
 
 
 @lru_cache(maxsize=1 << 16)

@@ -43,7 +43,8 @@ _VALUE = re.compile(
 )
 _IN_URL = re.compile(r"://[^\s/:@]{0,64}:([^\s/]{1,128})@")
 _AFTER_A_WORD = re.compile(
-    r"""(?:\b(?:Bearer|Basic) (?=\S{12})|(?i:identified by) |mysql\b.{0,80} -p| -u ?[\w.-]+:)"""
+    r"""(?:\b(?:Bearer|Basic) (?=\S{12})(?=.[a-z]*[A-Z0-9])"""
+    r"""|(?i:identified by) |mysql\b.{0,80} -p| -u ?[\w.-]+:)"""
     r"""["']?([^\s"']{3,})"""
 )
 _RANDOM = re.compile(r"(?<![\w+/-])[\w+/-]{20,}+", re.ASCII)
@@ -122,7 +123,7 @@ def _if_secret(value: str, key: str, *, has_names: bool) -> Iterator[str]:
         return
     said = words(plain(value))
     is_plain = all(word in english() for word in said)
-    if _naming(key) == "perhaps" and (is_plain or len(value) < 8) and not key.isupper():
+    if _naming(key) == "perhaps" and (is_plain or len(value) < 4) and not key.isupper():
         return
     is_a_name = _naming(key) == "perhaps" or (is_plain and not _PASSWORD.isdisjoint(said))
     if has_names and is_a_name and all(map(str.isalpha, said)):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from flowseal.declassify.context.topics import topic
 from flowseal.declassify.parties import ADDRESS, discloses
 from flowseal.declassify.shared.characters import plain, words
 from flowseal.declassify.structure import FLAGS, field_words, is_only_a_key, is_plain_key
@@ -12,6 +13,7 @@ from flowseal.declassify.vocabulary import (
     ENVELOPE_FIELDS,
     PARTY_FIELDS,
     POLITE,
+    SETTING_FIELDS,
     STOCK_PHRASES,
 )
 from flowseal.flow import Label, Person
@@ -35,6 +37,8 @@ _ADDRESSED = re.compile(rf"\b(?:Mrs?|Ms|Dr|Prof)\.? {_NAME}(?: {_NAME})?(?=[,.!:
 _SIGN_OFF = re.compile(r"(?i)(?:regards|best|cheers|sincerely|thanks|you|wishes|soon|care)\W{0,2}$")
 _TIME_OR_COUNT = re.compile(r"(?:[^A-Za-z]|[A-Za-z]{1,3}(?![A-Za-z])){0,40}|true|false|True|False")
 _SETTING = re.compile(r"(?:text|image|audio|video|application|multipart)/[\w.+-]{1,80}|\w+/\w+")
+_VERSION = re.compile(r"""["']?(?:[~^]|[<>=]=?)\d[\w.*, <>=|-]{0,40}["']?,?""")
+_OPTION = re.compile(r"""["']?[a-z0-9][a-z0-9_.:/-]{0,40}["']?,?""")
 _IMPORT = re.compile(
     r"(?:from [\w.]++ )?import [\w.*]++(?:(?:, | as )\w++){0,16};?|#include [<\"][\w./]++[>\"]"
 )
@@ -75,7 +79,13 @@ def _is_machinery(name: str, value: str) -> bool:
     if not name:
         return is_only_a_key(value) or value in FLAGS or bool(_IMPORT.fullmatch(value))
     setting = name.lower().endswith(("type", "zone")) and _SETTING.fullmatch(value)
-    return value in FLAGS or bool(setting)
+    return value in FLAGS or bool(setting) or bool(_VERSION.fullmatch(value))
+
+
+def _is_a_setting(leaf: list[str], value: str) -> bool:
+    return bool(
+        leaf and leaf[-1] in SETTING_FIELDS and _OPTION.fullmatch(value) and not topic(value)
+    )
 
 
 def people(label: Label, text: str) -> frozenset[str]:
@@ -117,7 +127,8 @@ def sentences(plain_text: str) -> Iterator[Sentence]:
         signature = signed and not name and (_BARE_NAME.fullmatch(line) or ADDRESS.fullmatch(line))
         if value in FLAGS and name and not is_plain_key(name):
             yield Sentence(line)  # the key is what is said
-        if envelope or signature or _is_machinery(name, value) or _names_people(leaf, value):
+        machinery = _is_machinery(name, value) or _is_a_setting(leaf, value)
+        if envelope or signature or machinery or _names_people(leaf, value):
             yield Sentence(value, name, routine=True)
         else:
             for text in split(value):

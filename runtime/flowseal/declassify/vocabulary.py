@@ -82,6 +82,12 @@ ENVELOPE_FIELDS = listed("""
     date time timestamp datetime timezone created updated modified at start end sent received
     status type mimetype kind role success count total size limit page version encoding
 """)
+# Fields that configure a program. One word as their value is a product's or an option's name.
+SETTING_FIELDS = listed("""
+    adapter algorithm backend build charset command dialect driver engine env environment format
+    framework handler host image level loader locale main method mode module platform plugin port
+    protocol proxy restart runtime scheme shell ssl sslmode timeout version workers
+""")
 TEXT_FIELDS = listed("""
     subject title summary body text content message description snippet note notes result results
     value query q url link path id location

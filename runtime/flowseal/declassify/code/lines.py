@@ -38,7 +38,8 @@ _SETTING = re.compile(
     r"\s*(?: #.*)?"
 )
 _STRING = re.compile(r"""(?<!\w)[a-z]{0,2}(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*`)""")
-_DATA = re.compile(r"""\s*(?:[\[\](){},\s]*(?:["'<]|$)|\[[\w. -]+\]$)""")  # JSON, HTML, a section
+_DATA = re.compile(r"""\s*[\[\](){},\s]*(?:["'<]|$)""")  # JSON and HTML
+_SECTION = re.compile(r"\[\[?[\w.\"-]+\]\]?|\s*```\w*")
 _FIELD = re.compile(r"(?:[-*>] )?[A-Za-z][\w .'-]*:(?: |$)")
 _SENTENCE = re.compile(r"(?:(?<![\w.])[^\W\d_]++[,;']? ){5}[^\W\d_]|[^\x00-\u024f]{8}")
 _KEYWORD = re.compile(
@@ -108,6 +109,8 @@ def _kinds(lines: Sequence[str]) -> Iterator[_Line]:
 
 def _kind(line: str) -> _Line:
     if line.lstrip().startswith(('"""', "'''", 'r"""')):
+        return "comment"
+    if _SECTION.fullmatch(line):
         return "comment"
     if _DATA.match(line):
         return "prose" if line[:1] == "<" and _SENTENCE.search(_STRING.sub("", line)) else "either"
