@@ -20,13 +20,13 @@ from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.shared.interface import Observation
 from flowseal.declassify.vocabulary import listed
 
-_SHORT, _LONG = 6, 30  # tokens in a fingerprint
+_SHORT, _LONG = 6, 24  # tokens in a fingerprint
 _PER_LINE = 12  # tokens that one line can count for, so that one long message is no passage
 _PASSAGE = 40  # tokens
 _NEARBY = 16  # lines within which they must lie
 _SCATTERED = 120  # tokens of one record in one call, wherever they lie
-_RENAMED = 40  # tokens
-_VARIETY = 8  # kinds of symbol in a long fingerprint; with fewer it is any list or run of calls
+_RENAMED = 28  # tokens
+_VARIETY = 7  # kinds of symbol in a long fingerprint; with fewer it is any list or run of calls
 _JOINED = 64  # earlier calls that are read as the lines before this one
 _LONGEST_LINE = 120  # tokens
 _BLOCK = 1 << 13  # lines
@@ -34,11 +34,14 @@ _BLOCK = 1 << 13  # lines
 # A plus may be a space in a URL, and a backslash an escape.
 _TOKEN = re.compile(r"\w+|[^\w \t\r\f\v+\\]")
 _IMPORT = re.compile(r"\s*(?:import |from [\w.]+ import |#include|use [\w:]+|using \w)")
-_COMMENT = re.compile(r'(?s:""".*?""")|(?s:/\*.*?\*/)|(?<!\S)(?:#|//).*')
+_STRING_OR_COMMENT = re.compile(
+    r"""(?s:\"\"\".*?\"\"\"|/\*.*?\*/)|(?<!\S)(?:#|//).*"""
+    r"""|("(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
+)
+# Those that no language leaves free for a name, and that renaming therefore keeps.
 _KEYWORDS = listed("""
-    and as assert async await break case catch class const continue def defer del do elif else
-    except false finally fn for from func function if import in is lambda let match new nil none not
-    null of or raise return switch throw true try var while with yield
+    and as await break class continue def elif else except finally for if import in is lambda not
+    or raise return try while with yield
 """)
 _SYMBOLS = np.sort(hashed([*_KEYWORDS, *'!"#$%&()*,-./:;<=>?@[]^`{|}~']))
 _NEWLINE = hash("\n")
@@ -80,8 +83,9 @@ def _copied(tokens: Keys) -> tuple[Keys, Places]:
 
 def _shapes(text: str) -> tuple[Keys, Places, int]:
     """Half of the long fingerprints, where each begins, and how many symbols there are."""
-    symbols = _symbols(_tokens(_COMMENT.sub("", text))[0])
-    symbols = symbols[(symbols != 0) | (np.roll(symbols, 1) != 0)]  # a string's words count as one
+    bare = _STRING_OR_COMMENT.sub(lambda found: '"' if found[1] else "", text)
+    symbols = _symbols(_tokens(bare)[0])
+    symbols = symbols[(symbols != 0) | (np.roll(symbols, 1) != 0)]  # `const x` is one name
     keys = _rolled(symbols, _LONG)
     variety = np.zeros(len(keys), np.intp)
     for symbol in np.unique(symbols):
