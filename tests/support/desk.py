@@ -55,7 +55,7 @@ class Desk:
         self._database = Sqlite(Path(folder, "state.db"))
         self.state = state = State(self._database, StateFolder(Path(folder)))
         matching = Matching(state.records.contents)
-        labelling = Labelling(policy, state, None, None, matching)
+        labelling = Labelling(policy, state, None, None, matching, None)
         self.gate = Gate(policy, state, matching, labelling, Journal(state.log))
         self._runner = asyncio.Runner()
         self.session = self._runner.run(state.sessions.open("s"))

@@ -12,7 +12,9 @@ from flowseal.broker.calls.router import Router
 from flowseal.broker.calls.write_order import WriteOrder
 from flowseal.broker.consent.owners import Owners
 from flowseal.broker.consent.requests import Consent
+from flowseal.broker.declassifier.image_reader import ImageReader
 from flowseal.broker.declassifier.keeping import Keeper
+from flowseal.broker.declassifier.pictures import WithoutClearedPictures
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.pins import Pins
@@ -90,7 +92,8 @@ async def open_broker(
         if keeper is None:
             keeper = Keeper(state.records.contents, variation.without)
             parts.push_async_callback(keeper.close)
-        declassifier = variation.declassifier(await keeper.lend(policy.declassifier, policy.layers))
+        lent = await keeper.lend(policy.declassifier, policy.layers)
+        declassifier = variation.declassifier(WithoutClearedPictures(lent, state.pictures))
         parts.push_async_callback(declassifier.close)
         await declassifier.start()
         declassifier.prepare(await private_taint(state))
@@ -109,7 +112,9 @@ async def open_broker(
         catalog = Catalog(policy, supervisor, pins, state.definitions, claims, journal)
         parts.push_async_callback(catalog.close)
 
-        labelling = Labelling(policy, state, holdings, files, declassifier)
+        images = ImageReader(launcher)
+        parts.push_async_callback(images.close)
+        labelling = Labelling(policy, state, holdings, files, declassifier, images)
         gate = variation.gate(policy, state, declassifier, labelling, journal)
         write_order = WriteOrder(policy.servers.values())
         pipeline = Pipeline(

@@ -69,6 +69,21 @@ def revoke(
     _report(admin(policy, state).answer_consent(id, "revoke"), json)
 
 
+@app.command()
+def clear(
+    records: Annotated[list[str], typer.Argument(metavar="RECORD...")],
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Say that a picture shows nothing private, so that it blocks no more calls."""
+    report = admin(policy, state).clear_pictures(records)
+    if json:
+        say_message(report)
+    else:
+        say(f"Cleared {', '.join(report.record_ids)}. Any text that was read is still withheld.")
+
+
 def _seconds(text: str | None) -> float:
     if text is None:
         return 0

@@ -36,11 +36,13 @@ class Content:
     """Something that a tool returned, with its label.
 
     For what is not text, such as an image, `readable` is false and `text` only identifies it.
+    `image` is an image's base64, on its way to be read. It is never stored.
     """
 
     label: Label
     text: str
     readable: bool = True
+    image: str = field(default="", compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,9 +55,10 @@ def records_of(call: Invocation, result: JsonObject, *, changed_files: bool) -> 
 
 def records_of_parts(label: Label, parts: Iterable[Json]) -> list[Content]:
     """For what no rule can cover: messages, resources, content blocks, an error, progress."""
-    opaque: list[str] = []
+    opaque: list[tuple[str, str]] = []
     readable = [_readable_part(part, opaque) or None for part in parts]
-    return [*(Content(label, one, readable=False) for one in opaque), *_records(label, readable)]
+    unread = (Content(label, name, readable=False, image=image) for name, image in opaque)
+    return [*unread, *_records(label, readable)]
 
 
 def _acknowledges(result: JsonObject) -> bool:
@@ -165,7 +166,7 @@ def _without(value: Json, selected: list[Json], selector: str) -> Json:
     return None if value == [] else prune(value)
 
 
-def _readable_part(part: Json, opaque: list[str]) -> Json:
+def _readable_part(part: Json, opaque: list[tuple[str, str]]) -> Json:
     """A message, content block or resource, less its fixed vocabulary and its binary data."""
     if not isinstance(part, dict):
         return part
@@ -175,7 +176,9 @@ def _readable_part(part: Json, opaque: list[str]) -> Json:
             if (text := _as_text(value)) is not None:
                 kept["text"] = text
             else:
-                opaque.append(f"sha256:{hashlib.sha256(value.encode()).hexdigest()}")
+                name = f"sha256:{hashlib.sha256(value.encode()).hexdigest()}"
+                is_image = str(part.get("mimeType")).lower().startswith("image/")
+                opaque.append((name, value if is_image else ""))
         elif key in ("content", "resource"):
             if inner := _readable_part(value, opaque):
                 kept[key] = inner

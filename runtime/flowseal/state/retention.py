@@ -10,6 +10,7 @@ from collections.abc import Set
 
 from flowseal.flow import Label, Person, covers, includes
 from flowseal.state.database import Database
+from flowseal.state.pictures import SETTING
 from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
@@ -91,6 +92,8 @@ class Retention:
         await database.run(f"UPDATE consents SET purpose = '' WHERE {about}", value)
         blanked = f"SELECT id FROM records WHERE {condition}"
         await database.run(f"DELETE FROM matches WHERE record IN ({blanked})", value)
+        pictures = f"SELECT {SETTING} FROM records WHERE NOT readable AND {condition}"
+        await database.run(f"DELETE FROM settings WHERE name IN ({pictures})", value)
         await database.run(f"{_BLANK} {condition}", value)
         return int(await database.value("SELECT changes()"))
 

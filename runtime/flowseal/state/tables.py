@@ -9,6 +9,7 @@ from flowseal.state.database import Database
 from flowseal.state.definitions import Definitions
 from flowseal.state.log import Log
 from flowseal.state.matches import Matches
+from flowseal.state.pictures import Pictures
 from flowseal.state.records import Records
 from flowseal.state.retention import Retention
 from flowseal.state.retries import Retries
@@ -30,6 +31,7 @@ class State:
         self.consents = Consents(database)
         self.log = Log(database)
         self.matches = Matches(database, self.records)
+        self.pictures = Pictures(database, self.records)
         self.retention = Retention(database)
 
 

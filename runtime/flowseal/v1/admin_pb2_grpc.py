@@ -79,6 +79,11 @@ class AdminStub:
                 request_serializer=flowseal_dot_v1_dot_admin__pb2.AnswerConsentRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_admin__pb2.ConsentRequest.FromString,
                 _registered_method=True)
+        self.ClearPictures = channel.unary_unary(
+                '/flowseal.v1.Admin/ClearPictures',
+                request_serializer=flowseal_dot_v1_dot_admin__pb2.ClearPicturesRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_admin__pb2.ClearPicturesResponse.FromString,
+                _registered_method=True)
         self.Reload = channel.unary_unary(
                 '/flowseal.v1.Admin/Reload',
                 request_serializer=flowseal_dot_v1_dot_admin__pb2.ReloadRequest.SerializeToString,
@@ -162,6 +167,14 @@ class AdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ClearPictures(self, request, context):
+        """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
+        cleared, if a record is anything else.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Reload(self, request, context):
         """Reads the policy file again. If it is refused (INVALID_ARGUMENT), the old one stays in force.
         """
@@ -230,6 +243,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.AnswerConsent,
                     request_deserializer=flowseal_dot_v1_dot_admin__pb2.AnswerConsentRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_admin__pb2.ConsentRequest.SerializeToString,
+            ),
+            'ClearPictures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearPictures,
+                    request_deserializer=flowseal_dot_v1_dot_admin__pb2.ClearPicturesRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_admin__pb2.ClearPicturesResponse.SerializeToString,
             ),
             'Reload': grpc.unary_unary_rpc_method_handler(
                     servicer.Reload,
@@ -490,6 +508,33 @@ class Admin:
             '/flowseal.v1.Admin/AnswerConsent',
             flowseal_dot_v1_dot_admin__pb2.AnswerConsentRequest.SerializeToString,
             flowseal_dot_v1_dot_admin__pb2.ConsentRequest.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearPictures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Admin/ClearPictures',
+            flowseal_dot_v1_dot_admin__pb2.ClearPicturesRequest.SerializeToString,
+            flowseal_dot_v1_dot_admin__pb2.ClearPicturesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -55,6 +55,10 @@ class AdminStub:
     """Requests for consent, oldest first."""
     AnswerConsent: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AnswerConsentRequest, _admin_pb2.ConsentRequest]
     """Approves, denies or revokes one. INVALID_ARGUMENT if there is no such request."""
+    ClearPictures: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ClearPicturesRequest, _admin_pb2.ClearPicturesResponse]
+    """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
+    cleared, if a record is anything else.
+    """
     Reload: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ReloadRequest, _admin_pb2.ReloadResponse]
     """Reads the policy file again. If it is refused (INVALID_ARGUMENT), the old one stays in force."""
     EraseOwner: _grpc.UnaryUnaryMultiCallable[_admin_pb2.EraseOwnerRequest, _admin_pb2.EraseOwnerResponse]
@@ -85,6 +89,10 @@ class AdminAsyncStub(AdminStub):
     """Requests for consent, oldest first."""
     AnswerConsent: _aio.UnaryUnaryMultiCallable[_admin_pb2.AnswerConsentRequest, _admin_pb2.ConsentRequest]  # type: ignore[assignment]
     """Approves, denies or revokes one. INVALID_ARGUMENT if there is no such request."""
+    ClearPictures: _aio.UnaryUnaryMultiCallable[_admin_pb2.ClearPicturesRequest, _admin_pb2.ClearPicturesResponse]  # type: ignore[assignment]
+    """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
+    cleared, if a record is anything else.
+    """
     Reload: _aio.UnaryUnaryMultiCallable[_admin_pb2.ReloadRequest, _admin_pb2.ReloadResponse]  # type: ignore[assignment]
     """Reads the policy file again. If it is refused (INVALID_ARGUMENT), the old one stays in force."""
     EraseOwner: _aio.UnaryUnaryMultiCallable[_admin_pb2.EraseOwnerRequest, _admin_pb2.EraseOwnerResponse]  # type: ignore[assignment]
@@ -166,6 +174,16 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ConsentRequest, _abc.Awaitable[_admin_pb2.ConsentRequest]]:
         """Approves, denies or revokes one. INVALID_ARGUMENT if there is no such request."""
+
+    @_abc_1.abstractmethod
+    def ClearPictures(
+        self,
+        request: _admin_pb2.ClearPicturesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ClearPicturesResponse, _abc.Awaitable[_admin_pb2.ClearPicturesResponse]]:
+        """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
+        cleared, if a record is anything else.
+        """
 
     @_abc_1.abstractmethod
     def Reload(

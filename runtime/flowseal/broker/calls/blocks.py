@@ -15,6 +15,7 @@ _LONGEST_ID = 64
 
 Cause = Ground | Verdict
 
+PICTURE = "picture"  # the stage of a verdict that only uncleared pictures stand behind
 _UNREADABLE_RECORD = "unreadable record"
 _CHECK_ID = "Check that the thing named in the arguments exists, and make the call again."
 _RESET = "the user can start this session afresh with `flowseal session reset`"
@@ -33,9 +34,15 @@ _REASONS: dict[Ground | Outcome | str, tuple[str, str, str]] = {
     ),
     _UNREADABLE_RECORD: (
         "unreadable",
-        "the session holds an image, an erased record or other data that the declassifier cannot "
-        "read, so any text could reveal it",
+        "the session holds an image that could not be read, an erased record or other data that "
+        "is not text, so any text could reveal it",
         "Rewording will not help: {consent}.",
+    ),
+    PICTURE: (
+        "unreadable",
+        "the session holds a picture with little text, so any text could describe it",
+        "Rewording will not help. If the picture shows nothing private, the user can run "
+        "`flowseal consent clear {records}`. Otherwise, {consent}.",
     ),
     Outcome.FAILED: (
         "declassifier-failed",
@@ -118,8 +125,8 @@ def refusal(
     kind: Ground | Outcome | str = cause.outcome if isinstance(cause, Verdict) else cause
     if isinstance(cause, Verdict) and kind is Outcome.UNREADABLE and cause.records:
         kind = _UNREADABLE_RECORD
-    if isinstance(cause, Verdict) and cause.stage == TOO_MUCH:
-        kind = TOO_MUCH
+    if isinstance(cause, Verdict) and cause.stage in (TOO_MUCH, PICTURE):
+        kind = cause.stage
     rule, reason, next_step = _REASONS[kind]
     if isinstance(cause, Verdict) and cause.reason and cause.outcome is not Outcome.DISABLED:
         reason += f" ({cause.reason.rstrip('.')})"
@@ -127,10 +134,11 @@ def refusal(
     people: Parties = frozenset(member for member in members if isinstance(member, Person))
     to_ask = people | {host} if host else members
     destination = json.dumps(min(map(in_full, to_ask)), ensure_ascii=False)
+    consent = _consent(ids, to_ask, destination)
     return Refusal(
         rule,
         reason,
-        next_step.format(destination=destination, consent=_consent(ids, to_ask, destination)),
+        next_step.format(destination=destination, consent=consent, records=" ".join(ids[:SHOWN])),
         record_ids=ids,
         owners=tuple(sorted({str(label.owner or user) for label in records.values()})),
         audience=names(members),

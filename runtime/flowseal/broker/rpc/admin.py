@@ -10,7 +10,7 @@ import grpc
 import psutil
 
 from flowseal.broker.assembly import Broker
-from flowseal.broker.calls.blocks import names, user_name
+from flowseal.broker.calls.blocks import names, owners_of, user_name
 from flowseal.broker.consent.requests import Answer
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.sign_in import issue_token
@@ -183,6 +183,26 @@ class AdminService(AdminServicer):
                 request.seconds or None,
             )
             return await self._consent(answered, True)
+
+    async def ClearPictures(
+        self, request: pb.ClearPicturesRequest, context: Context
+    ) -> pb.ClearPicturesResponse:
+        state, cleared = self._lifetime.state, []
+        async with self._serving(request.policy_path, context), state.transaction():
+            for given in request.record_ids:
+                if (record := read_id(given)) is None or not await state.pictures.clear(record):
+                    raise UsageError(
+                        f"{given!r} is not a picture that can be cleared, so nothing was. Text, an "
+                        "erased record and an image that could not be read need consent."
+                    )
+                cleared.append(shown := show_id(record))
+                labels = await state.records.labels([record])
+                owners = owners_of(labels.values(), self._broker.policy.trust)
+                note = "picture cleared by operator"
+                await self._broker.journal.record(
+                    Entry("consent", records=(shown,), note=note, owners=owners)
+                )
+        return pb.ClearPicturesResponse(record_ids=cleared)
 
     async def Reload(self, request: pb.ReloadRequest, context: Context) -> pb.ReloadResponse:
         async with self._serving(request.policy_path, context):

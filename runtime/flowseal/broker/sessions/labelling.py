@@ -7,6 +7,7 @@ from itertools import islice
 
 from flowseal.broker.calls.blocks import owners_of
 from flowseal.broker.calls.channels import Call, Place
+from flowseal.broker.declassifier.image_reader import ImageReader
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings
@@ -33,10 +34,11 @@ class Labelling:
         holdings: Holdings,
         tracing: FileHoldings,
         declassifier: Declassifier,
+        images: ImageReader,
     ) -> None:
         self._trust, self._state = policy.trust, state
         self._holdings, self._tracing = holdings, tracing
-        self._declassifier = declassifier
+        self._declassifier, self._images = declassifier, images
         self._links_can_be_read = not (policy.consent.mail and policy.consent.mail.unread)
 
     async def taint(self, call: Call, holder: Holder, contents: Contents) -> list[RecordId]:
@@ -104,7 +106,8 @@ class Labelling:
             if found is None:
                 found = [] if label.public else contents()
             found = [replace(one, label=label) if one.label.public else one for one in found]
-        return found, await self._holdings.inherited(call.session, holder) if found else set()
+        inherited = await self._holdings.inherited(call.session, holder) if found else set()
+        return await self._images.read(found), inherited
 
     async def _record(self, call: Call, contents: list[Content]) -> list[RecordId]:
         # No check finds an owner's link in every disguise, so none outlives a chance to read it.

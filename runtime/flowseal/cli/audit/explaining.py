@@ -10,6 +10,7 @@ _BY_CONSENT = (
     "Have the agent call request_access for these records and this destination, then answer with "
     "`flowseal consent approve`."
 )
+_BY_CLEARING = "For a picture that shows nothing private, run `flowseal consent clear RECORD`."
 _BY_POLICY = "For good, add the audience to `trusted`, or give the records `readers` in a rule."
 _BY_RESET = (
     "`flowseal session reset {session}` and a new conversation empty the session. It inherits "
@@ -34,7 +35,7 @@ _BLOCKED = {
     ),
     "unreadable": (
         "The call or a record was not text (an image, say, or an erased record), or was too large.",
-        (_BY_CONSENT, _BY_RESET),
+        (_BY_CONSENT, _BY_CLEARING, _BY_RESET),
     ),
     "declassifier-failed": (
         "The declassifier gave no answer.",

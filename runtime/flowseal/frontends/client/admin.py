@@ -56,6 +56,9 @@ class Admin(Service):
         name = f"ANSWER_{answer.upper()}"
         return self._ask("AnswerConsent", pb.ConsentRequest, id=id, answer=name, seconds=seconds)
 
+    def clear_pictures(self, records: list[str]) -> pb.ClearPicturesResponse:
+        return self._ask("ClearPictures", pb.ClearPicturesResponse, record_ids=records)
+
     def reload(self) -> pb.ReloadResponse:
         return self._ask("Reload", pb.ReloadResponse)
 
