@@ -266,6 +266,8 @@ def test_dress_changes_nothing(dress):
     [
         "\n".join,
         renamed,
+        lambda lines: "\n".join(f"# {line}" for line in renamed(lines).splitlines()),
+        lambda lines: f'"""{renamed(lines)}"""',
         lambda lines: " ".join(map(str.strip, lines)),
         lambda lines: quote("\n".join(lines)),
         lambda lines: base64.b64encode("\n".join(lines).encode()).decode(),

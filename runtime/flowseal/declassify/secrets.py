@@ -138,7 +138,7 @@ def _if_secret(value: str, key: str, *, has_names: bool) -> Iterator[str]:
 def in_settings(lines: Iterable[str]) -> Iterator[str]:
     """The needles of the variables' values that nobody could guess, whatever they are called."""
     for line in lines:
-        if (found := _SETTING.fullmatch(line)) and not _LOCAL.search(value := found[1]):
+        if (found := _SETTING.fullmatch(line[:512])) and not _LOCAL.search(value := found[1]):
             said = words(plain(value))
             is_coined = len(value) >= 6 and value.isalnum() and len(said) > 1
             enough = 30.0 if is_coined else _TELLING_BITS

@@ -35,9 +35,10 @@ _BLOCK = 1 << 13  # lines
 _TOKEN = re.compile(r"\w+|[^\w \t\r\f\v+\\]")
 _IMPORT = re.compile(r"\s*(?:import |from [\w.]+ import |#include|use [\w:]+|using \w)")
 _STRING_OR_COMMENT = re.compile(
-    r"""(?s:\"\"\".*?\"\"\"|/\*.*?\*/)|(?<!\S)(?:#|//).*"""
-    r"""|("(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
+    r"""(?s:\"\"\".*?\"\"\"|(?<!\S)/\*.*?(?:\*/|\Z))|(?<!\S)(?:#|//).*"""
+    r"""|("(?:[^"\\\n]|\\.){0,200}+"|'(?:[^'\\\n]|\\.){0,200}+')"""
 )
+_COMMENT_MARK = re.compile(r'(?m)"""|/\*|\*/|^[ \t]*+(?:#|//|\*|>)++')
 # Those that no language leaves free for a name, and that renaming therefore keeps.
 _KEYWORDS = listed("""
     and as await break class continue def elif else except finally for if import in is lambda not
@@ -164,7 +165,8 @@ class CodeIndex:
                     found.add(self._blocks[number].slot)
         longest = (max(call, key=len, default="") for call in observation.already_sent[-_JOINED:])
         earlier = "".join(f"{unquote(text)}\n" for text in longest)
-        for text in texts:
+        # Comments are left out of the long fingerprints, so code may be sent commented out.
+        for text in {*texts, *(_COMMENT_MARK.sub("", text) for text in texts)}:
             found |= self._renamed("", text)
         if earlier:
             found |= self._renamed(earlier, unquote(max(observation.texts, key=len, default="")))

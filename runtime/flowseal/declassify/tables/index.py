@@ -18,6 +18,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
+from flowseal.declassify.needles import LONGEST
 from flowseal.declassify.postings import Keys, Postings, hashed
 from flowseal.declassify.rarity import bits
 from flowseal.declassify.shared.characters import plain, words
@@ -46,7 +47,7 @@ _PEOPLE_COLUMN = re.compile(
 _FLAGS = listed("true false yes no y n t f")
 _ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]+\.[\w.-]+")
 _IDENTIFYING = re.compile(r"\+?\(?\d[\d() -]{7,22}\d")
-_COINED = re.compile(r"(?=.*[0-9][A-Za-z].*[0-9][A-Za-z])[A-Za-z0-9-]{12,96}")  # an id or a key
+_COINED = re.compile(r"(?=.*[0-9][A-Za-z].*[0-9][A-Za-z])[A-Za-z0-9-]{12,}")  # an id or a key
 _DATE = re.compile(r"(?:19|20)\d\d-\d\d-\d\d.*|1\d{9}(?:\d{3})?")
 
 
@@ -138,7 +139,7 @@ def lone_values(table: Table) -> tuple[set[str], set[str]]:
         elif len(cell) > 8 and _IDENTIFYING.fullmatch(cell) and not _DATE.fullmatch(cell):
             if len((digits := "".join(words(cell))).strip("0")) > 6:
                 needles |= {digits, digits[-10:]}
-        elif _COINED.fullmatch(cell):
+        elif len(cell) <= LONGEST and _COINED.fullmatch(cell):
             needles.add("".join(words(plain(cell))))
     return addresses, needles
 

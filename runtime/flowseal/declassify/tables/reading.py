@@ -14,7 +14,7 @@ _MANY_OBJECTS = 50  # fewer, if they hold sentences, are messages
 _MOST_FIELDS = 100
 _SENTENCE_WORDS = 6
 
-_RULE = re.compile(r"[\s|+:=-]*[-=]{2}[\s|+:=-]*|\(\d+ rows?\)")
+_RULE = re.compile(r"(?=[\s|+:]*+[-=]{2})[\s|+:=-]*+|\(\d+ rows?\)")
 _CODE = re.compile(r"[={};]|\w\(|: |^[#/]|^[*+](?: |$)")
 _GAP = re.compile(r" {2,}")
 _FIELD = re.compile(r"\s*(?:- )?([\w .@/()-]{1,60}?)(?::(?: |$)| +\| )(.*)")
