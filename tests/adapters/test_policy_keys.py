@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from flowseal.adapters.arguments import command_line
 from flowseal.adapters.checking import ToolError
 from flowseal.cli.policy.report import as_json, in_words
+from flowseal.policy.compiling.programs import split_word
 from flowseal.policy.load import PolicyError, load_policy
-from flowseal.policy.programs import split_word
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,9 @@
 
 import os
 import pwd
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
@@ -15,6 +16,7 @@ SYSTEM = (
 )
 
 _MAX_LINKS = 40
+_T = TypeVar("_T")
 
 
 class Route(NamedTuple):
@@ -55,6 +57,21 @@ def ancestors(path: str) -> list[str]:
     while path := path.rpartition("/")[0]:
         found.append(path)
     return found
+
+
+def nearest(path: str, table: Mapping[str, _T]) -> _T | None:
+    """The entry for this path, else for the closest folder above it."""
+    while path not in table and path != "/":
+        path = os.path.dirname(path)
+    return table.get(path)
+
+
+def absolute(written: str, base: str) -> str:
+    """Keeps symlinks, except before a `..`, whose meaning depends on where they lead."""
+    whole = os.path.join(base, os.path.expanduser(written))
+    parts = [part for part in whole.split("/") if part not in ("", ".")]
+    cut = max((index + 1 for index, part in enumerate(parts) if part == ".."), default=0)
+    return os.path.join(os.path.realpath(os.path.join("/", *parts[:cut])), *parts[cut:])
 
 
 def homes() -> set[str]:

@@ -8,7 +8,7 @@ from flowseal.broker.calls.lookups import ATTACHES, Lookups
 from flowseal.flow import USER_ALONE, Content, Label
 from flowseal.flow.stores import Store, file_at
 from flowseal.flow.values import strings
-from flowseal.policy.compiling.folders import nearest
+from flowseal.places.paths import nearest
 from flowseal.policy.selectors import SelectorError
 
 MAX_FILES = 1000

@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 
 from flowseal.flow import ANYONE, Folder, Host, Label, Party
-from flowseal.places.paths import is_within
-from flowseal.policy.compiling.folders import ListedPath, nearest
+from flowseal.places.paths import is_within, nearest
+from flowseal.policy.compiling.folders import ListedPath
 from flowseal.policy.compiling.servers import Compiled, Setting
-from flowseal.policy.reading.lines import Place
 from flowseal.policy.reading.problems import quoted
 
 _MAX_NAMED = 5
@@ -19,14 +18,13 @@ def refuse_bypasses(compiled: Compiled, setting: Setting) -> None:
         routes.setdefault((bypass.source, bypass.through), []).append(bypass.hearer)
     data = {path.real: path for path in compiled.data}
     names = {real: path.written for real, path in (setting.sharing.listed | data).items()}
-    subject = ("servers", compiled.server.name)
+    subject = compiled.place
     for (source, through), hearers in routes.items():
-        place: Place
         if isinstance(source, Folder):
             listed = nearest(source.path, data)
             place, what = listed.place if listed else subject, names[source.path]
         else:
-            place, what = (*subject, "custodians"), f"its custodian {source}"
+            place, what = subject.at("custodians"), f"its custodian {source}"
         if through is None:
             who = "any public host" if ANYONE in hearers else _some(hearers)
             route = f"reach {who}, so it could send your data there by itself"
@@ -44,7 +42,7 @@ def refuse_bypasses(compiled: Compiled, setting: Setting) -> None:
             entries = ", ".join('"*"' if h == ANYONE else f'"{h}"' for h in hearers[:_MAX_NAMED])
             fixes.append(f"add {entries} to `shared_with` under [paths.{quoted(what)}]")
         advice = f"{', '.join(fixes[:-1])}, or {fixes[-1]}"
-        setting.findings.error(place, f"can read {what} and {route}. {advice}.", about=subject)
+        place.error(f"can read {what} and {route}. {advice}.", about=subject)
 
 
 def _some(parties: Iterable[Party]) -> str:
@@ -65,9 +63,9 @@ def refuse_data_as_program(servers: Sequence[Compiled], setting: Setting) -> Non
         for path in compiled.program:
             others = [name for name in holders.get(path.real, ()) if name != compiled.server.name]
             if is_within(home, path.real):
-                _report(path, "holds your home folder", bool(audience), setting)
+                _report(path, "holds your home folder", bool(audience))
             elif others and _kept_from(audience, path, setting):
-                _report(path, f"is private data of servers.{others[0]}", True, setting)
+                _report(path, f"is private data of servers.{others[0]}", True)
 
 
 def _kept_from(audience: Iterable[Party], path: ListedPath, setting: Setting) -> bool:
@@ -75,12 +73,10 @@ def _kept_from(audience: Iterable[Party], path: ListedPath, setting: Setting) ->
     return not all(setting.trust.may_read(member, label) for member in audience)
 
 
-def _report(path: ListedPath, fact: str, heard: bool, setting: Setting) -> None:
+def _report(path: ListedPath, fact: str, heard: bool) -> None:
     start = f"names {quoted(path.written)}, which {fact}"
     fix = "Name only the folder that holds the server's code."
     if heard:
-        setting.findings.error(
-            path.place, f"{start}, so the server could pass it to its audience by itself. {fix}"
-        )
+        path.place.error(f"{start}, so the server could pass it to its audience by itself. {fix}")
     else:
-        setting.findings.warn(path.place, f"{start}. What it reads there is not labelled. {fix}")
+        path.place.warn(f"{start}. What it reads there is not labelled. {fix}")

@@ -1,14 +1,13 @@
 """Compiles `[consent]`: how owners are asked, and where they answer."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from flowseal.flow import Host
+from flowseal.places.paths import absolute
 from flowseal.policy import values
 from flowseal.policy.compiling.custody import compile_source
-from flowseal.policy.compiling.folders import absolute
 from flowseal.policy.model import ConsentSettings, OwnerMail
-from flowseal.policy.reading.problems import Findings
+from flowseal.policy.reading.problems import Place
 from flowseal.policy.reading.schema import PolicyTable
 from flowseal.policy.routes import LOOPBACK_NAMES
 
@@ -16,39 +15,34 @@ _ANY_LOOPBACK_PORT = Host("127.0.0.1", 0)
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
-def compile_consent(policy: PolicyTable, base: Path, findings: Findings) -> ConsentSettings:
+def compile_consent(place: Place, policy: PolicyTable) -> ConsentSettings:
     table = policy.consent
     settings = ConsentSettings(table.seconds, table.request_seconds)
     if table.smtp is None:
         for key in sorted(table.model_fields_set - {"seconds", "request_seconds"}):
-            findings.warn(("consent", key), "has no effect without `smtp`.")
+            place.at(key).warn("has no effect without `smtp`.")
         return settings
     if table.smtp.scheme not in ("smtp", "smtps"):
-        findings.error(("consent", "smtp"), "must start with smtp:// or smtps://.")
+        place.at("smtp").error("must start with smtp:// or smtps://.")
     senders = [str(person) for person in (table.sender, *policy.user) if "@" in str(person)]
     if not senders:
-        findings.error(("consent", "smtp"), "needs a `sender`, or a mail address in `user`.")
+        place.at("smtp").error("needs a `sender`, or a mail address in `user`.")
     listen = table.listen or _ANY_LOOPBACK_PORT
     if not isinstance(listen, Host):
-        findings.error(("consent", "listen"), 'must be one address, like "127.0.0.1:8700".')
+        place.at("listen").error('must be one address, like "127.0.0.1:8700".')
         return settings
     if table.url and not table.listen:
-        findings.error(("consent", "url"), "needs `listen`, so that a proxy can find the page.")
+        place.at("url").error("needs `listen`, so that a proxy can find the page.")
     if listen.name in _EVERY_ADDRESS and not table.url:
-        findings.error(("consent", "listen"), "needs `url`, the address that links will have.")
+        place.at("listen").error("needs `url`, the address that links will have.")
     if listen.name not in LOOPBACK_NAMES or (table.url or "").startswith("http:"):
-        findings.warn(
-            ("consent", "listen"),
-            "serves records without TLS. Listen on loopback, behind a proxy at an https `url`.",
+        place.at("listen").warn(
+            "serves records without TLS. Listen on loopback, behind a proxy at an https `url`."
         )
-    place = ("consent", "password")
-    password = (
-        compile_source(place, "password", table.password, base, findings)
-        if table.password
-        else None
-    )
+    source = table.password
+    password = compile_source(place.at("password"), "password", source) if source else None
     sender = next(iter(senders), "")
-    ca_file = table.ca_file and absolute(table.ca_file, base)
+    ca_file = table.ca_file and absolute(table.ca_file, place.folder)
     login = table.username or sender
     mail = OwnerMail(table.smtp, sender, login, password, ca_file, listen, table.url, table.unread)
     return replace(settings, mail=mail, page_hosts=_page_hosts(listen, table.url))

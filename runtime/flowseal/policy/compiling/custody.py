@@ -7,12 +7,10 @@ from pathlib import Path
 
 from flowseal.flow import ANYONE, Host, Parties, Party, Person
 from flowseal.flow.people import parse_people
-from flowseal.policy.compiling.folders import absolute
+from flowseal.places.paths import absolute
 from flowseal.policy.compiling.network import own_hosts
 from flowseal.policy.model import SecretSource
-from flowseal.policy.reading.fields import ANY_REQUEST
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import Findings
+from flowseal.policy.reading.problems import Place
 from flowseal.policy.reading.schema import RequestTable, SecretTable, ServerTable, SourceTable
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector, SelectorError
@@ -20,10 +18,6 @@ from flowseal.wire.json import JsonObject
 
 _HTTP = ("http", "https")
 _SOURCES = ("env", "file", "credential")
-
-
-def opts_out(server: ServerTable) -> bool:
-    return any(entry.request is ANY_REQUEST for entry in server.requests)
 
 
 def compile_requests(entries: list[RequestTable]) -> tuple[RequestRule, ...]:
@@ -41,83 +35,74 @@ def _recipients(selector: Selector, request: JsonObject) -> frozenset[Person] | 
     return None if people is None else people.persons
 
 
-def check_requests(place: Place, server: ServerTable, findings: Findings) -> None:
+def check_requests(place: Place, server: ServerTable) -> None:
     hosts = [custodian.host for custodian in server.custodians if custodian.scheme in _HTTP]
-    lists = {(*place, *at, "requests"): rule.requests for _, at, rule in server.each_rule()}
-    for at, entries in {(*place, "requests"): server.requests, **lists}.items():
+    lists = {place.at(*keys, "requests"): rule.requests for _, keys, rule in server.each_rule()}
+    for here, entries in {place.at("requests"): server.requests, **lists}.items():
         if entries and not hosts:
-            findings.warn(at, "has no effect, as the server has no http:// or https:// custodian.")
-        elif entries and opts_out(server) and (at in lists or len(entries) > 1):
-            findings.error(at, 'has no effect beside the server\'s "*". Remove one or the other.')
+            here.warn("has no effect, as the server has no http:// or https:// custodian.")
+        elif entries and server.opts_out and (here in lists or len(entries) > 1):
+            here.error('has no effect beside the server\'s "*". Remove one or the other.')
         for index, entry in enumerate(entries if hosts else ()):
             named = entry.request.host
             if named is not None and not any(named in (host, host.name) for host in hosts):
-                findings.error(
-                    (*at, index), f"names {named}, which is not an HTTP custodian of the server."
+                here.at(index).error(
+                    f"names {named}, which is not an HTTP custodian of the server."
                 )
             if entry.to and (stray := entry.to.roots - {"body", "query"}):
-                findings.error(
-                    (*at, index),
-                    f"has a `to` that starts from `{min(stray)}`. Start from `body` or `query`.",
+                here.at(index).error(
+                    f"has a `to` that starts from `{min(stray)}`. Start from `body` or `query`."
                 )
     if hosts and not server.requests and not any(lists.values()):
-        findings.warn(
-            (*place, "custodians"),
-            'can be sent no HTTP request. List those that it needs, like requests = ["GET /*"].',
+        place.at("custodians").warn(
+            'can be sent no HTTP request. List those that it needs, like requests = ["GET /*"].'
         )
     schemes: dict[Host, str] = {}
     for index, custodian in enumerate(server.custodians):
         if schemes.setdefault(custodian.host, custodian.scheme) != custodian.scheme:
-            findings.error(
-                (*place, "custodians", index), f"lists {custodian.host} twice. Keep one scheme."
-            )
+            place.at("custodians", index).error(f"lists {custodian.host} twice. Keep one scheme.")
 
 
 def compile_secrets(
-    place: Place, server: ServerTable, allowed: Parties, base: Path, findings: Findings
+    place: Place, server: ServerTable, allowed: Parties
 ) -> tuple[SecretSource, ...]:
     """`allowed` are the hosts that the server may reach."""
     secrets = []
     for name, table in server.secrets.items():
-        at = (*place, "secrets", name)
+        here = place.at("secrets", name)
         if name in server.env:
-            findings.error(at, "is also in the server's `env`. Remove it from there.")
-        if (secret := compile_source(at, name, table, base, findings)) is None:
+            here.error("is also in the server's `env`. Remove it from there.")
+        if (secret := compile_source(here, name, table)) is None:
             continue
-        hosts = _hosts(at, table, server, allowed, findings)
+        hosts = _hosts(here, table, server, allowed)
         if table.expose:
-            findings.warn(
-                (*at, "expose"), "gives the tool the real value, which it can then use as it likes."
+            here.at("expose").warn(
+                "gives the tool the real value, which it can then use as it likes."
             )
         secrets.append(replace(secret, hosts=hosts, expose=table.expose))
     return tuple(secrets)
 
 
-def compile_source(
-    place: Place, name: str, table: SourceTable, base: Path, findings: Findings
-) -> SecretSource | None:
+def compile_source(place: Place, name: str, table: SourceTable) -> SecretSource | None:
     if sum(getattr(table, source) is not None for source in _SOURCES) != 1:
-        findings.error(place, "needs exactly one of `env`, `file` and `credential`.")
+        place.error("needs exactly one of `env`, `file` and `credential`.")
         return None
-    file = Path(absolute(table.file, base)) if table.file else None
+    file = Path(absolute(table.file, place.folder)) if table.file else None
     source = SecretSource(name, table.env, file, table.credential, frozenset(), expose=False)
     if (table.env and not os.environ.get(table.env)) or (file and not os.path.exists(file)):
-        findings.warn(place, f"comes from {source.origin}, which is missing here.")
+        place.warn(f"comes from {source.origin}, which is missing here.")
     return source
 
 
-def _hosts(
-    place: Place, table: SecretTable, server: ServerTable, allowed: Parties, findings: Findings
-) -> Parties:
+def _hosts(place: Place, table: SecretTable, server: ServerTable, allowed: Parties) -> Parties:
     if table.expose:
         return frozenset()
     unread = {custodian.host for custodian in server.custodians if custodian.scheme == "tcp"}
     hosts: set[Party] = set()
     for index, entry in enumerate(table.hosts):
         if not (named := _named_hosts(entry, allowed)):
-            findings.error(
-                (*place, "hosts", index),
-                f"names {entry}, which the server does not list in `network` or `custodians`.",
+            place.at("hosts", index).error(
+                f"names {entry}, which the server does not list in `network` or `custodians`."
             )
             return frozenset()
         hosts |= named
@@ -125,13 +110,12 @@ def _hosts(
         hosts = set(allowed)
         names = {host.name if isinstance(host, Host) else None for host in hosts}
         if len(names) > 1 or None in names:
-            findings.error(place, "needs `hosts`, to say which of the server's hosts may get it.")
+            place.error("needs `hosts`, to say which of the server's hosts may get it.")
             return frozenset()
     if not hosts - unread:
-        findings.error(
-            place,
+        place.error(
             "has no host that the broker could give it to: a tcp:// stream is left unread. List "
-            "the host with its protocol's scheme, or set expose = true.",
+            "the host with its protocol's scheme, or set expose = true."
         )
     return frozenset(hosts - unread)
 

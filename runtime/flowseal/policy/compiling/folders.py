@@ -3,15 +3,11 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePath
-from typing import TypeVar
 
 from flowseal.flow import Folder, Parties
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import Findings, quoted
+from flowseal.places.paths import absolute, nearest
+from flowseal.policy.reading.problems import Place, quoted
 from flowseal.policy.reading.schema import PathTable
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,62 +18,47 @@ class ListedPath:
     real: str
 
     @classmethod
-    def at(cls, place: Place, written: str, base: Path) -> "ListedPath":
-        path = absolute(written, base)
+    def at(cls, place: Place, written: str) -> "ListedPath":
+        path = absolute(written, place.folder)
         return cls(place, written, path, os.path.realpath(path))
 
-
-def absolute(written: str, base: Path) -> str:
-    """Keeps symlinks, except before a `..`, whose meaning depends on where they lead."""
-    parts = (base / os.path.expanduser(written)).parts[1:]
-    cut = max((index + 1 for index, part in enumerate(parts) if part == ".."), default=0)
-    return os.path.join(os.path.realpath(PurePath("/", *parts[:cut])), *parts[cut:])
-
-
-def nearest(path: str, table: Mapping[str, _T]) -> _T | None:
-    """The entry for this path, else for the closest folder above it."""
-    while path not in table and path != "/":
-        path = os.path.dirname(path)
-    return table.get(path)
-
-
-def absence(path: ListedPath) -> str | None:
-    """Why the path cannot be used, with the fix; None if it can."""
-    shown = quoted(path.written)
-    if path.written != path.absolute:
-        shown += f" ({path.absolute})"
-    try:
-        os.stat(path.absolute)
-    except (FileNotFoundError, NotADirectoryError):
-        fix = "Create it, or correct the path."
-        if path.written != path.written.strip():
-            fix = "Remove the space around it."
-        elif any(mark in path.written for mark in "$*?"):
-            fix = "Only ~ is expanded, not variables or patterns; write the path in full."
-        return f"names {shown}, which does not exist. {fix}"
-    except OSError as error:
-        return f"names {shown}, which cannot be reached: {error.strerror}. Correct or remove it."
-    return None
+    def absence(self) -> str | None:
+        """Why the path cannot be used, with the fix; None if it can."""
+        shown = quoted(self.written)
+        if self.written != self.absolute:
+            shown += f" ({self.absolute})"
+        try:
+            os.stat(self.absolute)
+        except (FileNotFoundError, NotADirectoryError):
+            fix = "Create it, or correct the path."
+            if self.written != self.written.strip():
+                fix = "Remove the space around it."
+            elif any(mark in self.written for mark in "$*?"):
+                fix = "Only ~ is expanded, not variables or patterns; write the path in full."
+            return f"names {shown}, which does not exist. {fix}"
+        except OSError as error:
+            return (
+                f"names {shown}, which cannot be reached: {error.strerror}. Correct or remove it."
+            )
+        return None
 
 
 class Sharing:
     """The `[paths]` table, by real path."""
 
-    def __init__(self, paths: Mapping[str, PathTable], base: Path, findings: Findings) -> None:
+    def __init__(self, place: Place, paths: Mapping[str, PathTable]) -> None:
         self.listed: dict[str, ListedPath] = {}
         self._parties: dict[str, Parties] = {}
         for written, table in paths.items():
-            path = ListedPath.at(("paths", written), written, base)
+            path = ListedPath.at(place.at(written), written)
             parties = frozenset(table.shared_with)
             if self._parties.setdefault(path.real, parties) != parties:
                 other = quoted(self.listed[path.real].written)
-                findings.error(
-                    path.place, f"is the same place as {other}, shared differently. Keep one."
-                )
+                path.place.error(f"is the same place as {other}, shared differently. Keep one.")
             self.listed.setdefault(path.real, path)
             # A mistyped entry would leave a shared folder counted as private.
-            if reason := absence(path):
-                findings.warn(path.place, reason)
+            if reason := path.absence():
+                path.place.warn(reason)
 
     def of(self, real: str) -> Parties:
         return nearest(real, self._parties) or frozenset()

@@ -8,8 +8,7 @@ from flowseal.flow.rules import Kind
 from flowseal.policy.compiling.custody import compile_requests
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.model import Lookup, ToolRule
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import Findings, did_you_mean
+from flowseal.policy.reading.problems import Place, did_you_mean
 from flowseal.policy.reading.schema import RuleTable, ServerTable, ToolTable
 from flowseal.policy.selectors import Selector
 
@@ -59,74 +58,69 @@ def _is_public(tool: RuleTable, server: ServerTable) -> bool:
     return server.public and not (tool.owner or tool.readers)
 
 
-def check_rule(place: Place, tool: ToolTable, server: ServerTable, findings: Findings) -> None:
+def check_rule(place: Place, tool: ToolTable, server: ServerTable) -> None:
     """The checks that need only this rule."""
     if not (tool.operation or tool.cases):
-        _check_case(place, tool, server, findings)
+        _check_case(place, tool, server)
         return
     if not (tool.operation and tool.cases):
-        findings.error(place, "needs both `operation` and `cases`, or neither.")
+        place.error("needs both `operation` and `cases`, or neither.")
     for key in sorted(tool.model_fields_set - {"operation", "cases"}):
-        findings.error((*place, key), "has no effect beside `cases`. Move it into each case.")
-    _check_scope((*place, "operation"), tool.operation, ["args", "lookup"], findings)
+        place.at(key).error("has no effect beside `cases`. Move it into each case.")
+    _check_scope(place.at("operation"), tool.operation, ["args", "lookup"])
     for value, case in tool.cases.items():
-        _check_case((*place, "cases", value), case, server, findings)
+        _check_case(place.at("cases", value), case, server)
 
 
-def _check_case(place: Place, tool: RuleTable, server: ServerTable, findings: Findings) -> None:
+def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
     if tool.kind is None and server.custodians:
-        findings.error(
-            (*place, "kind"),
-            'is missing. Add kind = "read" if the tool sends nothing to anybody, else "write".',
+        place.at("kind").error(
+            'is missing. Add kind = "read" if the tool sends nothing to anybody, else "write".'
         )
     for key in ("to", "before", "carries", "attaches"):
         if tool.kind == "read" and getattr(tool, key):
-            findings.error((*place, key), 'is only for a write. Remove it, or set kind = "write".')
+            place.at(key).error('is only for a write. Remove it, or set kind = "write".')
     for key in ("owner", "readers"):
         selector: Selector | None = getattr(tool, key)
         if selector and tool.public:
-            findings.error((*place, key), "has no effect beside public = true. Remove one of them.")
+            place.at(key).error("has no effect beside public = true. Remove one of them.")
         elif selector and tool.records and (stray := selector.roots.intersection(_BUILT_IN)):
-            findings.warn(
-                (*place, key),
+            place.at(key).warn(
                 f"is relative to one record, so `{min(stray)}` means a field of that record. "
-                "If there is none, the record is the user's alone.",
+                "If there is none, the record is the user's alone."
             )
     for index, name in enumerate(tool.carries):
         if name not in tool.lookup:
             fix = did_you_mean(name, tool.lookup) or f"Add lookup.{name} to the rule."
-            findings.error((*place, "carries", index), f"names no lookup: `{name}`. {fix}")
+            place.at("carries", index).error(f"names no lookup: `{name}`. {fix}")
 
     known = ["args"]
     for name, lookup in tool.lookup.items():
         if name in _BUILT_IN:
-            findings.error((*place, "lookup", name), f"hides the call's own `{name}`. Rename it.")
-        _check_scope((*place, "lookup", name, "arguments"), lookup.arguments, known, findings)
+            place.at("lookup", name).error(f"hides the call's own `{name}`. Rename it.")
+        _check_scope(place.at("lookup", name, "arguments"), lookup.arguments, known)
         known.append(name)
-    _check_scope((*place, "to"), tool.to, known, findings)
-    _check_scope((*place, "item"), tool.item, known, findings)
-    _check_scope((*place, "attaches"), tool.attaches, known, findings)
+    _check_scope(place.at("to"), tool.to, known)
+    _check_scope(place.at("item"), tool.item, known)
+    _check_scope(place.at("attaches"), tool.attaches, known)
     in_scope = ["record", *known] if _kind(tool) == "read" else known
-    _check_scope((*place, "place"), tool.place, in_scope, findings)
-    _check_scope((*place, "before"), tool.before, known, findings)
-    _check_scope((*place, "records"), tool.records, ["result", *known], findings)
+    _check_scope(place.at("place"), tool.place, in_scope)
+    _check_scope(place.at("before"), tool.before, known)
+    _check_scope(place.at("records"), tool.records, ["result", *known])
 
 
-def _check_scope(
-    place: Place, selector: Selector | None, known: Collection[str], findings: Findings
-) -> None:
+def _check_scope(place: Place, selector: Selector | None, known: Collection[str]) -> None:
     for root in sorted(selector.roots.difference(known) if selector else ()):
         guess = did_you_mean(root, known)
         if not guess and root != "result":
             guess = f"Did you mean `{next(iter(known))}.{root}`?"
         names = " or ".join(f"`{name}`" for name in known)
-        findings.error(
-            place,
-            f"starts from `{root}`, which is not known there. Start from {names}. {guess}".strip(),
+        place.error(
+            f"starts from `{root}`, which is not known there. Start from {names}. {guess}".strip()
         )
 
 
-def check_lookups(place: Place, server: ServerTable, findings: Findings) -> None:
+def check_lookups(place: Place, server: ServerTable) -> None:
     """The checks between a server's rules."""
     tools = server.tools
     uses: dict[str, list[str]] = {name: [] for name in tools}
@@ -134,20 +128,18 @@ def check_lookups(place: Place, server: ServerTable, findings: Findings) -> None
         for key, lookup in tool.lookup.items():
             if lookup.tool != name:  # the broker lets a tool look itself up once
                 uses[name].append(lookup.tool)
-            at = (*place, *within, "lookup", key, "tool")
+            here = place.at(*within, "lookup", key, "tool")
             if lookup.tool not in tools:
-                findings.warn(
-                    at,
+                here.warn(
                     f"names `{lookup.tool}`, which has no rule, so the lookup's result is the "
-                    "user's alone. Give it a rule with `owner` and `readers`.",
+                    "user's alone. Give it a rule with `owner` and `readers`."
                 )
             elif _kind(tools[lookup.tool]) != "read":
-                findings.error(at, f"names `{lookup.tool}`, which is a write. Name a read.")
+                here.error(f"names `{lookup.tool}`, which is a write. Name a read.")
     try:
         TopologicalSorter(uses).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
-        findings.error(
-            (*place, "tools", cycle[0], "lookup"),
-            f"would never end: {' looks up '.join(cycle)}. Remove one of these lookups.",
+        place.at("tools", cycle[0], "lookup").error(
+            f"would never end: {' looks up '.join(cycle)}. Remove one of these lookups."
         )

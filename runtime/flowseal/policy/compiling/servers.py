@@ -3,77 +3,68 @@
 import os
 import shutil
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from flowseal.flow import ANYONE, Parties, Party, Person, Reach, Trust
 from flowseal.flow.rules import place_key
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
-from flowseal.places.paths import is_within
-from flowseal.policy.adapters import compile_adapter
-from flowseal.policy.compiling.custody import (
-    check_requests,
-    compile_requests,
-    compile_secrets,
-    opts_out,
-)
-from flowseal.policy.compiling.folders import ListedPath, Sharing, absence, absolute
+from flowseal.places.paths import absolute, is_within
+from flowseal.policy.compiling.adapters import compile_adapter
+from flowseal.policy.compiling.custody import check_requests, compile_requests, compile_secrets
+from flowseal.policy.compiling.folders import ListedPath, Sharing
 from flowseal.policy.compiling.network import compile_routes
+from flowseal.policy.compiling.remote import shown_url, with_remote_host
 from flowseal.policy.compiling.rules import compile_rules
 from flowseal.policy.limits import Limits
 from flowseal.policy.model import ConsentSettings, Server
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import Findings, quoted
+from flowseal.policy.reading.problems import Place, quoted
 from flowseal.policy.reading.schema import ServerTable
-from flowseal.policy.remote import shown_url, with_remote_host
 
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    """What every server of one policy is compiled against. `base` is the policy's folder."""
+    """What every server of one policy is compiled against."""
 
-    base: Path
     trust: Trust
     consent: ConsentSettings
     sharing: Sharing
     state: StateFolder | None
-    findings: Findings
 
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
     """A server, with the places in the file that the flow check needs for its errors."""
 
+    place: Place
     server: Server
     program: tuple[ListedPath, ...]
     data: tuple[ListedPath, ...]
 
 
-def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
-    place, findings = ("servers", name), setting.findings
-    table = with_remote_host(place, table, findings)
-    program = _paths((*place, "program"), table.program, setting)
-    write = _paths((*place, "write"), table.write, setting)
-    read = _paths((*place, "read"), table.read, setting)
+def compile_server(place: Place, name: str, table: ServerTable, setting: Setting) -> Compiled:
+    table = with_remote_host(place, table)
+    program = _paths(place.at("program"), table.program, setting)
+    write = _paths(place.at("write"), table.write, setting)
+    read = _paths(place.at("read"), table.read, setting)
     read = tuple(path for path in read if all(path.absolute != w.absolute for w in write))
     listed = (*program, *read, *write)
     env = {key: os.path.expanduser(value) for key, value in table.env.items()}
-    cwd = _cwd((*place, "cwd"), table.cwd, listed, setting)
+    cwd = _cwd(place.at("cwd"), table.cwd, listed)
     reach = Reach(
         folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
         network=frozenset(table.network),
         custodians=frozenset(table.custodian_hosts),
         holds_secret=bool(table.secrets),
     )
-    routes = compile_routes(place, table, setting.trust.untrusted, setting.consent, findings)
-    check_requests(place, table, findings)
+    routes = compile_routes(place, table, setting.trust.untrusted, setting.consent)
+    check_requests(place, table)
     package = table.package and replace(table.package, companions=tuple(table.companions))
     realm = table.realm or name
     server = Server(
         name=name,
         realm=realm,
         prefix=table.prefix,
-        command=_command(place, table, package, Path(cwd or setting.base), env, findings),
+        command=_command(place, table, package, cwd or place.folder, env),
         env=env,
         cwd=cwd,
         program=_distinct(program),
@@ -91,16 +82,16 @@ def compile_server(name: str, table: ServerTable, setting: Setting) -> Compiled:
         package=package,
         addressing=frozenset(table.addressing),
         places={place_key(k): _on(realm, v.shared_with) for k, v in table.places.items()},
-        requests=None if opts_out(table) else compile_requests(table.requests),
-        secrets=compile_secrets(place, table, routes.allowed, setting.base, findings),
-        ca_file=_ca_file((*place, "ca_file"), table.ca_file, setting),
+        requests=None if table.opts_out else compile_requests(table.requests),
+        secrets=compile_secrets(place, table, routes.allowed),
+        ca_file=_ca_file(place.at("ca_file"), table.ca_file),
         url=table.url and shown_url(table.url),
     )
-    if adapter := compile_adapter(place, table, setting.base, cwd, findings):
+    if adapter := compile_adapter(place, table, cwd):
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
-    _warn_of_opt_outs(place, table, reach, findings)
-    return Compiled(server, program, (*read, *write))
+    _warn_of_opt_outs(place, table, reach)
+    return Compiled(place, server, program, (*read, *write))
 
 
 def _on(realm: str, parties: list[Party]) -> Parties:
@@ -112,60 +103,50 @@ def _distinct(paths: tuple[ListedPath, ...]) -> tuple[str, ...]:
 
 
 def _paths(place: Place, written: list[str], setting: Setting) -> tuple[ListedPath, ...]:
-    paths = tuple(ListedPath.at((*place, i), text, setting.base) for i, text in enumerate(written))
+    paths = tuple(ListedPath.at(place.at(i), text) for i, text in enumerate(written))
     state = os.path.realpath(setting.state.path) if setting.state else None
     for path in paths:
         if state and is_within(path.real, state):
-            setting.findings.error(
-                path.place,
+            path.place.error(
                 f"names {quoted(path.written)}, in the state folder {state}, which no tool may "
-                "see. Use another path, or move the state folder with --state.",
+                "see. Use another path, or move the state folder with --state."
             )
-        elif reason := absence(path):
-            setting.findings.error(path.place, reason)
+        elif reason := path.absence():
+            path.place.error(reason)
     return paths
 
 
-def _cwd(
-    place: Place, written: str | None, listed: tuple[ListedPath, ...], setting: Setting
-) -> str | None:
+def _cwd(place: Place, written: str | None, listed: tuple[ListedPath, ...]) -> str | None:
     if written is None:
         return None
-    path = ListedPath.at(place, written, setting.base)
-    if reason := absence(path):
-        setting.findings.error(place, reason)
+    path = ListedPath.at(place, written)
+    if reason := path.absence():
+        place.error(reason)
     elif not os.path.isdir(path.real):
-        setting.findings.error(place, f"names the file {quoted(written)}. Name a folder.")
+        place.error(f"names the file {quoted(written)}. Name a folder.")
     elif path.real not in ("/", "/tmp") and not any(is_within(path.real, p.real) for p in listed):
-        setting.findings.warn(
-            place, "is outside the server's paths. Add it to `program`, `read` or `write`."
-        )
+        place.warn("is outside the server's paths. Add it to `program`, `read` or `write`.")
     return path.absolute
 
 
-def _ca_file(place: Place, written: str | None, setting: Setting) -> str | None:
+def _ca_file(place: Place, written: str | None) -> str | None:
     if written is None:
         return None
-    path = ListedPath.at(place, written, setting.base)
-    if reason := absence(path):
-        setting.findings.error(place, reason)
+    path = ListedPath.at(place, written)
+    if reason := path.absence():
+        place.error(reason)
     return path.real
 
 
 def _command(
-    place: Place,
-    table: ServerTable,
-    package: Package | None,
-    base: Path,
-    env: dict[str, str],
-    findings: Findings,
+    place: Place, table: ServerTable, package: Package | None, base: str, env: dict[str, str]
 ) -> tuple[str, ...]:
     if not table.command or not table.command[0].strip():
         return ()
     first, *arguments = map(os.path.expanduser, table.command + table.args)
     if package is not None:
         if not package.folder.exists():
-            findings.warn((*place, "package"), "is not installed yet. Run `flowseal install`.")
+            place.at("package").warn("is not installed yet. Run `flowseal install`.")
         return (str(package.folder / "bin" / first), *arguments)
     if "/" in first:
         first = absolute(first, base)
@@ -173,21 +154,19 @@ def _command(
         fix = "Install it, or give the full path of an executable file."
         if " " in first:
             fix = "Make each argument a separate item of the list."
-        findings.warn((*place, "command"), f"names {quoted(first)}, which was not found. {fix}")
+        place.at("command").warn(f"names {quoted(first)}, which was not found. {fix}")
     return (first, *arguments)
 
 
-def _warn_of_opt_outs(place: Place, table: ServerTable, reach: Reach, findings: Findings) -> None:
-    if opts_out(table) and table.custodians:
-        findings.warn(
-            (*place, "requests"),
+def _warn_of_opt_outs(place: Place, table: ServerTable, reach: Reach) -> None:
+    if table.opts_out and table.custodians:
+        place.at("requests").warn(
             "lets the tool send its custodians any request, so it is trusted to send only to the "
-            "recipients that a call names.",
+            "recipients that a call names."
         )
     private = any(ANYONE not in folder.shared_with for folder in reach.folders)
     if table.public and (private or reach.custodians):
-        findings.warn(
-            (*place, "public"),
+        place.at("public").warn(
             "lets anyone be told what this server reads from its paths and custodians. Remove it "
-            "unless all of that is public.",
+            "unless all of that is public."
         )

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 
-Place = tuple[str | int, ...]
+Keys = tuple[str | int, ...]
 
 # Closing quotes are optional so that the scan is linear on text that is not valid TOML.
 _TOKEN = re.compile(
@@ -39,17 +39,17 @@ def first_line_deeper_than(limit: int, text: str) -> int | None:
     return None
 
 
-def lines_of(text: str) -> dict[Place, int]:
+def lines_of(text: str) -> dict[Keys, int]:
     """The line on which each place first appears. The text must be valid TOML."""
     return _Scan(text).lines
 
 
 class _Scan:
     def __init__(self, text: str) -> None:
-        self.lines: dict[Place, int] = {}
+        self.lines: dict[Keys, int] = {}
         self._tokens = _tokens(text)
         self._token, self._line = "\n", 1
-        table: Place = ()
+        table: Keys = ()
         while self._skip("\n"):
             if self._token == "[":
                 self._skip("[")
@@ -66,32 +66,32 @@ class _Scan:
             self._advance()
         return self._token
 
-    def _key(self, place: Place) -> Place:
+    def _key(self, keys: Keys) -> Keys:
         while self._skip(".") not in ("=", "]", ""):
             quoted = self._token[0] in "\"'"
-            place = (*place, tomllib.loads(f"k={self._token}")["k"] if quoted else self._token)
-            self.lines.setdefault(place, self._line)
+            keys = (*keys, tomllib.loads(f"k={self._token}")["k"] if quoted else self._token)
+            self.lines.setdefault(keys, self._line)
             self._advance()
-        return place
+        return keys
 
-    def _pair(self, table: Place) -> None:
-        place = self._key(table)
+    def _pair(self, table: Keys) -> None:
+        keys = self._key(table)
         self._advance()
-        self._value(place)
+        self._value(keys)
 
-    def _value(self, place: Place) -> None:
+    def _value(self, keys: Keys) -> None:
         if self._token == "[":
             self._advance()
             index = 0
             while self._skip("\n", ",") not in ("]", ""):
-                self.lines.setdefault((*place, index), self._line)
-                self._value((*place, index))
+                self.lines.setdefault((*keys, index), self._line)
+                self._value((*keys, index))
                 index += 1
             self._advance()
         elif self._token == "{":
             self._advance()
             while self._skip("\n", ",") not in ("}", ""):
-                self._pair(place)
+                self._pair(keys)
             self._advance()
         else:
             while self._token not in ("\n", ",", "]", "}", ""):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
-from flowseal.policy.reading.lines import Place, lines_of
+from flowseal.policy.reading.lines import Keys, lines_of
 
 MAX_SHOWN = 50
 _MAX_QUOTED = 200
@@ -44,47 +44,62 @@ class Findings:
     """Collects errors and warnings, so that one run reports them all."""
 
     def __init__(self, file: Path, text: str) -> None:
-        self._file = file
+        self.file = file
         self._text = text
-        self._errors: dict[tuple[Place, str], None] = {}
-        self._warnings: dict[tuple[Place, str], None] = {}
-
-    def error(self, place: Place, predicate: str, about: Place | None = None) -> None:
-        """Notes the sentence "`about` `predicate`" at the line of `place`, its default subject."""
-        self._errors[place, f"{spelled(about or place)} {predicate}"] = None
-
-    def warn(self, place: Place, predicate: str) -> None:
-        self._warnings[place, f"{spelled(place)} {predicate}"] = None
+        self.errors: dict[tuple[Keys, str], None] = {}
+        self.warnings: dict[tuple[Keys, str], None] = {}
 
     def conclude(self) -> tuple[str, ...]:
         """The warnings. Raises PolicyError if there is any error."""
-        if self._errors:
-            raise PolicyError(self._located(self._errors))
-        return tuple(map(str, self._located(self._warnings)))
+        if self.errors:
+            raise PolicyError(self._located(self.errors))
+        return tuple(map(str, self._located(self.warnings)))
 
-    def _located(self, found: Iterable[tuple[Place, str]]) -> list[Problem]:
-        problems = (Problem(self._file, self._line(place), message) for place, message in found)
+    def _located(self, found: Iterable[tuple[Keys, str]]) -> list[Problem]:
+        problems = (Problem(self.file, self._line(keys), message) for keys, message in found)
         return sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
 
     @cached_property
-    def _lines(self) -> dict[Place, int]:
+    def _lines(self) -> dict[Keys, int]:
         return lines_of(self._text)
 
-    def _line(self, place: Place) -> int:
-        while place and place not in self._lines:
-            place = place[:-1]
-        return self._lines.get(place, 1)
+    def _line(self, keys: Keys) -> int:
+        while keys and keys not in self._lines:
+            keys = keys[:-1]
+        return self._lines.get(keys, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A key or an item in the file, at which faults are noted. With no keys, the file itself."""
+
+    findings: Findings
+    keys: Keys = ()
+
+    def __str__(self) -> str:
+        """As a dotted TOML key."""
+        keys = (key for key in self.keys if isinstance(key, str))
+        return ".".join(k if re.fullmatch(r"[A-Za-z0-9_-]{1,200}", k) else quoted(k) for k in keys)
+
+    @property
+    def folder(self) -> str:
+        """The policy's own, from which a relative path starts."""
+        return str(self.findings.file.absolute().parent)
+
+    def at(self, *keys: str | int) -> "Place":
+        return Place(self.findings, (*self.keys, *keys))
+
+    def error(self, predicate: str, about: "Place | None" = None) -> None:
+        """Notes the sentence "`about` `predicate`" at this line. The subject is by default this."""
+        self.findings.errors[self.keys, f"{about or self} {predicate}"] = None
+
+    def warn(self, predicate: str) -> None:
+        self.findings.warnings[self.keys, f"{self} {predicate}"] = None
 
 
 def quoted(text: str) -> str:
     cut = text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "..."
     return json.dumps(cut, ensure_ascii=False)
-
-
-def spelled(place: Place) -> str:
-    """A place as a dotted TOML key."""
-    keys = (key for key in place if isinstance(key, str))
-    return ".".join(k if re.fullmatch(r"[A-Za-z0-9_-]{1,200}", k) else quoted(k) for k in keys)
 
 
 def did_you_mean(given: str, known: Iterable[str]) -> str:

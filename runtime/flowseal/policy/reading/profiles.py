@@ -5,13 +5,12 @@ import hashlib
 import re
 import tomllib
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from flowseal.places.folders import xdg
+from flowseal.places.paths import absolute
 from flowseal.places.shipped import shipped
-from flowseal.policy.compiling.folders import absolute
-from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
+from flowseal.policy.reading.problems import Place, did_you_mean, quoted
 
 Document = dict[str, Any]
 
@@ -48,22 +47,21 @@ def _with_templates(profile: Document) -> Document:
     return profile
 
 
-def apply_profiles(document: Document, base: Path, findings: Findings) -> None:
+def apply_profiles(top: Place, document: Document) -> None:
     """Works on the parsed file, before the schema. What is malformed is left for the schema."""
     servers = document.get("servers")
     for name, table in list(servers.items()) if isinstance(servers, dict) else ():
         if not (isinstance(table, dict) and isinstance(wanted := table.get("profile"), str)):
             continue
+        place = top.at("servers", name)
         if (profile := profiles().get(wanted.strip().lower())) is None:
             fix = did_you_mean(wanted, profiles()) or f"Use one of: {', '.join(profiles())}."
-            findings.error(("servers", name, "profile"), f"cannot be {quoted(wanted)}. {fix}")
+            place.at("profile").error(f"cannot be {quoted(wanted)}. {fix}")
         else:
             if "{paths}" in profile["command"] and not (table.get("read") or table.get("write")):
-                findings.warn(
-                    ("servers", name), "can see no folder. List some in `read` or `write`."
-                )
-            profile = _with_switches(_with_paths(profile, table, base), table)
-            document["servers"][name] = _with_cache(name, _merged(profile, table), base, findings)
+                place.warn("can see no folder. List some in `read` or `write`.")
+            profile = _with_switches(_with_paths(profile, table, place.folder), table)
+            document["servers"][name] = _with_cache(place, name, _merged(profile, table))
 
 
 def _merged(profile: Document, table: Document) -> Document:
@@ -82,7 +80,7 @@ def _merged(profile: Document, table: Document) -> Document:
     return merged
 
 
-def _with_paths(profile: Document, table: Document, base: Path) -> Document:
+def _with_paths(profile: Document, table: Document, base: str) -> Document:
     """In `command` and `env`, {paths} is all the server's data paths and {path} is the first.
 
     An item that needs a path is left out if the server has none.
@@ -123,18 +121,17 @@ def _with_switches(value: Any, table: Document) -> Any:
     return _IF_ON.sub(text_if_on, value) if isinstance(value, str) else value
 
 
-def _with_cache(name: str, table: Document, base: Path, findings: Findings) -> Document:
+def _with_cache(place: Place, name: str, table: Document) -> Document:
     """In `env`, {cache} is a folder of this server's own. It is a data path like any other."""
     env, write = table["env"], table.get("write", [])
     if not (isinstance(env, dict) and isinstance(write, list) and "{cache}" in env.values()):
         return table
-    digest = hashlib.sha256(ascii((str(base), name)).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(ascii((place.folder, name)).encode()).hexdigest()[:16]
     folder = xdg("XDG_CACHE_HOME", ".cache") / "servers" / digest
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        findings.warn(
-            ("servers", name),
+        place.warn(
             f"cannot keep its cache in {folder} ({error.strerror}), so each start fills it anew. "
             "Set XDG_CACHE_HOME to a folder that you can write.",
         )

@@ -26,7 +26,7 @@ from flowseal.policy.model import (
     DeclassifierSettings,
 )
 from flowseal.policy.reading import fields
-from flowseal.policy.reading.lines import Place
+from flowseal.policy.reading.lines import Keys
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.selectors import Selector
 from flowseal.policy.values import Custodian
@@ -241,7 +241,12 @@ class ServerTable(Table):
     def custodian_hosts(self) -> list[Host]:
         return [custodian.host for custodian in self.custodians]
 
-    def each_rule(self) -> Iterator[tuple[str, Place, RuleTable]]:
+    @property
+    def opts_out(self) -> bool:
+        """Whether `requests` has "*", so that the custodians may be sent anything."""
+        return any(entry.request is fields.ANY_REQUEST for entry in self.requests)
+
+    def each_rule(self) -> Iterator[tuple[str, Keys, RuleTable]]:
         """Each tool's rule and each of its cases, with the tool and the place in this table."""
         for name, tool in self.tools.items():
             yield name, ("tools", name), tool

@@ -8,8 +8,8 @@ from typing import Any, get_args, get_origin
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import MAX_SHOWN, Findings, did_you_mean, quoted
+from flowseal.policy.reading.lines import Keys
+from flowseal.policy.reading.problems import MAX_SHOWN, Place, did_you_mean, quoted
 from flowseal.policy.reading.schema import PolicyTable, Table
 
 _WRONG_TYPE = {
@@ -35,15 +35,15 @@ class Validated:
     """The valid part of a file, so that later checks can report their faults in the same run."""
 
     table: PolicyTable
-    left_out: frozenset[Place]
+    left_out: frozenset[Keys]
 
-    def whole(self, *place: str) -> bool:
+    def whole(self, *place: str | int) -> bool:
         """Whether nothing was left out at or below a place. If not, checks there may mislead."""
         return not any(gap[: len(place)] == place for gap in self.left_out)
 
 
-def validate(document: dict[str, Any], findings: Findings) -> Validated:
-    left_out: set[Place] = set()
+def validate(document: dict[str, Any], top: Place) -> Validated:
+    left_out: set[Keys] = set()
     while True:
         try:
             return Validated(PolicyTable.model_validate(document), frozenset(left_out))
@@ -51,28 +51,28 @@ def validate(document: dict[str, Any], findings: Findings) -> Validated:
             errors = failure.errors(include_url=False)
         if not left_out:
             for count, error in enumerate(errors):
-                findings.error(_place(error), _predicate(error, suggest=count < 10 * MAX_SHOWN))
+                top.at(*_keys(error)).error(_predicate(error, suggest=count < 10 * MAX_SHOWN))
         gaps = {_gap(error) for error in errors}
         if gaps <= left_out:
-            findings.conclude()  # Nothing more can be salvaged, so this raises.
+            top.findings.conclude()  # Nothing more can be salvaged, so this raises.
         for gap in gaps:
             _remove(document, gap)
         left_out |= gaps
 
 
-def _place(error: ErrorDetails) -> Place:
+def _keys(error: ErrorDetails) -> Keys:
     place = error["loc"]
     bad_name = error["type"] == "value_error" and place[-2:] == (error["input"], "[key]")
     return place[:-1] if bad_name else place
 
 
-def _gap(error: ErrorDetails) -> Place:
+def _gap(error: ErrorDetails) -> Keys:
     """What to leave out: a faulty key, the list of a faulty item, or the table that lacks a key."""
-    keys = tuple(takewhile(lambda key: isinstance(key, str), _place(error)))
+    keys = tuple(takewhile(lambda key: isinstance(key, str), _keys(error)))
     return keys[:-1] if error["type"] == "missing" else keys
 
 
-def _remove(document: dict[str, Any], gap: Place) -> None:
+def _remove(document: dict[str, Any], gap: Keys) -> None:
     table: Any = document
     for key in gap[:-1]:
         table = table.get(key, {})
@@ -95,7 +95,7 @@ def _predicate(error: ErrorDetails, suggest: bool) -> str:
     return _WRONG_TYPE.get(kind, f"is not valid: {error['msg']}. Correct or remove it.")
 
 
-def _other_keys(place: Place) -> str:
+def _other_keys(place: Keys) -> str:
     key = str(place[-1])
     tables = list(_tables((), PolicyTable))
     here = next(table for pattern, table in tables if _fits(pattern, place[:-1]))
@@ -107,7 +107,7 @@ def _other_keys(place: Place) -> str:
     return did_you_mean(key, here.model_fields) or f"Use one of: {', '.join(here.model_fields)}."
 
 
-def _fits(pattern: tuple[str, ...], place: Place) -> bool:
+def _fits(pattern: tuple[str, ...], place: Keys) -> bool:
     pairs = zip(pattern, place, strict=False)
     return len(pattern) == len(place) and all(want in ("NAME", "ITEM", got) for want, got in pairs)
 

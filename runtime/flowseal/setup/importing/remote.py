@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from urllib.parse import unquote
 
-from flowseal.policy.remote import carries_credential
+from flowseal.policy.compiling.remote import carries_credential
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.invocation import Invocation

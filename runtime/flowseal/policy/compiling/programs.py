@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import Findings, did_you_mean, quoted
+from flowseal.policy.compiling.shells import Word, code_fault
+from flowseal.policy.reading.lines import Keys
+from flowseal.policy.reading.problems import Place, did_you_mean, quoted
 from flowseal.policy.reading.schema import ArgumentTable, ProgramTable
-from flowseal.policy.shells import Word, code_fault
 from flowseal.wire.json import JsonObject
 
 _PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w-]*)\}\}|\{([A-Za-z_][\w-]*)\}", re.ASCII)
@@ -48,7 +48,7 @@ def split_word(text: str, arguments: Mapping[str, object]) -> Word:
     return parts
 
 
-def compile_program(place: Place, table: ProgramTable, findings: Findings) -> JsonObject | None:
+def compile_program(place: Place, table: ProgramTable) -> JsonObject | None:
     """None if the table is at fault. The first group's one word is the program, as written."""
     arguments = table.arguments
     groups = [
@@ -59,15 +59,15 @@ def compile_program(place: Place, table: ProgramTable, findings: Findings) -> Js
         for item in table.command
     ]
     faults = [
-        ((*place, "arguments", name), fault)
+        (place.at("arguments", name), fault)
         for name, argument in arguments.items()
         for fault in _argument_faults(name, argument)
     ]
-    faults += [((*place, *keys), fault) for keys, fault in _naming_faults(table, groups)]
+    faults += [(place.at(*keys), fault) for keys, fault in _naming_faults(table, groups)]
     if not faults:
-        faults = [((*place, "command"), fault) for fault in _command_faults(table, groups)]
-    for at, fault in faults:
-        findings.error(at, fault)
+        faults = [(place.at("command"), fault) for fault in _command_faults(table, groups)]
+    for here, fault in faults:
+        here.error(fault)
     if faults:
         return None
     return {
@@ -139,7 +139,7 @@ def _unmet(value: object, schema: JsonObject) -> str | None:
 
 def _naming_faults(
     table: ProgramTable, groups: Sequence[Sequence[Word]]
-) -> Iterator[tuple[Place, str]]:
+) -> Iterator[tuple[Keys, str]]:
     first = table.command[0] if table.command else ""
     if not isinstance(first, str) or not first.strip() or len(groups[0][0]) > 1:
         yield ("command",), 'must start with a fixed program, like ["wc", "--", "{file}"].'

@@ -5,9 +5,7 @@ from urllib.parse import quote, urlsplit
 
 from flowseal.flow import Host
 from flowseal.policy import values
-from flowseal.policy.compiling.custody import opts_out
-from flowseal.policy.reading.lines import Place
-from flowseal.policy.reading.problems import Findings
+from flowseal.policy.reading.problems import Place
 from flowseal.policy.reading.schema import RequestTable, ServerTable
 from flowseal.policy.requests import RequestRule, header_name, is_key_header
 
@@ -20,25 +18,25 @@ _SET_BY_THE_BRIDGE = re.compile(
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 
 
-def with_remote_host(place: Place, table: ServerTable, findings: Findings) -> ServerTable:
+def with_remote_host(place: Place, table: ServerTable) -> ServerTable:
     """The table with the URL's host in `network`, unless it is one of the `custodians`."""
     if table.url is None:
         return table
     parts = urlsplit(table.url)
     origin = values.custodian(f"{parts.scheme}://{parts.netloc}")
-    _check_headers(place, table, findings)
-    _check_variables((*place, "url"), table.url, table, findings, replaced=False)
+    _check_headers(place, table)
+    _check_variables(place.at("url"), table.url, table, replaced=False)
     if origin.scheme == "http" and not _LOOPBACK.fullmatch(origin.host.name):
-        findings.warn((*place, "url"), "has no TLS, so the network can read it. Use https://.")
+        place.at("url").warn("has no TLS, so the network can read it. Use https://.")
     for key in ("read", "write"):
         if getattr(table, key):
-            findings.error((*place, key), "has no effect, as a remote server sees no local file.")
+            place.at(key).error("has no effect, as a remote server sees no local file.")
     own = next((one for one in table.custodians if one.host == origin.host), None)
     if own is None:
         return table.model_copy(update={"network": [*table.network, origin.host]})
     if own.scheme not in (origin.scheme, "tcp"):
-        findings.error((*place, "custodians"), f"lists {own}, but `url` is at {origin}. Use one.")
-    if own.scheme == "tcp" or opts_out(table):
+        place.at("custodians").error(f"lists {own}, but `url` is at {origin}. Use one.")
+    if own.scheme == "tcp" or table.opts_out:
         return table
     requests = [*table.requests, *_endpoint_rules(parts.path, origin.host)]
     return table.model_copy(update={"requests": requests})
@@ -59,23 +57,23 @@ def _endpoint_rules(path: str, host: Host) -> list[RequestTable]:
     ]
 
 
-def _check_headers(place: Place, table: ServerTable, findings: Findings) -> None:
+def _check_headers(place: Place, table: ServerTable) -> None:
     seen = set()
     for name, value in table.headers.items():
-        at, key = (*place, "headers", name), name.lower()
+        here, key = place.at("headers", name), name.lower()
         if not _HEADER_NAME.fullmatch(name):
-            findings.error(at, 'cannot name a header. Use letters, digits and "-".')
+            here.error('cannot name a header. Use letters, digits and "-".')
         elif _SET_BY_THE_BRIDGE.fullmatch(key):
-            findings.warn(at, "has no effect, as flowseal sets that header itself.")
+            here.warn("has no effect, as flowseal sets that header itself.")
         elif key in seen:
-            findings.error(at, "is given twice. Keep one.")
+            here.error("is given twice. Keep one.")
         elif not (value.isascii() and value.isprintable()):
-            findings.error(at, "has a character that a header cannot hold. Use plain ASCII.")
+            here.error("has a character that a header cannot hold. Use plain ASCII.")
         elif carries_credential(key) and not _VARIABLE.search(value):
-            findings.warn(at, 'holds a credential. Move it to `secrets`, and write "${NAME}".')
+            here.warn('holds a credential. Move it to `secrets`, and write "${NAME}".')
         seen.add(key)
         replaced = key == "cookie" or carries_credential(key)
-        _check_variables(at, value, table, findings, replaced)
+        _check_variables(here, value, table, replaced)
 
 
 def carries_credential(header: str) -> bool:
@@ -86,20 +84,16 @@ def sent_headers(table: ServerTable) -> dict[str, str]:
     return {k: v for k, v in table.headers.items() if not _SET_BY_THE_BRIDGE.fullmatch(k.lower())}
 
 
-def _check_variables(
-    place: Place, text: str, table: ServerTable, findings: Findings, replaced: bool
-) -> None:
+def _check_variables(place: Place, text: str, table: ServerTable, replaced: bool) -> None:
     """`replaced`: whether the broker puts a secret's value in for its placeholder there."""
     for name in _VARIABLE.findall(text):
         if name not in table.secrets and name not in table.env:
-            findings.error(
-                place,
+            place.error(
                 f"uses ${{{name}}}, which is not one of the server's `secrets` or `env`. "
-                f'Add secrets.{name} = {{ env = "{name}" }}.',
+                f'Add secrets.{name} = {{ env = "{name}" }}.'
             )
         elif name in table.secrets and not (replaced or table.secrets[name].expose):
-            findings.error(
-                place,
+            place.error(
                 f"would send only a placeholder for {name}, as the broker fills in secrets in "
-                f"credential headers alone. Set expose = true on secrets.{name}.",
+                f"credential headers alone. Set expose = true on secrets.{name}."
             )
