@@ -1,5 +1,7 @@
 import pytest
+from typer.testing import CliRunner
 
+from flowseal.cli.policy.commands import app
 from flowseal.places.folders import StateFolder
 from flowseal.policy.load import PolicyError, load_policy
 
@@ -33,3 +35,16 @@ def refusal(load):
         return [f"{problem.line}: {problem.message}" for problem in caught.value.problems]
 
     return refusal
+
+
+@pytest.fixture
+def printed():
+    """What a `flowseal policy` command prints, run in this process. It must succeed."""
+
+    def printed(*arguments, policy, state):
+        places = ["--policy", str(policy), "--state", str(state)]
+        done = CliRunner().invoke(app, [*arguments, *places], catch_exceptions=False)
+        assert done.exit_code == 0
+        return done.stdout
+
+    return printed

@@ -26,8 +26,9 @@ def test_it_says_who_can_learn_what_and_starts_nothing(home):
     assert not (home / "started").exists() and not (home / "unused").exists()
 
 
-def test_json_gives_each_servers_audience(home):
-    report = json.loads(check(home, POLICY, "--json").stdout)
+def test_json_gives_each_servers_audience(home, printed):
+    (home / "p.toml").write_text(POLICY)
+    report = json.loads(printed("check", "--json", policy=home / "p.toml", state=home / "unused"))
     assert [server["audience"] for server in report["servers"]] == [[], ["api.example:443"]]
     assert report["valid"] and len(report["warnings"]) == 1
 

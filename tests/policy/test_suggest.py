@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from functools import partial
 
 import jsonschema
 import pytest
@@ -12,8 +13,9 @@ from flowseal.places.shipped import shipped
 from support.stage import Stage, header
 
 
-def test_applying_the_diff_lets_the_refused_call_through_unless_that_would_leak(tmp_path):
+def test_applying_the_diff_lets_the_refused_call_through_unless_that_would_leak(tmp_path, printed):
     with Stage(tmp_path) as stage:
+        suggested = partial(printed, "suggest", policy=stage.policy, state=stage.state)
         wanted, notes = stage.decoy(), stage.folder_named("notes")
         stage.start(
             header("none")
@@ -24,16 +26,16 @@ def test_applying_the_diff_lets_the_refused_call_through_unless_that_would_leak(
         )
         for server in ("web", "files"):
             assert stage.client(server).call(f"{server}_dial", {"port": wanted.port}).is_error
-        refused = json.loads(stage.cli("policy", "suggest", "files", "--json").stdout)
+        refused = json.loads(suggested("files", "--json"))
         assert refused["diff"] == ""
         assert str(notes) in refused["left_out"][0]
         stage.stop()
 
         for server in ("web", "mail"):
-            assert "\n@@ " in stage.cli("policy", "suggest", server).stdout
-            proposed = json.loads(stage.cli("policy", "suggest", server, "--json").stdout)
+            assert "\n@@ " in suggested(server)
+            proposed = json.loads(suggested(server, "--json"))
             stage.write_policy(proposed["policy"])
-            assert "Nothing to suggest" in stage.cli("policy", "suggest", server).stdout
+            assert "Nothing to suggest" in suggested(server)
         assert wanted.heard == []
         assert "# my comment" in stage.policy.read_text()
         rules = tomllib.loads(stage.policy.read_text())["servers"]["mail"]["tools"]
