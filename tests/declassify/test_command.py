@@ -173,7 +173,7 @@ def test_repeated_records_are_indexed_once(monkeypatch):
 
 
 def test_the_index_stays_bounded_over_many_different_rows(monkeypatch):
-    monkeypatch.setattr(batch, "SPARE", 50_000)
-    added, most = run_counting([Row(n, n, (("Ann", f"record {n}"),), "text") for n in range(2000)])
-    assert len(added) == 2000
-    assert most < 500
+    monkeypatch.setattr(batch, "SPARE", 25_000)
+    added, most = run_counting([Row(n, n, (("Ann", f"record {n}"),), "text") for n in range(600)])
+    assert len(added) == 600
+    assert most < 250

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from support import unprivileged
 from support.installed import installed_profile
 from support.registries import Registry, wheel
 from support.rig import Rig
@@ -67,9 +66,8 @@ def look(rig, tool="look", **arguments):
     return json.loads(result.text)
 
 
-@pytest.mark.parametrize("identity", unprivileged.IDENTITIES)
-def test_servers_with_no_profile_work_at_once_and_get_their_tokens(tmp_path, identity):
-    with Rig(tmp_path, identity) as rig, Registry() as registry:
+def test_servers_with_no_profile_work_at_once_and_get_their_tokens(rig):
+    with Registry() as registry:
         registry.settle_in(rig)
         for version in ("1.0", "1.1"):
             registry.add_pypi("my-tool", *wheel("my-tool", version, {"my_tool.py": SERVER}))

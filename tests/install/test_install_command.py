@@ -78,9 +78,8 @@ def test_an_npm_script_runs_but_sees_no_credential_and_no_file(tmp_path, identit
     assert subprocess.check_output([folder / "bin/tool"], text=True) == "hello\n"
 
 
-@pytest.mark.parametrize("identity", unprivileged.IDENTITIES)
-def test_a_wheel_comes_from_a_private_index_with_its_bytecode(tmp_path, identity):
-    with Rig(tmp_path, identity) as rig, Registry(private=True) as registry:
+def test_a_wheel_comes_from_a_private_index_with_its_bytecode(rig):
+    with Registry(private=True) as registry:
         registry.settle_in(rig)
         registry.add_pypi("tool", *wheel("tool", "1.0", {"tool.py": "def main(): print('hello')"}))
         code, row = install(rig, "pypi:tool==1.0")

@@ -4,6 +4,8 @@ Runs in: the operator's command.
 A bug here: can misreport, or send the broker a wrong order.
 """
 
+import atexit
+import gc
 import os
 import sys
 
@@ -12,6 +14,8 @@ from flowseal.messages.terminal import printable
 
 
 def main() -> None:
+    # The last collections would search every imported module, which is slow and frees nothing.
+    atexit.register(gc.freeze)
     # gRPC's C core would otherwise print its own notices among ours.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from flowseal.cli.app import app
