@@ -21,6 +21,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     """Slow tests run with --all, or when a path is named. A skip would fail CI."""
+    # The longest files go first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: item.path.parent.name != "selftest")
     if config.getoption("all") or config.args_source == pytest.Config.ArgsSource.ARGS:
         return
     slow = [item for item in items if item.get_closest_marker("slow")]

@@ -33,15 +33,25 @@ class Postbox(list):
         return "250 OK"
 
 
+# With one owner's record, only consent decides what arrives, so no model need be loaded.
+only_consent = pytest.mark.parametrize("backend", ["none"])
+
+
 @pytest.fixture
-def scene(stage):
+def backend():
+    return "local"
+
+
+@pytest.fixture
+def scene(stage, backend):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     stage.postbox, stage.mail = Postbox(), stage.decoy()
     smtp = Controller(stage.postbox, hostname="127.0.0.1", port=port)
     smtp.start()
     consent = f'[consent]\nsmtp = "smtp://127.0.0.1:{port}"\n'
-    stage.agent = stage.start(header() + consent + stage.custodian("mail", stage.mail)).client()
+    stage.start(header(backend) + consent + stage.custodian("mail", stage.mail))
+    stage.agent = stage.client()
     yield stage
     smtp.stop()
 
@@ -122,6 +132,7 @@ def test_a_page_that_is_taken_over_reaches_only_the_requests_whose_links_it_is_s
     assert ask(scene, ids) == "pending"
 
 
+@only_consent
 def test_a_link_outlasts_a_page_that_crashes_or_talks_nonsense_and_a_reload(scene):
     def tell(page, nonsense):
         with channel_of(page) as channel:
@@ -193,6 +204,7 @@ def test_an_owner_approves_in_a_browser_once(scene):
     assert len(scene.postbox) == 1
 
 
+@only_consent
 def test_an_owners_denial_is_final_and_an_altered_link_does_nothing(scene):
     ids = read(scene, MARK, SECRET)
     ask(scene, ids)
@@ -248,6 +260,7 @@ def test_a_link_that_a_tool_has_disguised_can_only_have_its_owner_mailed_another
     assert arrives(scene)
 
 
+@only_consent
 def test_a_link_from_an_account_that_no_tool_reads_outlasts_the_agents_work(scene):
     scene.write_policy(scene.policy.read_text().replace("[consent]", "[consent]\nunread = true"))
     assert scene.cli("reload").returncode == 0

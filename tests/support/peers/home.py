@@ -1,6 +1,7 @@
 """A rig whose policy runs the peers. Its broker is left for a client to start."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ import psutil
 from flowseal import Client
 from flowseal.frontends.client.admin import Admin
 from flowseal.places.folders import StateFolder
+from support import forked
 from support.peers import FOLDER, PLAIN_SERVER, SDK_SERVER
 from support.rig import Rig, eventually, toml
 
@@ -41,8 +43,10 @@ class Home(Rig):
         return kind(session, self.policy, self.state, **options)
 
     def run(self, *arguments, env=None, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         env = self.env | (env or {})
+        if not options and forked.is_possible(env):
+            return forked.run(arguments, env, os.getcwd(), stdin="", timeout=120)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         return subprocess.run([*FLOWSEAL, *arguments], env=env, timeout=120, **options)
 
     def kill_broker(self):
