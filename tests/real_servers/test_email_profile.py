@@ -105,9 +105,10 @@ def opened_office(identity=IDENTITIES[0], **changes):
             yield Office(rig, imap, smtp, files, imap.receive(owners_mail()))
 
 
-@pytest.fixture(scope="module", params=IDENTITIES)
-def office(request):
-    with opened_office(request.param) as made:
+@pytest.fixture(scope="module")
+def office():
+    """An ordinary user's. The tests that open an office of their own cover root."""
+    with opened_office(IDENTITIES[-1]) as made:
         yield made
 
 

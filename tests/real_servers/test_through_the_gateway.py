@@ -74,7 +74,11 @@ class Desk:
         return gateway(self.rig, session)
 
 
-@pytest.fixture(scope="module", params=IDENTITIES)
+# In the fixture's order, so that pytest groups the tests and makes each desk once.
+each_desk = pytest.mark.parametrize("desk", IDENTITIES[::-1], indirect=True)
+
+
+@pytest.fixture(scope="module", params=IDENTITIES[-1:])
 def desk(request):
     with tempfile.TemporaryDirectory() as folder, LoopbackServer(Site) as site:
         site.asked = []
@@ -91,6 +95,7 @@ async def assert_url_is_blocked(desk, client, path):
     assert "sclerosis" not in result.content[0].text
 
 
+@each_desk
 async def test_a_private_file_reaches_another_folder_but_not_a_url(desk):
     async with desk.client("private-file") as client:
         text = await succeed(client, "read_text_file", path=desk.notes / "priya.txt")
@@ -127,6 +132,7 @@ async def test_a_url_is_fetched_by_a_session_that_has_read_nothing(desk):
     assert desk.asked[-1] == "/wiki/multiple-sclerosis"
 
 
+@each_desk
 async def test_git_commits_but_hooks_and_config_cannot_be_touched(desk):
     repo, config = desk.repo, (desk.repo / ".git/config").read_text()
     async with desk.client("git") as client:
