@@ -26,6 +26,12 @@ ANSWER_SECONDS = 20.0
 _EXIT_WAIT_SECONDS = 1.0
 _LAST_WORDS = 300
 _LIMITS = Limits(memory=2048 * MIB, processes=128, scratch=16 * MIB)
+# Or the C library would take each of the relay's buffers from the kernel, and give it back.
+_MALLOC = {
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(MIB),
+    "MALLOC_TRIM_THRESHOLD_": str(2 * MIB),
+}
 _PACKAGES = ("flowseal", "cryptography", "dns", "h11", "idna", "jmespath", "orjson", "pydantic")
 _START = "import sys; sys.path += sys.argv[1:]; from flowseal.egress.worker import main; main()"
 
@@ -54,7 +60,7 @@ def egress_spec(launcher: Launcher, hidden: tuple[str, ...]) -> Spec:
     return Spec(
         name="egress",
         command=(sys.executable, "-I", "-S", "-c", _START, *homes),
-        env={"MALLOC_ARENA_MAX": "2", "FLOWSEAL_SECCOMP": seccomp},
+        env={**_MALLOC, "FLOWSEAL_SECCOMP": seccomp},
         program=tuple(homes),
         hidden=hidden,
         limits=_LIMITS,
