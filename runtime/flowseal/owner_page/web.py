@@ -66,7 +66,9 @@ async def _exchange(
     data = page.encode()
     headers = [*_HEADERS, ("Content-Length", str(len(data)))]
     reason = HTTPStatus(status).phrase
-    writer.write(http.send(h11.Response(status_code=status, headers=headers, reason=reason)))
-    if method != "HEAD":
-        writer.write(data)
-    await writer.drain()
+    head = http.send(h11.Response(status_code=status, headers=headers, reason=reason))
+    # From Python 3.12, `writer` sends what it has buffered by sendmsg, which the filter refuses.
+    with writer.get_extra_info("socket").dup() as sock:
+        await asyncio.get_running_loop().sock_sendall(
+            sock, head if method == "HEAD" else head + data
+        )
