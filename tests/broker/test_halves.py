@@ -30,6 +30,8 @@ read = ["{root}/private"]
 [servers.notes]
 command = ["true"]
 write = ["{root}/notes"]
+[servers.converter]
+command = ["true"]
 [servers.web]
 command = ["true"]
 network = ["search.example:443"]
@@ -55,9 +57,10 @@ class OwnTools:
         session = await self.state.sessions.open(session)
         return Call(session, self._servers[server], Method.CALL_TOOL, "tool", arguments)
 
-    async def got(self, session, server, text):
+    async def got(self, session, server, text, **arguments):
+        call = await self.call(session, server, **arguments)
         answer = Answer({"content": [{"type": "text", "text": text}]})
-        return await self.broker.pipeline.record(await self.call(session, server), answer)
+        return await self.broker.pipeline.record(call, answer)
 
     async def may(self, session, server, text):
         decision = await self.broker.pipeline.decide(await self.call(session, server, text=text))
@@ -94,6 +97,18 @@ async def test_a_write_decided_alone_leaves_its_records_for_the_reader(tmp_path,
     async with own_tools(tmp_path) as tools:
         await tools.got("a", "private", SECRET)
         assert await tools.may("a", "notes", written)
+        await tools.got("b", "notes", "the same, in some other dress")
+        assert await tools.may("b", "web", SECRET) is sent
+
+
+@pytest.mark.parametrize(("told", "sent"), [(SECRET, False), (HARMLESS, True)])
+async def test_a_result_recorded_alone_holds_what_its_arguments_did(tmp_path, told, sent):
+    converted = "Bei Herrn E. wurde im Frühjahr Lymphdrüsenkrebs festgestellt, sagt seine Ärztin."
+    async with own_tools(tmp_path) as tools:
+        await tools.got("a", "private", SECRET)
+        await tools.got("a", "converter", converted, original=told)
+        assert await tools.may("a", "web", converted) is sent
+        await tools.got("a", "notes", "ok", content=told)
         await tools.got("b", "notes", "the same, in some other dress")
         assert await tools.may("b", "web", SECRET) is sent
 

@@ -28,7 +28,7 @@ from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings, unconfined
 from flowseal.broker.sessions.labelling import Labelling
-from flowseal.flow import Content, RecordId, Trust
+from flowseal.flow import Audience, Content, RecordId, Trust
 from flowseal.flow.audience import place_ids
 from flowseal.flow.observation import Message, names_of
 from flowseal.flow.people import suspects
@@ -169,10 +169,15 @@ class Pipeline:
         holder.records.update(await self._copied(passed, message.carried))
         logged = replace(passed, rule="lookup") if call.lookup_for else passed
         await self.journal.record(logged.entry(call.place))
+        await self._deposit(call, holder, passed.cleared, message.audience)
+
+    async def _deposit(
+        self, call: Call, holder: Holder, cleared: Set[RecordId], audience: Audience
+    ) -> None:
         await self.holdings.deposit(
             *(call.session, call.server.name, holder, news_to(call.server.reach, call.told)),
-            cleared=passed.cleared,
-            addressed=frozenset(names_of(self.trust.user | message.audience)),
+            cleared=cleared,
+            addressed=frozenset(names_of(self.trust.user | audience)),
         )
 
     async def _copied(self, passed: Pass, carried: Set[RecordId]) -> list[RecordId]:
@@ -229,12 +234,16 @@ class Pipeline:
     ) -> list[RecordId]:
         """When it returns, the taint is on disk, and the answer may be shown to the agent.
 
-        Alone, it takes the answer to come from anything that the call could reach.
+        Alone, it takes the answer to come from the arguments, or anything in the call's reach.
         """
         if allowed is None:
             await self.files.before_call(call.server)
             invocation = Lookups.not_made(call).invocation(call)
-            holder = unconfined(call.server.reach, custodians_of(invocation))
+            holder = unconfined(call.server.reach, custodians := custodians_of(invocation))
+            if call.writes_to_custodian:
+                holder.writing = custodians
+            async with self.state.transaction():
+                await self._deposit(call, holder, cleared=frozenset(), audience=frozenset())
         else:
             invocation, holder = allowed.invocation, allowed.holder
 
