@@ -192,6 +192,7 @@ async def taken_over(launcher, script, *listed):
         "pickle.dumps(['done', 0])",
         "b'[' * 60000",
         "json.dumps(['denied', N, 'x' * 70000, '', '']).encode()",
+        "json.dumps(['denied', N, '', '', 'x' * 2001]).encode()",
         "json.dumps(['denied', N, {}, '', '']).encode()",
         "json.dumps(['done', 99]).encode()",
     ],

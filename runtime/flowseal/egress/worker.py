@@ -19,6 +19,7 @@ from flowseal.flow.parties import Host
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.network.messages import (
     IN_A_FILE,
+    LONGEST_TEXT,
     PACKET_BYTES,
     Dialled,
     Grant,
@@ -33,7 +34,6 @@ from flowseal.sandbox.network.terms import Permit
 from flowseal.sandbox.network.unreached import Unreached
 
 _MAX_DESCRIPTORS = 253  # in one packet
-_LONGEST_TEXT = 2000  # three of which fit in a packet, however they are escaped
 
 
 class Worker:
@@ -136,7 +136,7 @@ class Worker:
 
     def _report(self, sandbox: int, denial: Denial) -> None:
         texts = (denial.target, denial.reason, denial.fix)
-        self._send("denied", sandbox, *(text[:_LONGEST_TEXT] for text in texts))
+        self._send("denied", sandbox, *(text[:LONGEST_TEXT] for text in texts))
 
     def _announce(self, guess: Guess) -> None:
         """Returns once every other process with the secret has been told, before a host is."""

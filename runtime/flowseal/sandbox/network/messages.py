@@ -18,6 +18,8 @@ from flowseal.sandbox.network.terms import Permit, Terms
 PACKET_BYTES = 1 << 16
 """A longer message of the broker's comes in a file, which is the packet's last descriptor."""
 IN_A_FILE = b"file"
+LONGEST_TEXT = 2000
+"""Of a denial's three, which then fit in a packet however they are escaped."""
 MAX_CONNECTIONS = 256
 """For each sandbox."""
 

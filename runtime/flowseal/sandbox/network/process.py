@@ -17,7 +17,16 @@ from flowseal.policy.limits import MIB, Limits
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.network.channel import Channel
-from flowseal.sandbox.network.messages import Grant, Guess, Guessed, Join, Leave, Order, Settle
+from flowseal.sandbox.network.messages import (
+    LONGEST_TEXT,
+    Grant,
+    Guess,
+    Guessed,
+    Join,
+    Leave,
+    Order,
+    Settle,
+)
 from flowseal.sandbox.spec import Spec
 from flowseal.wire.json import Json
 
@@ -123,6 +132,8 @@ class EgressProcess:
                 if served := self.served.get(sandbox):
                     served.dial(ticket, name, port)
             case ["denied", int(sandbox), str(target), str(reason), str(fix)]:
+                if max(map(len, (target, reason, fix))) > LONGEST_TEXT:
+                    raise ValueError
                 if served := self.served.get(sandbox):
                     served.report(Denial(target, reason, fix))
             case ["guessed", str(value), bool(as_credential)]:
