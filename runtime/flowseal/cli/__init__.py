@@ -1,7 +1,7 @@
 """The `flowseal` command.
 
-Runs in: the operator's command.
-A bug here: can misreport, or send the broker a wrong order.
+Runs in: the operator's command. `serve` becomes the broker, and `mcp` the gateway.
+A bug here: can misreport, send the broker a wrong order, or mishandle a backup.
 """
 
 import atexit

@@ -2,5 +2,5 @@
 
 Runs in: a confined worker, and `flowseal declassify`. Only `shared/` also runs in the broker,
 whose side of the declassifier is `broker/declassifier/`.
-A bug here: can give a wrong SAFE.
+A bug here: can give a wrong SAFE; in `shared/`, leak anything.
 """

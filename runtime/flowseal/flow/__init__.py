@@ -17,7 +17,7 @@ Invariants, each held by a property test:
 - Another spelling of a party is granted nothing, and escapes no restriction.
 - Whatever a read returns lands in a record, however it looks.
 
-Runs in: the broker.
+Runs in: the broker. Other processes use its types, and egress its parties.
 A bug here: can leak anything.
 """
 

@@ -8,6 +8,6 @@
 | People and hosts as they are written; which addresses are public | `values`, `addresses` |
 | The forms in which services print their results | `formats/` |
 
-Runs in: the broker.
+Runs in: the broker, and commands that read the policy. Egress applies its routes and requests.
 A bug here: can leak anything.
 """
