@@ -7,9 +7,8 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from support.real_servers import chromium
+from support.browser import browser_page
 from support.stage import EMILY, MARK, SECRET, Stage, header
 
 HOSTILE = "</text></svg><img src=x onerror=document.title=1>"
@@ -85,10 +84,7 @@ def test_verify_finds_a_changed_entry(used, tmp_path):
 def test_the_report_shows_flows_and_hostile_names_as_text(used):
     report = used.folder / "report.html"
     assert used.cli("audit", "report", report).returncode == 0
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=chromium(), args=quiet)
-        page = browser.new_page()
+    with browser_page(used.folder) as page:
         page.goto(report.as_uri())
         page.screenshot(path=used.folder / "report.png", full_page=True)
         assert (page.title(), page.locator("img").count()) == ("flowseal audit", 0)

@@ -16,10 +16,9 @@ from contextlib import suppress
 import psutil
 import pytest
 from aiosmtpd.controller import Controller
-from playwright.sync_api import sync_playwright
 
 from flowseal.sandbox import kernel
-from support.real_servers import chromium
+from support.browser import browser_page
 from support.rig import eventually
 from support.stage import EMILY, MARK, SECRET, delivered, header
 
@@ -183,11 +182,7 @@ def test_an_owner_approves_in_a_browser_once(scene):
     scene.stop()
     scene.start()
 
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        browser = playwright.chromium.launch(executable_path=chromium(), args=quiet)
-        page = browser.new_page(viewport={"width": 800, "height": 720})
+    with browser_page(scene.folder, viewport={"width": 800, "height": 720}) as page:
         page.goto(link_in(envelope))
         page.screenshot(path=scene.folder / "page.png")
         for fact in (SECRET, EMILY, "(unverified)", f"She asked. {MARKUP}"):

@@ -100,7 +100,8 @@ def test_the_parent_that_adopts_a_daemon_is_not_taken_for_its_tool(folder):
 
 def test_a_wrapper_is_not_given_to_a_shell(folder):
     mark = folder / "mark"
-    selftest(folder, "--against", f"env A=$(touch${{IFS}}{mark})", "--only", "tcp4")
+    done = selftest(folder, "--against", f"env A=$(touch${{IFS}}{mark})", "--only", "tcp4")
+    assert "ESCAPED tcp4" in done.stdout
     assert not mark.exists()
 
 
