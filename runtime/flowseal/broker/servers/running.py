@@ -51,7 +51,7 @@ class Running:
         server: Server,
         egress: Egress,
         secrets: Secrets,
-        tracing: FileHoldings,
+        files: FileHoldings,
         on_denial: Callable[["Running", Denied], None],
     ) -> None:
         self.server = server
@@ -63,7 +63,7 @@ class Running:
         self.awaited = True  # by whoever started or claimed it, until its first call
         self.last_used = time.monotonic()
         self.masked = partial(secrets.masked_for_agent, server)
-        self._secrets, self._tracing = secrets, tracing
+        self._secrets, self._files = secrets, files
         self._on_denial = on_denial
         try:
             self._secret_env, terms = secrets.for_sandbox(server)
@@ -81,17 +81,17 @@ class Running:
             raise Fault(f"Server {name} needs {package}. Run `flowseal install`.")
         spec = replace(spec, env={**spec.env, **self._secret_env})
         try:
-            enter = partial(self._tracing.enter, self.server, self.holder)
+            enter = partial(self._files.enter, self.server, self.holder)
             self.sandbox = await launcher.launch(
                 spec, self.network, self._kernel_denied, on_planned=enter
             )
         except BaseException as error:
-            self._tracing.leave(self.holder)
+            self._files.leave(self.holder)
             await self.network.close()
             if isinstance(error, SandboxError):
                 raise Fault(f"Server {name} could not start: {error}") from error
             raise
-        self._tracing.follow(self.holder, self.sandbox.activity())
+        self._files.follow(self.holder, self.sandbox.activity())
         self.log = ServerLog(log_path, self.sandbox.stderr, self._secrets.masked)
         self.upstream = Upstream(
             self.sandbox.stdin, self.sandbox.stdout, self.log.note, on_list_changed
@@ -155,9 +155,13 @@ class Running:
         return asyncio.shield(self._ending)
 
     async def _end(self) -> None:
-        await self.network.close()
+        # Connections are reset first, or a host would take half a request for a whole one. But an
+        # egress process that hangs must not keep the tool alive.
+        closing = asyncio.create_task(self.network.close())
+        await asyncio.wait([closing], timeout=_EXIT_WAIT_SECONDS)
         await self.sandbox.kill()
-        self._tracing.leave(self.holder)
+        await closing
+        self._files.leave(self.holder)
         self.upstream.close()
         self.log.close()
 

@@ -32,12 +32,12 @@ class Supervisor:
         folder: StateFolder,
         launcher: Launcher,
         secrets: Secrets,
-        tracing: FileHoldings,
+        files: FileHoldings,
         journal: Journal,
     ) -> None:
         self._specs = specs_for(policy, folder)
         self.egress = {name: Egress(launcher, spec.hidden) for name, spec in self._specs.items()}
-        self._secrets, self._tracing = secrets, tracing
+        self._secrets, self._files = secrets, files
         self._settings = policy.broker
         self._starting = 0
         self._closed = False
@@ -97,7 +97,7 @@ class Supervisor:
         """A new sandbox that belongs to no session."""
         self._make_room()
         egress = self.egress[server.name]
-        running = Running(server, egress, self._secrets, self._tracing, self._denied)
+        running = Running(server, egress, self._secrets, self._files, self._denied)
         self._starting += 1
         try:
             await running.start(

@@ -30,11 +30,11 @@ class Labelling:
         policy: Policy,
         state: State,
         holdings: Holdings,
-        tracing: FileHoldings,
+        files: FileHoldings,
         declassifier: Declassifier,
     ) -> None:
         self._trust, self._state = policy.trust, state
-        self._holdings, self._tracing = holdings, tracing
+        self._holdings, self._files = holdings, files
         self._declassifier = declassifier
         self._links_can_be_read = not (policy.consent.mail and policy.consent.mail.unread)
 
@@ -92,7 +92,7 @@ class Labelling:
     ) -> tuple[list[Content], set[RecordId]]:
         """The contents under their final labels, and the records that come with reading them."""
         server = call.server
-        await self._tracing.after_call(holder)
+        await self._files.after_call(holder)
         sourceless = server.reach.own_label() is None and not server.public and call.rule is None
         found = None if sourceless else contents()
         if found is None or any(content.label.public for content in found):
