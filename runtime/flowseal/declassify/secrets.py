@@ -86,19 +86,18 @@ def _is_random(token: str) -> bool:
 def found_in(text: str, kind: Kind | Literal["prose"]) -> Iterator[str]:
     """In source code a bare word after `password =` is a variable, and so no secret."""
     text, has_names = plain(text), kind in ("source", "prose")
-    for hint in _HINT.finditer(text.lower()):
-        start = hint.start()
-        if (found := _VALUE.match(text, start)) and (
-            before := _KEY.search(text, max(start - 60, 0), start)
-        ):
+    done = 0
+    for start in (hint.start() for hint in _HINT.finditer(text.lower())):
+        found = _VALUE.match(text, start) if start >= done else None
+        if found and (before := _KEY.search(text, max(start - 60, 0), start)):
             key = before[0] + found[1]
             if not _naming(key) or (found[2] and not key.startswith("--")):
                 continue
-            if value := found[3] or found[4]:
-                yield from _if_secret(value, key, has_names=has_names)
-            elif kind != "source" or (key.isupper() and text[found.end(1)] == "="):
+            value = found[3] or found[4] or ""
+            if not value and (kind != "source" or (key.isupper() and text[found.end(1)] == "=")):
                 value = _bare(found[5], whole_line=key.isupper() and kind == "settings")
-                yield from _if_secret(value, key, has_names=has_names)
+            done = found.end(1) + len(value)
+            yield from _if_secret(value, key, has_names=has_names)
     for password in _IN_URL.findall(text) if "@" in text else ():
         for spelled in (password, *decoding.unescaped(password)):
             yield from _if_secret(spelled, "password", has_names=False)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from flowseal.broker.calls.channels import Call
 from flowseal.flow.sources import places_in
 from flowseal.flow.stores import lies_in
-from flowseal.policy.compiling.folders import nearest
+from flowseal.places.paths import nearest
 from flowseal.policy.model import Server
 
 _LONGEST_PATH = 4096

@@ -32,12 +32,12 @@ class Labelling:
         policy: Policy,
         state: State,
         holdings: Holdings,
-        tracing: FileHoldings,
+        files: FileHoldings,
         declassifier: Declassifier,
         images: ImageReader,
     ) -> None:
         self._trust, self._state = policy.trust, state
-        self._holdings, self._tracing = holdings, tracing
+        self._holdings, self._files = holdings, files
         self._declassifier, self._images = declassifier, images
         self._links_can_be_read = not (policy.consent.mail and policy.consent.mail.unread)
 
@@ -95,7 +95,7 @@ class Labelling:
     ) -> tuple[list[Content], set[RecordId]]:
         """The contents under their final labels, and the records that come with reading them."""
         server = call.server
-        await self._tracing.after_call(holder)
+        await self._files.after_call(holder)
         sourceless = server.reach.own_label() is None and not server.public and call.rule is None
         found = None if sourceless else contents()
         if found and not holder.covers.hold():

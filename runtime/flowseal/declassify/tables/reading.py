@@ -17,7 +17,7 @@ _SENTENCE_WORDS = 6
 _RULE = re.compile(r"(?=[\s|+:]*+[-=]{2})[\s|+:=-]*+|\(\d+ rows?\)")
 _CODE = re.compile(r"[={};]|\w\(|: |^[#/]|^[*+](?: |$)")
 _GAP = re.compile(r" {2,}")
-_FIELD = re.compile(r"\s*(?:- )?([\w .@/()-]{1,60}?)(?::(?: |$)| +\| )(.*)")
+_FIELD = re.compile(r"\s*+(?:- )?([\w .@/()-]{1,60}?)(?::(?: |$)| {1,60}+\| )(.*)")
 _LITERAL = r"(?:'(?:[^'\\]|''|\\.)*+'|[\w.+-]++)"
 _TUPLE = re.compile(
     rf"(?:(?<=VALUES)|(?<=\),)|^)\s*\(({_LITERAL}(?:, ?{_LITERAL})++)\)", re.M | re.I

@@ -7,7 +7,7 @@ results count as private. A part that the server lists by name is never hidden.
 from dataclasses import replace
 
 from flowseal.flow import Label, Reach, Trust
-from flowseal.policy.compiling.folders import nearest
+from flowseal.places.paths import nearest
 from flowseal.policy.model import Server
 
 

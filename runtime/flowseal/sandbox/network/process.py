@@ -17,7 +17,16 @@ from flowseal.policy.limits import MIB, Limits
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.network.channel import Channel
-from flowseal.sandbox.network.messages import Grant, Guess, Guessed, Join, Leave, Order, Settle
+from flowseal.sandbox.network.messages import (
+    LONGEST_TEXT,
+    Grant,
+    Guess,
+    Guessed,
+    Join,
+    Leave,
+    Order,
+    Settle,
+)
 from flowseal.sandbox.spec import Spec
 from flowseal.wire.json import Json
 
@@ -26,6 +35,12 @@ ANSWER_SECONDS = 20.0
 _EXIT_WAIT_SECONDS = 1.0
 _LAST_WORDS = 300
 _LIMITS = Limits(memory=2048 * MIB, processes=128, scratch=16 * MIB)
+# Or the C library would take each of the relay's buffers from the kernel, and give it back.
+_MALLOC = {
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(MIB),
+    "MALLOC_TRIM_THRESHOLD_": str(2 * MIB),
+}
 _PACKAGES = ("flowseal", "cryptography", "dns", "h11", "idna", "jmespath", "orjson", "pydantic")
 _START = "import sys; sys.path += sys.argv[1:]; from flowseal.egress.worker import main; main()"
 
@@ -54,7 +69,7 @@ def egress_spec(launcher: Launcher, hidden: tuple[str, ...]) -> Spec:
     return Spec(
         name="egress",
         command=(sys.executable, "-I", "-S", "-c", _START, *homes),
-        env={"MALLOC_ARENA_MAX": "2", "FLOWSEAL_SECCOMP": seccomp},
+        env={**_MALLOC, "FLOWSEAL_SECCOMP": seccomp},
         program=tuple(homes),
         hidden=hidden,
         limits=_LIMITS,
@@ -117,6 +132,8 @@ class EgressProcess:
                 if served := self.served.get(sandbox):
                     served.dial(ticket, name, port)
             case ["denied", int(sandbox), str(target), str(reason), str(fix)]:
+                if max(map(len, (target, reason, fix))) > LONGEST_TEXT:
+                    raise ValueError
                 if served := self.served.get(sandbox):
                     served.report(Denial(target, reason, fix))
             case ["guessed", str(value), bool(as_credential)]:
