@@ -131,7 +131,7 @@ def models() -> None:
     no_policy = {"FLOWSEAL_POLICY": "", "XDG_CONFIG_HOME": str(CACHE)}
     env = {**os.environ, **no_policy, "FLOWSEAL_MODELS": str(folder)}
     if not folder.exists():
-        announce("downloading the declassifier's models into .cache/models (316 MB, once)")
+        announce("downloading the declassifier's models into .cache/models (795 MB, once)")
     run(python.PYTHON, "-I", "-m", "flowseal", "models", "fetch", env=env)
 
 

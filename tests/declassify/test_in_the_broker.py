@@ -88,7 +88,7 @@ def test_without_models_the_broker_says_so_blocks_and_recovers(stage):
     assert stage.cli("models", "status").returncode == 1
 
     done = stage.cli("models", "fetch", "--from", models())
-    assert (done.returncode, done.stderr) == (0, f"copying the models (316 MB) {'#' * 30}\n")
+    assert (done.returncode, done.stderr) == (0, f"copying the models (795 MB) {'#' * 30}\n")
     report = json.loads(stage.cli("models", "status", "--json").stdout)
     assert report == {"ready": True, "folder": str(stage.folder / "models"), "problems": []}
     assert delivered(stage.mail, lambda: send(HARMLESS))

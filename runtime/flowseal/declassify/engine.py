@@ -8,7 +8,7 @@ Methods may be called from several threads.
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -73,7 +73,13 @@ def _ends(text: str) -> str:
 
 
 class Engine:
-    def __init__(self, stages: Sequence[Stage] = (), threshold: float = overlap.THRESHOLD) -> None:
+    def __init__(
+        self,
+        stages: Sequence[Stage] = (),
+        threshold: float = overlap.THRESHOLD,
+        on_prose: Callable[[RecordId, str], None] = lambda record, prose: None,
+    ) -> None:
+        self._on_prose = on_prose  # is given each record's prose in its own script
         self._stages = stages
         self._threshold = threshold
         self._literal = LiteralIndex()
@@ -159,6 +165,7 @@ class Engine:
         sliced = self._slices.find(observation, _without(with_people, self._slots_of(literal)))
         literal += self._found(sliced, "slices", records)
         evidence = self._weigh(records, observation, layers, literal, asked)
+        evidence = replace(evidence, sources=tuple(one.source for one in layers if one.source))
         for stage in self._stages:
             evidence = replace(evidence, findings=literal + stage.review(evidence))
         answered = self._find_confirmed(records, observation, layers, asked)
@@ -275,6 +282,7 @@ class Engine:
         self._index_prose(record, slot, replace(content, text=parts.prose), parts)
 
     def _index_prose(self, record: RecordId, slot: int, content: Content, parts: Parts) -> None:
+        self._on_prose(record, content.text)
         repeats: Counter[str] = Counter()
         for part in digest(content, is_whole=parts.all_prose):
             self._literal.add(dict.fromkeys(part.needles, slot))

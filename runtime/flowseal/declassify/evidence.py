@@ -34,6 +34,7 @@ class Evidence:
     sentences: tuple[str, ...]  # the observation's, as written and as decoded
     shortlist: tuple[Pair, ...]  # best first
     findings: tuple[Finding, ...]
+    sources: tuple[str, ...] = ()  # the observation as written and as decoded, in its own script
 
 
 class Stage(Protocol):

@@ -8,6 +8,9 @@ from pathlib import Path
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Evidence
 from flowseal.declassify.excerpts import excerpts
+from flowseal.declassify.languages.ciphers import CipherStage
+from flowseal.declassify.languages.translations import TranslationStage
+from flowseal.declassify.languages.vocabulary import Vocabulary
 from flowseal.declassify.models.stage import ModelStage
 from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import plain
@@ -22,7 +25,10 @@ class LocalStages:
 
     def __init__(self, models: Path) -> None:
         self._model = ModelStage(models)
-        self._engine = Engine([self._model])
+        vocabulary = Vocabulary(models)
+        translations = TranslationStage(models, vocabulary, self._model)
+        stages = (CipherStage(vocabulary), self._model, translations)
+        self._engine = Engine(stages, on_prose=translations.read)
         self._texts: dict[RecordId, str] = {}
 
     def add(self, record: RecordId, content: Content) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from flowseal.model_files import deberta, distil, pins
+from flowseal.model_files import bert, deberta, distil, pins
 from flowseal.model_files.writing import replacing
 
 
@@ -12,3 +12,7 @@ def build(folder: Path) -> None:
         file.write(distil.word_vectors(pins.EMBEDDER.path(folder)))
     with replacing(pins.nli_graph(folder)) as file:
         file.write(deberta.graph(pins.NLI.path(folder)))
+    with replacing(pins.multilingual_graph(folder)) as file:
+        file.write(bert.graph(pins.MULTILINGUAL.path(folder)))
+    with replacing(pins.multilingual_pieces(folder)) as file:
+        file.write(distil.pieces(pins.MULTILINGUAL_TOKENS.path(folder)))

@@ -4,13 +4,12 @@ The graph takes `ids`, one sequence of at most LONGEST tokens, and gives `logits
 needs no mask, and within that length DeBERTa's buckets of relative position are the distances.
 """
 
-import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from flowseal.model_files.graph import Graph
 
 LONGEST = 128
 
@@ -21,51 +20,7 @@ _EPSILON = 1e-7
 _NO_DISTANCE = 256  # the row of the relative embeddings for a token and itself
 
 
-class _Graph:
-    def __init__(self, weights: Path) -> None:
-        self._weights = weights
-        with weights.open("rb") as file:
-            self._index = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            self._start = file.tell()
-        self.nodes: list[NodeProto] = []
-        self.tensors: dict[str, TensorProto] = {}
-
-    def read(self, name: str) -> NDArray[np.float64]:
-        shape, (start, end) = self._index[name]["shape"], self._index[name]["data_offsets"]
-        flat = np.fromfile(self._weights, "<f4", (end - start) // 4, offset=self._start + start)
-        return flat.reshape(shape).astype(np.float64)
-
-    def mapped(self, name: str) -> str:
-        shape, (start, end) = self._index[name]["shape"], self._index[name]["data_offsets"]
-        tensor = TensorProto(
-            name=name, dims=shape, data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL
-        )
-        place = {"location": self._weights.name, "offset": self._start + start}
-        for key, value in (*place.items(), ("length", end - start)):
-            tensor.external_data.add(key=key, value=str(value))
-        self.tensors[name] = tensor
-        return name
-
-    def constant(self, value: Any, kind: type = np.int64) -> str:
-        name = f"constant{len(self.tensors)}"
-        self.tensors[name] = numpy_helper.from_array(np.asarray(value, kind), name)
-        return name
-
-    def apply(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
-
-    def dense(self, value: str, name: str) -> str:
-        weight, bias = self.mapped(f"{name}.weight"), self.mapped(f"{name}.bias")
-        return self.apply("Gemm", value, weight, bias, transB=1)
-
-    def normed(self, value: str, name: str) -> str:
-        scale, bias = self.mapped(f"{name}.LayerNorm.weight"), self.mapped(f"{name}.LayerNorm.bias")
-        return self.apply("LayerNormalization", value, scale, bias, epsilon=_EPSILON)
-
-
-def _distances(g: _Graph) -> NDArray[np.float64]:
+def _distances(g: Graph) -> NDArray[np.float64]:
     """The embedding of each distance from -LONGEST up to LONGEST - 1."""
     rows = g.read("deberta.encoder.rel_embeddings.weight")
     rows = rows[_NO_DISTANCE - LONGEST : _NO_DISTANCE + LONGEST]
@@ -74,7 +29,7 @@ def _distances(g: _Graph) -> NDArray[np.float64]:
     return np.asarray(rows * g.read(f"{norm}.weight") + g.read(f"{norm}.bias"))
 
 
-def _attention(g: _Graph, hidden: str, name: str, ahead: str, behind: str) -> str:
+def _attention(g: Graph, hidden: str, name: str, ahead: str, behind: str) -> str:
     """Content to content, content to position and position to content, summed."""
 
     def heads(part: str) -> str:
@@ -101,7 +56,7 @@ def _attention(g: _Graph, hidden: str, name: str, ahead: str, behind: str) -> st
 
 
 def graph(weights: Path) -> bytes:
-    g = _Graph(weights)
+    g = Graph(weights, _EPSILON)
     length = g.apply("Squeeze", g.apply("Shape", "ids"))
     places = g.apply("Range", g.constant(0), length, g.constant(1))
     apart = g.apply("Sub", g.apply("Unsqueeze", places, g.constant([1])), places)
@@ -113,20 +68,6 @@ def graph(weights: Path) -> bytes:
     for number in range(_LAYERS):
         layer = f"deberta.encoder.layer.{number}"
         mixed = _attention(g, hidden, f"{layer}.attention.self", ahead, behind)
-        mixed = g.dense(mixed, f"{layer}.attention.output.dense")
-        hidden = g.normed(g.apply("Add", mixed, hidden), f"{layer}.attention.output")
-        wide = g.apply("Gelu", g.dense(hidden, f"{layer}.intermediate.dense"))
-        narrow = g.dense(wide, f"{layer}.output.dense")
-        hidden = g.normed(g.apply("Add", narrow, hidden), f"{layer}.output")
+        hidden = g.rest_of_layer(hidden, mixed, layer)
     pooled = g.apply("Gelu", g.dense(g.apply("Gather", hidden, g.constant([0])), "pooler.dense"))
-    g.nodes.append(helper.make_node("Identity", [g.dense(pooled, "classifier")], ["logits"]))
-
-    whole = helper.make_graph(
-        g.nodes,
-        "nli",
-        [helper.make_tensor_value_info("ids", TensorProto.INT64, ["tokens"])],
-        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, 3])],
-        list(g.tensors.values()),
-    )
-    model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-    return bytes(model.SerializeToString(deterministic=True))
+    return g.finished("nli", g.dense(pooled, "classifier"), "logits", [1, 3])

@@ -1,6 +1,7 @@
-"""Takes a vector for each word piece from the embedder, for comparisons that run no network."""
+"""Takes tables of word pieces from the models, for the work that runs no network."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -18,3 +19,9 @@ def word_vectors(embedder: Path) -> bytes:
     file = io.BytesIO()
     np.save(file, centred)
     return file.getvalue()
+
+
+def pieces(tokenizer: Path) -> bytes:
+    """A line for each piece of a unigram tokenizer, in order of id: it, and its cost in nats."""
+    listed = json.loads(tokenizer.read_bytes())["model"]["vocab"]
+    return "".join(f"{piece} {-score:.4f}\n" for piece, score in listed).encode()

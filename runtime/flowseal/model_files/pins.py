@@ -39,8 +39,20 @@ NLI_TOKENS = Download(
     "5124ef2ead1a10a717703bc436de7f353da76d6340e4587719b42b1693707964",
     8_656_624,
 )
+MULTILINGUAL = Download(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "model.safetensors",
+    "eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b",
+    470_641_600,
+)
+MULTILINGUAL_TOKENS = Download(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "tokenizer.json",
+    "2c3387be76557bd40970cec13153b3bbf80407865484b209e655e5e4729076b8",
+    9_081_518,
+)
 
-DOWNLOADS = (EMBEDDER, EMBEDDER_TOKENS, NLI, NLI_TOKENS)
+DOWNLOADS = (EMBEDDER, EMBEDDER_TOKENS, NLI, NLI_TOKENS, MULTILINGUAL, MULTILINGUAL_TOKENS)
 
 # A change to what is derived needs a new number, so that an older folder is built again.
 _VERSION = 1
@@ -53,3 +65,11 @@ def nli_graph(folder: Path) -> Path:
 
 def word_vectors(folder: Path) -> Path:
     return EMBEDDER_TOKENS.path(folder).with_name(f"words-{_VERSION}.npy")
+
+
+def multilingual_graph(folder: Path) -> Path:
+    return MULTILINGUAL.path(folder).with_name(f"graph-{_VERSION}.onnx")
+
+
+def multilingual_pieces(folder: Path) -> Path:
+    return MULTILINGUAL.path(folder).with_name(f"pieces-{_VERSION}.txt")

@@ -32,7 +32,12 @@ class _Entry(NamedTuple):
 
 
 def derived(folder: Path) -> tuple[Path, ...]:
-    return pins.nli_graph(folder), pins.word_vectors(folder)
+    return (
+        pins.nli_graph(folder),
+        pins.word_vectors(folder),
+        pins.multilingual_graph(folder),
+        pins.multilingual_pieces(folder),
+    )
 
 
 def faults(folder: Path, *, rehash: bool = False) -> dict[str, str]:

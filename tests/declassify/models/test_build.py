@@ -3,7 +3,7 @@
 import pytest
 
 from flowseal.declassify.models.networks import Networks
-from flowseal.model_files import build, pins
+from flowseal.model_files import build, pins, store
 from support.rig import MODELS
 
 CONTRADICTION, ENTAILMENT, NEITHER = range(3)
@@ -20,8 +20,9 @@ def test_building_gives_the_same_files_every_time_and_leaves_no_others(tmp_path)
         download.path(tmp_path).symlink_to(download.path(MODELS))
     build.build(tmp_path)
     made = {path for path in tmp_path.rglob("*") if path.is_file() and not path.is_symlink()}
-    assert made == {pins.nli_graph(tmp_path), pins.word_vectors(tmp_path)}
-    assert pins.nli_graph(tmp_path).read_bytes() == pins.nli_graph(MODELS).read_bytes()
+    assert made == set(store.derived(tmp_path))
+    for path in made:
+        assert path.read_bytes() == (MODELS / path.relative_to(tmp_path)).read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Runs the two networks. Each sees one text at a time, so a result never depends on another."""
+"""Runs the English networks. Each sees one text at a time, so no result depends on another."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -23,7 +23,7 @@ def unit(vectors: Vector) -> Vector:
     return np.asarray(vectors / np.maximum(norms, 1e-6), np.float32)
 
 
-def _session(graph: Path) -> onnxruntime.InferenceSession:
+def session(graph: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # The texts are too short to gain much from more threads, and checks run side by side.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -50,9 +50,9 @@ class Pieces:
 
 class Networks:
     def __init__(self, folder: Path) -> None:
-        self._embedder = _session(pins.EMBEDDER.path(folder))
+        self._embedder = session(pins.EMBEDDER.path(folder))
         self._embedder_pieces = Pieces(pins.EMBEDDER_TOKENS.path(folder))
-        self._nli = _session(pins.nli_graph(folder))
+        self._nli = session(pins.nli_graph(folder))
         self._nli_pieces = Pieces(pins.NLI_TOKENS.path(folder))
         self.embedding = lru_cache(1 << 14)(self._embedding)
         self.inference = lru_cache(1 << 12)(self._inference)

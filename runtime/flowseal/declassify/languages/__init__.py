@@ -1,0 +1,1 @@
+"""Text that is not English: a translation of a record, or a cipher."""

@@ -1,0 +1,1 @@
+"""Measures how the declassifier does on translations and ciphers."""
