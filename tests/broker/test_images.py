@@ -128,7 +128,7 @@ async def read():
 
 def readers():
     found = psutil.process_iter(["cmdline"])
-    return {one.pid for one in found if image_reader._START in (one.info["cmdline"] or ())} & {
+    return {one.pid for one in found if "declassify.ocr" in str(one.info["cmdline"])} & {
         one.pid for one in psutil.Process().children(recursive=True)
     }
 

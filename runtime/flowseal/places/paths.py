@@ -79,3 +79,11 @@ def homes() -> set[str]:
     with suppress(KeyError):
         found.add(pwd.getpwuid(os.geteuid()).pw_dir)
     return {os.path.realpath(home) for home in found if os.path.isabs(home)}
+
+
+def inode_at(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

@@ -4,12 +4,9 @@ import asyncio
 import logging
 import os
 import socket
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing, suppress
-from importlib.util import find_spec
-from pathlib import Path
 
 from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
@@ -17,22 +14,21 @@ from flowseal.owner_page import messages
 from flowseal.owner_page.messages import View, Visit
 from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.own_code import command_for, import_roots, package_folders
 from flowseal.sandbox.spec import Spec
 
 START_SECONDS = 30
 _RESTART_SECONDS, _RETRY_SECONDS = 1, 30
-_START = "import sys; sys.path += sys.argv[1:]; import flowseal.owner_page.process as p; p.main()"
 
 log = logging.getLogger("flowseal")
 
 
 def page_spec(hidden: tuple[str, ...]) -> Spec:
-    found = (find_spec(name) for name in ("flowseal", "h11"))
-    packages = [Path(one.origin).parent for one in found if one and one.origin]
+    packages = "flowseal", "h11"
     return Spec(
         name="the owners' page",
-        command=(sys.executable, "-I", "-S", "-c", _START, *(str(one.parent) for one in packages)),
-        program=tuple(map(str, packages)),
+        command=command_for("flowseal.owner_page.process", import_roots(packages)),
+        program=package_folders(packages),
         hidden=hidden,
         limits=Limits(memory=256 * MIB, processes=4, scratch=MIB),
     )

@@ -8,16 +8,14 @@ import json
 import logging
 import os
 import socket
-import sys
 from contextlib import AsyncExitStack
-from importlib.util import find_spec
-from pathlib import Path
 
 from flowseal.flow import Content
 from flowseal.flow.images import with_images_read
 from flowseal.messages.errors import FlowsealError
 from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.own_code import command_for, import_roots
 from flowseal.sandbox.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -29,19 +27,17 @@ IDLE_SECONDS = 60.0
 
 _LONGEST_ANSWER = MIB
 _PACKAGES = ("flowseal", "rapidocr", "PIL", "cv2", "numpy", "onnxruntime")
-_START = "import sys; sys.path += sys.argv[1:]; from flowseal.declassify.ocr import main; main()"
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def _spec() -> Spec:
-    found = (find_spec(name) for name in _PACKAGES)
-    homes = dict.fromkeys(str(Path(one.origin).parents[1]) for one in found if one and one.origin)
+    homes = import_roots(_PACKAGES)
     return Spec(
         name="the image reader",
-        command=(sys.executable, "-I", "-c", _START, *homes),
+        command=command_for("flowseal.declassify.ocr", homes, site=True),
         env={"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1", "MALLOC_ARENA_MAX": "2"},
-        program=tuple(homes),
+        program=homes,
         limits=Limits(memory=2048 * MIB, processes=32, scratch=MIB),
     )
 

@@ -9,9 +9,7 @@ import contextlib
 import itertools
 import logging
 import os
-import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Set
-from importlib.util import find_spec
 from pathlib import Path
 
 from flowseal.broker.declassifier.supply import Supply
@@ -29,6 +27,7 @@ from flowseal.messages.errors import FlowsealError
 from flowseal.model_files.store import ModelsUnavailable
 from flowseal.policy.limits import MIB, Limits
 from flowseal.sandbox.launcher import Launcher, Sandbox
+from flowseal.sandbox.own_code import command_for, import_roots
 from flowseal.sandbox.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -44,7 +43,6 @@ _PACKAGES = (
     *("flowseal", "numpy", "anyascii", "confusable_homoglyphs", "symspellpy"),
     *("onnxruntime", "tokenizers"),
 )
-_START = "import sys; sys.path += sys.argv[1:]; from flowseal.declassify.worker import main; main()"
 
 
 class _WorkerGone(FlowsealError):
@@ -63,12 +61,10 @@ class _TooMuch(FlowsealError):
 
 
 def _spec(models: Path) -> Spec:
-    specs = (find_spec(name) for name in _PACKAGES)
-    packages = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
-    homes = dict.fromkeys(str(package.parent) for package in packages)
+    homes = import_roots(_PACKAGES)
     return Spec(
         name="declassifier",
-        command=(sys.executable, "-I", "-c", _START, *homes),
+        command=command_for("flowseal.declassify.worker", homes, site=True),
         env={"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2", "FLOWSEAL_MODELS": str(models)},
         program=(*homes, str(models)),
         limits=Limits(memory=4096 * MIB, processes=512, scratch=16 * MIB),

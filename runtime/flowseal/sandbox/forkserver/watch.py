@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable
 
+from flowseal.places.paths import inode_at
 from flowseal.sandbox.forkserver.memory import Meter
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
@@ -16,7 +17,7 @@ class Watch:
     def __init__(self, paths: Iterable[str], memory: int | None) -> None:
         self.mount_table = os.open("/proc/self/mountinfo", os.O_RDONLY)
         """Signals POLLPRI when replacing a file on the host removes the mount that guarded it."""
-        self._files = {path: _identity(path) for path in paths}
+        self._files = {path: inode_at(path) for path in paths}
         self._meter = None if memory is None else Meter(memory)
         self._files_due = time.monotonic() + _IDLE_SECONDS if self._files else _NEVER
         self._meter_due = time.monotonic() + _BUSY_SECONDS if self._meter else _NEVER
@@ -36,16 +37,8 @@ class Watch:
         if time.monotonic() >= self._files_due:
             began = time.process_time()
             for path, identity in self._files.items():
-                if _identity(path) != identity:
+                if inode_at(path) != identity:
                     return f"was stopped because the protected path {path} was created or replaced"
             pause = max(_IDLE_SECONDS, (time.process_time() - began) / _PATH_CHECK_SHARE)
             self._files_due = time.monotonic() + pause
         return None
-
-
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino

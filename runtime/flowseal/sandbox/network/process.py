@@ -4,11 +4,8 @@ import asyncio
 import itertools
 import os
 import socket
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Protocol
 
 from flowseal.flow import Parties
@@ -27,6 +24,7 @@ from flowseal.sandbox.network.messages import (
     Order,
     Settle,
 )
+from flowseal.sandbox.own_code import command_for, import_roots
 from flowseal.sandbox.spec import Spec
 from flowseal.wire.json import Json
 
@@ -42,7 +40,6 @@ _MALLOC = {
     "MALLOC_TRIM_THRESHOLD_": str(2 * MIB),
 }
 _PACKAGES = ("flowseal", "cryptography", "dns", "h11", "idna", "jmespath", "orjson", "pydantic")
-_START = "import sys; sys.path += sys.argv[1:]; from flowseal.egress.worker import main; main()"
 
 # For the whole broker, since any sandbox with the secret can read back the draft that one saved.
 _guesses: set[Guess] = set()
@@ -63,14 +60,13 @@ class Served(Protocol):
 
 def egress_spec(launcher: Launcher, hidden: tuple[str, ...]) -> Spec:
     """It sees code and nothing else, inherits no variable, and has no network."""
-    found = (find_spec(name) for name in _PACKAGES)
-    homes = dict.fromkeys(str(Path(one.origin).parents[1]) for one in found if one and one.origin)
+    homes = import_roots(_PACKAGES)
     seccomp = "off" if launcher.in_force["seccomp"].startswith("off") else "on"
     return Spec(
         name="egress",
-        command=(sys.executable, "-I", "-S", "-c", _START, *homes),
+        command=command_for("flowseal.egress.worker", homes),
         env={**_MALLOC, "FLOWSEAL_SECCOMP": seccomp},
-        program=tuple(homes),
+        program=homes,
         hidden=hidden,
         limits=_LIMITS,
     )
