@@ -16,17 +16,18 @@ from support.stage import header
 from support.terminals import Terminal
 from support.unprivileged import IDENTITIES
 
+# It waits for each signal, since a handler misses one that comes just before a blocking read.
 INTERACTIVE = """
-import os, signal, time
-signal.signal(signal.SIGWINCH, lambda *_: print("now", *os.get_terminal_size()))
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH, signal.SIGINT])
 os.openpty()
 open(os.ttyname(0), "w")
 print("device", os.fstat(0).st_rdev, *os.get_terminal_size(), file=open("/dev/stderr", "w"))
-try:
-    print("got", open("/dev/tty").readline())
-    time.sleep(100)
-except KeyboardInterrupt:
-    raise SystemExit(7)
+signal.sigwait([signal.SIGWINCH])
+print("now", *os.get_terminal_size())
+print("got", open("/dev/tty").readline())
+signal.sigwait([signal.SIGINT])
+raise SystemExit(7)
 """
 
 # For what does not depend on who starts the sandbox.
