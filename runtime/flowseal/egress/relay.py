@@ -14,7 +14,7 @@ from flowseal.egress.sockets import reset_on_close, tune
 from flowseal.flow.parties import Host
 from flowseal.sandbox.network.unreached import failure
 
-_CHUNK = 128 * 1024
+_CHUNK = 512 * 1024
 _OPENING = 16 * 1024
 _FLUSH_SECONDS = 1.0
 _PROBE_SECONDS = 30
