@@ -192,6 +192,7 @@ def test_a_secret_or_most_of_it_is_stopped(day, text):
         ("<db><password>walrus</password></db>", "walrus"),
         ("set -e\ncd $(pwd)\nX=1\nmysql -u root -pwalrus shop\nY=2", "walrus"),
         ("cache:\n  backend: redis\n  auth: k4wv", "k4wv"),
+        ("alerts:\n  webhook: https://chat.example/in/Qm7xT2vLp9RkW4zNc8YbH3", "T2vLp9RkW4zN"),
         ("Server=db;User Id=app;Pwd=walrus;Encrypt=true", "walrus"),
         ("\n".join([*LOG[:9], f"{LOG[9]} url=/x?access_token=a81f77c2e0b3&n=1"]), "a81f77c2e0b3"),
         ("user,password\nann,walrus\nbob,k9\ncy,otter77", "walrus"),

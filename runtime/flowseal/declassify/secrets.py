@@ -21,7 +21,7 @@ _PASSWORD = listed("""
 """)
 # These also name things that are no secret, such as a dictionary's key or a lexer's token.
 _PERHAPS = listed("""
-    key keys token auth authorization credential credentials cookie salt dsn sig signature
+    key keys token auth authorization credential credentials cookie salt dsn sig signature webhook
 """)
 # as in PASSWORD_FILE or TOKEN_TTL
 _ABOUT_ONE = listed("""
@@ -35,7 +35,9 @@ _STOCK = listed("""
 """)
 _DEFAULTS = listed("postgres mysql redis root admin guest test changeme default user")
 
-_HINT = re.compile("pw|pass|secret|pin|psk|otp|cvv|key|token|auth|credential|cookie|salt|dsn|sig")
+_HINT = re.compile(
+    "pw|pass|secret|pin|psk|otp|cvv|key|token|auth|credential|cookie|salt|dsn|sig|hook"
+)
 _KEY = re.compile(r"[\w.-]{0,60}$")
 _VALUE = re.compile(
     r"""([\w.-]{0,60}+)(?:["']?\]?(?: ?: ?\w+(?= =))? *(?:=>|:=|[=:])(?!=) *|>|( +))"""
@@ -119,6 +121,9 @@ def _bare(rest: str, *, whole_line: bool) -> str:
 def _if_secret(value: str, key: str, *, has_names: bool) -> Iterator[str]:
     """`has_names` where a value of plain words may as well be a prompt or a variable's name."""
     if _REFERENCE.fullmatch(value) or value.lower() in _STOCK or not value.strip():
+        return
+    if "://" in value:  # its host is everybody's
+        yield from (part for part in re.findall(r"\w{12,}", value) if _is_random(part))
         return
     said = words(plain(value))
     is_plain = all(word in english() for word in said)
