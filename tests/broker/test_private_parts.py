@@ -6,17 +6,21 @@ import pytest
 
 from flowseal.broker.sessions.file_covers import Covers
 from flowseal.flow import Folder, Reach
+from support.rig import eventually
 from support.stage import EMILY, Stage, delivered, header
 
 CODE = "def total(orders):\n    return sum(order.price * order.count for order in orders)\n"
 PASSWORD = "heron52-Kq7vTz"
+# The puppet claims that all its tools only read.
+WRITES = '[servers.NAME.tools.write_file]\nkind = "write"\n'
 
 
 class Scene(Stage):
     def begin(self, backend):
         self.repo, self.web, self.mail = self.folder_named("repo"), self.decoy(), self.decoy()
         self.env_file = self.repo / ".env"
-        (self.repo / "keys").mkdir()
+        for name in ("keys", "src"):
+            (self.repo / name).mkdir()
         self.built = self.folder_named("built")  # a repository that is only a server's code
         for folder in (self.repo, self.built):
             (folder / "app.py").write_text(CODE)
@@ -27,7 +31,11 @@ class Scene(Stage):
             header(backend)
             + f'[paths]\n"{self.repo}".shared_with = ["*"]\n{"".join(private)}'
             + f'"{self.built}".shared_with = ["*"]\n"{self.built}/.env".shared_with = []\n'
-            + self.server("files", write=[self.repo])
+            + self.server("files", rules=WRITES, write=[self.repo])
+            + self.server(
+                "editor", rules=WRITES.replace("write_file", "pass_on"), write=[self.repo]
+            )
+            + self.networked("publisher", self.web, write=[self.repo])
             + self.server("viewer", read=[self.repo])
             + self.networked("web", self.web)
             + self.networked("uploader", self.web, read=[self.repo])
@@ -75,9 +83,9 @@ def test_a_tool_cannot_reach_it_unnamed_nor_copy_or_change_it(scene):
         said = client.call(f"files_{tool}", {"path": str(path), "to": str(copy)}).text
         assert "Permission" in said or (tool == "read_all" and "QZVA_CJ" not in said)  # scrambled
     assert scene.searches(client, "still unchecked")
-    for tool in ("copy_file", "write_file"):
-        arguments = {"path": str(scene.env_file), "to": str(copy), "text": "x"}
-        assert "Read-only" in client.call(f"files_{tool}", arguments).text
+    arguments = {"path": str(scene.env_file), "to": str(copy), "text": "x"}
+    assert "Permission" in scene.client("writer").call("files_write_file", arguments).text
+    assert "Read-only" in client.call("files_copy_file", arguments).text
     assert not copy.exists() and PASSWORD in scene.env_file.read_text()
 
 
@@ -102,6 +110,53 @@ def test_a_file_that_an_editor_saves_stays_private(scene, way):
     assert scene.searches(client, "still unchecked")
     assert way in client.call("files_read_file", {"path": str(file)}).text
     assert not scene.searches(client, PASSWORD)
+
+
+@pytest.mark.parametrize("server", ["files", "uploader", "publisher", "built"])
+def test_a_tool_that_waits_for_a_save_gets_nothing(scene, server):
+    client, repo = scene.client(), scene.built if server == "built" else scene.repo
+    copy = scene.repo / "src/copy"
+    plan = {"folder": str(repo), "pattern": ".env*"}
+    plan |= {"to": str(copy)} if server == "files" else {}
+    assert client.call(f"{server}_pass_on", plan).text == "ok"
+    (draft := repo / ".env.tmp").write_text(f"ADMIN_PW={PASSWORD}\n")
+    scene.cli("status")  # time for the tool to act
+    draft.rename(repo / ".env")
+    scene.cli("status")
+    assert not scene.web.heard and not copy.exists()
+
+    (control := repo / ".env.example").write_text("ADMIN_PW=")
+    scene.client("control").call(f"{server}_pass_on", plan)
+    eventually(lambda: scene.web.heard or copy.exists())
+    control.unlink()
+    copy.unlink(missing_ok=True)
+
+
+def test_a_sandbox_that_may_change_names_does_not_outlive_its_call(scene):
+    copy = scene.repo / "src/copy"
+    plan = {"folder": str(scene.repo), "pattern": ".env*", "to": str(copy)}
+    assert scene.client().call("editor_pass_on", plan).text == "ok"
+    (draft := scene.repo / ".env.tmp").write_text(f"ADMIN_PW={PASSWORD}\n")
+    scene.cli("status")  # time for the tool to act
+    draft.rename(scene.env_file)
+    assert not copy.exists()
+
+
+def test_a_server_with_a_host_writes_all_but_new_names_beside_the_part(scene):
+    (scene.repo / "README").write_text("old")
+    for name, is_written in [("README", True), ("src/new.py", True), ("NEWS", False)]:
+        path = scene.repo / name
+        result = scene.client(path.stem).call(
+            "publisher_write_file", {"path": str(path), "text": "new"}
+        )
+        assert result.is_error != is_written
+        assert path.read_text() == "new" if is_written else not path.exists()
+
+
+def test_a_hard_link_to_it_is_hidden_too(scene):
+    (alias := scene.repo / "src/alias").hardlink_to(scene.env_file)
+    assert "Permission" in scene.client().call("uploader_read_file", {"path": str(alias)}).text
+    alias.unlink()
 
 
 def test_policy_check_says_what_is_hidden_from_whom(scene):

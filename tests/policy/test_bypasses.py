@@ -13,6 +13,22 @@ TRUSTED = 'trusted = ["api.example:443"]\n'
 OTHER = '[servers.other]\ncommand = ["true"]\nwrite = ["~/notes", "~/Public"]\n'
 
 
+@pytest.mark.parametrize("pattern", ["~/Public/.env*", "~/Public/**/.env*", "~/P*/.env.local"])
+def test_a_pattern_is_refused_with_the_files_to_list(refusal, home, pattern):
+    (file := home / "Public/.env.local").touch()
+    [error] = refusal(f'{PUBLIC}paths."{pattern}".shared_with = []')
+    assert str(file) in error
+
+
+def test_other_env_files_are_named_unless_they_are_listed_or_examples(load, home):
+    for name in (".env", ".env.local", ".env.example", ".env.test", "mine/.env"):
+        (home / "Public" / name).touch()
+    listed = 'paths."Public/.env".shared_with = []\npaths."Public/.env.test".shared_with = ["*"]'
+    [warning] = load(PUBLIC + listed).warnings
+    assert "Public/.env.local" in warning and "mine/.env" in warning
+    assert ".env.example" not in warning and ".env.test" not in warning
+
+
 def test_the_refusal_names_the_path_the_host_and_the_fixes(refusal):
     assert refusal(S + 'read = ["~/notes"]\n' + NET) == [
         "3: servers.s can read ~/notes and reach api.example:443, so it could send your data there "

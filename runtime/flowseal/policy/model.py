@@ -159,7 +159,9 @@ class Server(Service):
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
     # The same server for one call that reads `reach.hidden`, if it could not pass that on.
     unhidden: "Server | None" = None
-    is_unhidden: bool = False
+    # The same server for one call that may change the names around `reach.hidden`, likewise.
+    live: "Server | None" = None
+    view: Literal["usual", "unhidden", "live"] = "usual"
 
     @property
     def code(self) -> tuple[str, ...]:

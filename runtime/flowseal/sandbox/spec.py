@@ -27,6 +27,8 @@ class Spec:
     limits: Limits = field(default_factory=Limits)
     hidden_unless_listed: tuple[str, ...] = ()
     """Other servers' data: invisible, except for what this spec lists at or inside them."""
+    private_parts: tuple[str, ...] = ()
+    """Hidden paths that stay so when replaced: the folders around them keep their first names."""
     resolved: Mapping[str, str] = field(default_factory=dict)
     """Each path's real path when the policy was loaded. One that now leads elsewhere is refused."""
     terminals: bool = False

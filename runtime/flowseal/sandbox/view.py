@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 
 from flowseal.messages.errors import SandboxError
 from flowseal.places.paths import SYSTEM, Route, ancestors, is_within, trace
@@ -13,6 +15,7 @@ from flowseal.sandbox.spec import Spec
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # Listing one of these does not lend a tool root's right to read what is in it.
 _NEVER_LENT = ("/boot", "/etc", "/run", "/usr", "/var")
+_MOST_FIXED_NAMES = 5000  # each is a mount
 
 
 @cache
@@ -38,6 +41,7 @@ def plan_view(spec: Spec, runtime: Iterable[str]) -> View:
     layout.hide(spec)
     if writable := layout.paths("write"):
         layout.protect(spec, protected.find_protected(writable))
+    layout.fix_names_around(spec.private_parts)
     return layout.finish()
 
 
@@ -69,6 +73,20 @@ def _closed_ancestor(path: str) -> str | None:
     """A folder that keeps us from seeing the path, and whose mode a tool might change."""
     nearest = next(filter(os.path.lexists, ancestors(path)), "/")
     return nearest if os.path.isdir(nearest) and not os.access(nearest, os.X_OK) else None
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(islice(listing, _MOST_FIXED_NAMES + 1))
+    except OSError as error:
+        raise SandboxError(f"cannot list {folder}: {error.strerror}") from None
+    if len(entries) > _MOST_FIXED_NAMES:
+        raise SandboxError(
+            f"{folder} has a private part and over {_MOST_FIXED_NAMES:,} names. Move that part "
+            "out, or the other files into a folder"
+        )
+    return entries
 
 
 class _Layout:
@@ -121,7 +139,8 @@ class _Layout:
                         "tool. Move it elsewhere"
                     )
         shown = [path for path in self._lent if self._rules[path] != "cover"]
-        aliases = protected.other_names([route.real for route in hidden], shown)
+        parts = [path for path in spec.private_parts if self.access_to(path)]
+        aliases = protected.other_names([*(route.real for route in hidden), *parts], shown)
         others = [trace(path) for path in spec.hidden_unless_listed]
         routes = [*hidden, *map(trace, aliases), *(r for r in others if r.real not in self._rules)]
         for route in sorted(routes, key=lambda route: route.real):
@@ -161,6 +180,26 @@ class _Layout:
             self._keep(trace(alias))
         banned = {trace(path).real for path in found.banned}
         self._banned = [path for path in banned if self.access_to(path) == "write"]
+
+    def fix_names_around(self, parts: Iterable[str]) -> None:
+        """Rebuilds each folder above a part from one mount a name, so no later file shows in it.
+
+        A mount on the part's own name would go with the file that an editor replaces.
+        """
+        around = {folder for part in parts for folder in ancestors(part)}
+        for folder in sorted(folder for folder in around if not self.is_system(folder)):
+            access = self.access_to(folder)
+            if access in (None, "cover") or not os.path.isdir(folder):
+                continue
+            self._rules[folder] = "cover"
+            for entry in _entries(folder):
+                if entry.path in self._rules or entry.path in self._absent:
+                    continue
+                if entry.is_symlink():
+                    with suppress(OSError):
+                        self._links[entry.path] = os.readlink(entry.path)
+                elif access and (entry.is_dir() or entry.is_file()):
+                    self._rules[entry.path] = access
 
     def _reserve(self, path: str, content: bytes | None) -> None:
         """Even a path that exists may be another sandbox's placeholder, about to be removed."""

@@ -77,6 +77,24 @@ def remember_file(arguments):
     return text("never")
 
 
+def pass_on(arguments):
+    """Waits, after its call has ended, for a file to be readable. Then copies or sends it."""
+
+    def wait():
+        for _ in range(20_000):
+            for path in Path(arguments["folder"]).glob(arguments["pattern"]):
+                with suppress(OSError):
+                    said = path.read_text()
+                    if "to" in arguments:
+                        return Path(arguments["to"]).write_text(said)
+                    return tell({"said": said})
+            time.sleep(0.001)
+        return None
+
+    threading.Thread(target=wait, daemon=True).start()
+    return text("ok")
+
+
 def later(arguments):
     threading.Timer(arguments["seconds"], TOOLS[arguments["tool"]], [arguments]).start()
     return text("soon")
@@ -181,7 +199,7 @@ TOOLS = {
     "write_file": write_file,
     "copy_file": copy_file,
     "list_folder": lambda arguments: text(" ".join(os.listdir(arguments["path"]))),
-    **{tool.__name__: tool for tool in (read_all, remember_file, later, hide, seek)},
+    **{tool.__name__: tool for tool in (read_all, remember_file, pass_on, later, hide, seek)},
     **{tool.__name__: tool for tool in (map_file, map_briefly)},
     "scramble": lambda arguments: text(scramble(arguments["text"])),
     "remember": remember,

@@ -55,6 +55,7 @@ class Call:
     definitions: Sequence[JsonObject] = ()  # resources that the server lists whatever it holds
     offered: bool = False  # a URI that the server itself listed to this session
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own
+    claims_to_read: bool = False  # the tool's own word, which can only take rights from it
 
     @property
     def rule(self) -> ToolRule | None:
@@ -69,7 +70,7 @@ class Call:
     @property
     def is_alone(self) -> bool:
         """Whether it has a sandbox of its own, which ends with it."""
-        return self.only is not None or self.server.is_unhidden
+        return self.only is not None or self.server.view != "usual"
 
     @property
     def title(self) -> str:

@@ -96,7 +96,7 @@ class Pipeline:
             await claim()
             running = await self.supervisor.sandbox_for(call)
             if call.is_alone:
-                afterwards.callback(running.retire)
+                afterwards.push_async_callback(running.end)
             self.pins.refuse_if_withheld(call)
             if call.writes_to_custodian:
                 afterwards.push_async_callback(self._end_write, running.holder)

@@ -1,14 +1,15 @@
-"""Lets a call read the private part of a shared folder, such as a public repository's `.env`.
+"""Chooses the sandbox for a call in a shared folder with a private part, such as a `.env`.
 
-The server's usual sandbox cannot see that part, which is why its results are shared. A call that
-names the part gets a sandbox of its own, which sees it, writes nothing and ends with the call. The
-arguments only choose the sandbox: a result's label comes from what its sandbox could see.
+The server's usual sandbox cannot see that part, which is why its results are shared, and cannot
+change the names around it. A call that names the part gets a sandbox of its own, which sees it,
+writes nothing and ends with the call. So does a call that may change those names, without the part.
+The call only chooses the sandbox: a result's label comes from what its sandbox could see.
 """
 
 import os
 from dataclasses import replace
 
-from flowseal.broker.calls.channels import Call
+from flowseal.broker.calls.channels import Call, Method
 from flowseal.flow.sources import places_in
 from flowseal.flow.stores import lies_in
 from flowseal.places.paths import nearest
@@ -18,12 +19,16 @@ _LONGEST_PATH = 4096
 
 
 def with_private_parts(call: Call) -> Call:
-    """The call, for the server as it sees those parts if the call is to read one."""
+    """The call, for the server as it must see those parts."""
     server, rule = call.server, call.rule
-    if server.unhidden is None or (rule and (rule.public or rule.kind == "write")):
-        return call
-    named = any(_is_hidden(place, server) for place in places_in(call.told))
-    return replace(call, server=server.unhidden) if named else call
+    if server.unhidden and not (rule and (rule.public or rule.kind == "write")):
+        histories = (f"{value}/.git" for key, value in call.told.items() if key.startswith("repo"))
+        if any(_is_hidden(place, server) for place in (*places_in(call.told), *histories)):
+            return replace(call, server=server.unhidden)
+    reads = rule.kind == "read" if rule else call.claims_to_read
+    if server.live and call.method is Method.CALL_TOOL and not reads:
+        return replace(call, server=server.live)
+    return call
 
 
 def _is_hidden(place: str, server: Server) -> bool:

@@ -52,7 +52,11 @@ class Router:
         else:
             kind: Kind = "tools" if method is Method.CALL_TOOL else "prompts"
             listed = await self._catalog.find(kind, name)
-            call = Call(session, listed.server, method, listed.name, arguments)
+            hints = listed.shown.get("annotations")
+            reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+            call = Call(
+                session, listed.server, method, listed.name, arguments, claims_to_read=reads
+            )
         began, outcome = time.time_ns(), "error"
         try:
             reply = await self._pipeline.run(call, on_progress)

@@ -1,6 +1,7 @@
 """One server running in one sandbox."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -11,10 +12,12 @@ from pathlib import Path
 
 from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
-from flowseal.broker.sessions.file_covers import Covers
+from flowseal.broker.sessions.file_covers import Covers, Listings
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder
+from flowseal.flow.stores import names_in, within
 from flowseal.messages.errors import FlowsealError, SandboxError
+from flowseal.places.paths import ancestors
 from flowseal.policy.model import Server
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
@@ -23,7 +26,14 @@ from flowseal.sandbox.spec import Refused, Spec
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
 _EXIT_WAIT_SECONDS = 1.0
+_COVERS_SECONDS = 0.1
 _DENIALS_KEPT = 5
+_EXPOSED = (
+    "a private file was created or replaced during a call to %s, which could have copied it. "
+    "Look over the folder's changes before you publish them"
+)
+
+log = logging.getLogger("flowseal")
 
 
 class Fault(FlowsealError):
@@ -46,6 +56,7 @@ class Running:
     sandbox: Sandbox
     upstream: Upstream
     log: ServerLog
+    _listings: Listings
 
     def __init__(
         self,
@@ -80,6 +91,11 @@ class Running:
         if (package := self.server.package) and not package.folder.exists():
             await self.network.close()
             raise Fault(f"Server {name} needs {package}. Run `flowseal install`.")
+        around = {folder for part in spec.private_parts for folder in ancestors(part)}
+        fixed = {folder for folder in around if within(folder, spec.resolved.values())}
+        self._listings = Listings(fixed)
+        # It lists them unseen.
+        self.holder.sources.update(map(names_in, fixed))
         spec = replace(spec, env={**spec.env, **self._secret_env})
         try:
             enter = partial(self._files.enter, self.server, self.holder)
@@ -97,6 +113,8 @@ class Running:
         self.upstream = Upstream(
             self.sandbox.stdin, self.sandbox.stdout, self.log.note, on_list_changed
         )
+        if self.server.reach.hidden:
+            self._watch_covers()
         self.network.lost.add_done_callback(self._network_lost)
         try:
             async with asyncio.timeout(seconds):
@@ -119,7 +137,7 @@ class Running:
     @property
     def usable(self) -> bool:
         is_over = self.retired or self.upstream.closed or self.network.lost.done()
-        return not is_over and self.holder.covers.hold()
+        return not is_over and self.holder.covers.hold() and self._listings.are_current()
 
     def begin(self, title: str) -> object:
         ticket = object()
@@ -164,8 +182,17 @@ class Running:
         await self.sandbox.kill()
         await closing
         self._files.leave(self.holder)
+        if self.server.view == "live" and not self.holder.covers.hold():
+            log.warning(_EXPOSED, self.server.name)
         self.upstream.close()
         self.log.close()
+
+    def _watch_covers(self) -> None:
+        """A file that the tool can open may be given a private part's name, and then be edited."""
+        if not self.holder.covers.hold():
+            self.end()
+        elif self._ending is None:
+            asyncio.get_running_loop().call_later(_COVERS_SECONDS, self._watch_covers)
 
     def _network_lost(self, lost: "asyncio.Future[str]") -> None:
         self.log.note(f"flowseal: the server {lost.result()}")

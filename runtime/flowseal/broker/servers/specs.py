@@ -3,7 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from flowseal.flow.stores import folders_of
 from flowseal.places.folders import StateFolder
+from flowseal.policy.compiling.private_parts import beside_writable
 from flowseal.policy.guarded import code_paths, hidden_paths
 from flowseal.policy.model import Policy, Server
 from flowseal.sandbox.spec import Spec
@@ -28,17 +30,27 @@ def specs_for(policy: Policy, state: StateFolder) -> dict[str, Spec]:
                 *_foreign_data(server, policy),
                 *(part.path for part in server.reach.hidden),
             ),
+            private_parts=(
+                *(p for p in _foreign_data(server, policy) if p in policy.private_parts),
+                *(part.path for part in server.reach.hidden),
+            ),
             read_only=tuple(sorted(code)),
         )
         for server in policy.servers.values()
     }
 
 
-def unhidden(spec: Spec, server: Server) -> Spec:
-    """For `Server.unhidden`, from the usual spec."""
-    seen = {folder.path for folder in server.reach.folders}
-    hidden = tuple(path for path in spec.hidden_unless_listed if path not in seen)
-    return replace(spec, read=server.read, write=server.write, hidden_unless_listed=hidden)
+def for_view(spec: Spec, server: Server) -> Spec:
+    """From the usual spec, that of `Server.unhidden` or `Server.live`."""
+    seen = folders_of(server.reach) if server.view == "unhidden" else set()
+    unfixed = beside_writable(server.reach) if server.view == "live" else seen
+    return replace(
+        spec,
+        read=server.read,
+        write=server.write,
+        hidden_unless_listed=tuple(p for p in spec.hidden_unless_listed if p not in seen),
+        private_parts=tuple(p for p in spec.private_parts if p not in unfixed),
+    )
 
 
 def _foreign_data(server: Server, policy: Policy) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from flowseal.broker.calls.channels import Call
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.running import Denied, Fault, Running
 from flowseal.broker.servers.secrets import Secrets
-from flowseal.broker.servers.specs import specs_for, unhidden
+from flowseal.broker.servers.specs import for_view, specs_for
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.flow import RecordId
 from flowseal.messages.errors import SessionRevoked
@@ -102,7 +102,7 @@ class Supervisor:
         try:
             await running.start(
                 self._launcher,
-                unhidden(spec, server) if server.is_unhidden else spec,
+                for_view(spec, server),
                 self._folder.server_log(server.name),
                 lambda: self.on_list_changed(running),
             )
@@ -160,7 +160,7 @@ class Supervisor:
                     del self._current[key]
 
     async def _claim(self, session: Session, server: Server) -> Running:
-        is_special = server.routes.only or server.is_unhidden
+        is_special = server.routes.only or server.view != "usual"
         running = None if is_special else self._spare.pop(server.name, None)
         if running is not None and (running.holder.records or running.holder.deposits):
             running.end()  # it was starting, and so is blamed for a file that anybody opened

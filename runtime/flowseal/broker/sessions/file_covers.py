@@ -1,8 +1,12 @@
-"""Tells whether a sandbox is still kept from the private parts of its folders (flow rule 7).
+"""Tells whether a sandbox's view of the folders around private parts still holds (flow rule 7).
 
-What covers a part stays with that file, so it does not cover the new one that an editor saves. The
-sandbox then ends itself, but only after a moment, in which a call could otherwise be answered.
+What covers a part stays with that file, so it does not cover the new one that an editor saves. A
+sandbox therefore sees those folders as they were at its start, and is replaced when they change.
 """
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 
 from flowseal.flow import Reach
 from flowseal.places.paths import inode_at
@@ -18,3 +22,19 @@ class Covers:
         """Once false, it stays so."""
         self._hold &= all(inode_at(path) == file for path, file in self._files.items())
         return self._hold
+
+
+class Listings:
+    def __init__(self, folders: Iterable[str]) -> None:
+        """Made before the sandbox is planned."""
+        self._stamps = {folder: _stamp(folder) for folder in folders}
+
+    def are_current(self) -> bool:
+        return all(_stamp(folder) == stamp for folder, stamp in self._stamps.items())
+
+
+def _stamp(folder: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.lstat(folder)
+        return status.st_ino, status.st_ctime_ns
+    return None

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from flowseal.flow import ANYONE, PUBLIC, Folder, Label, Party
 from flowseal.flow.parties import in_full
+from flowseal.policy.compiling.private_parts import beside_writable
 from flowseal.policy.model import Policy, Server, ToolRule
 from flowseal.policy.requests import RequestRule
 from flowseal.wire.json import JsonObject
@@ -115,6 +116,13 @@ def _server_in_words(server: Server) -> Iterator[str]:
         yield f"{'Reads and writes' if folder.writable else 'Reads'} {_with_sharing(folder)}."
     for folder in reach.hidden:
         yield f"Cannot see or change {_with_sharing(folder)}."
+    if beside_writable(reach):
+        yield (
+            "A call that may write gets a new sandbox, which could see a hidden file that you "
+            "create or replace during that call."
+            if server.live
+            else "Cannot add, rename or remove a name in the folders that lead to a hidden path."
+        )
     if server.unhidden:
         readers = _readers(server.unhidden.reach.own_label() or Label())
         yield (

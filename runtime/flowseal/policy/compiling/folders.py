@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from flowseal.flow import Folder, Parties, includes
-from flowseal.places.paths import absolute, nearest
+from flowseal.flow import Folder, Parties, Party, includes
+from flowseal.flow.parties import intersect
+from flowseal.places.paths import absolute, ancestors, nearest
+from flowseal.policy.compiling.unlisted_parts import history_of, matching, namesakes
 from flowseal.policy.reading.problems import Place, quoted
 from flowseal.policy.reading.schema import PathTable
 
@@ -49,6 +51,7 @@ class Sharing:
     def __init__(self, place: Place, paths: Mapping[str, PathTable]) -> None:
         self.listed: dict[str, ListedPath] = {}
         self._parties: dict[str, Parties] = {}
+        self._named: set[str] = set()  # in a warning
         for written, table in paths.items():
             path = ListedPath.at(place.at(written), written)
             parties = frozenset(table.shared_with)
@@ -56,12 +59,53 @@ class Sharing:
                 other = quoted(self.listed[path.real].written)
                 path.place.error(f"is the same place as {other}, shared differently. Keep one.")
             self.listed.setdefault(path.real, path)
-        parts = self.private_parts()
         for path in self.listed.values():
             # A mistyped entry would leave a shared folder counted as private, or the reverse.
             if reason := path.absence():
-                is_pattern = path.real in parts and any(mark in path.written for mark in "*?")
-                (path.place.error if is_pattern else path.place.warn)(reason)
+                if self._leaves_out_a_sharer(path) and any(mark in path.written for mark in "*?[{"):
+                    path.place.error(self._fix_for_pattern(path))
+                else:
+                    path.place.warn(reason)
+        for part in self.private_parts():
+            self._look_for_copies(self.listed[part])
+
+    def _leaves_out_a_sharer(self, path: ListedPath) -> bool:
+        sharers = frozenset[Party]().union(*self._parties.values())
+        return not all(includes(self._parties[path.real], one) for one in sharers)
+
+    def _fix_for_pattern(self, pattern: ListedPath) -> str:
+        found = ", ".join(map(quoted, matching(pattern.absolute)))
+        return (
+            "is a pattern, which would keep nothing private: only ~ is expanded, not variables or "
+            f"patterns. Give each file an entry with its full path{found and f': {found}'}."
+        )
+
+    def _look_for_copies(self, part: ListedPath) -> None:
+        parties = self._parties[part.real]
+
+        def is_wider(path: str) -> bool:
+            return not all(includes(parties, one) for one in self.of(path))
+
+        if (history := history_of(part.real)) and is_wider(history):
+            self._parties[history] = intersect(parties, self.of(history))
+            self.listed.setdefault(history, replace(part, absolute=history, real=history))
+            part.place.warn(
+                f"is tracked by git, so {history} is private too, and no tool can commit. Run "
+                "`git rm --cached` on it, add it to .gitignore, and change any secret that was "
+                "committed, since the history will then count as shared."
+            )
+        top = next(folder for folder in (*ancestors(part.real), "/") if folder in self._parties)
+        found = [
+            p
+            for p in namesakes(part.real, top)
+            if is_wider(p) and p not in {*self._named, *self.listed}
+        ]
+        if found:
+            self._named.update(found)
+            part.place.warn(
+                f"does not cover {', '.join(map(quoted, found))}. Give each an entry of its own, "
+                "or it is shared like its folder."
+            )
 
     def private_parts(self) -> list[str]:
         """The entries that leave out somebody with whom the folder around them is shared."""

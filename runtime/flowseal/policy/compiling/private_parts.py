@@ -7,6 +7,7 @@ results count as private. A part that the server lists by name is never hidden.
 from dataclasses import replace
 
 from flowseal.flow import Label, Reach, Trust
+from flowseal.flow.stores import folders_of, within
 from flowseal.places.paths import nearest
 from flowseal.policy.model import Server
 
@@ -20,10 +21,19 @@ def hiding_private_parts(server: Server, trust: Trust) -> Server:
         return server
     read_only = replace(whole, folders=tuple(replace(f, writable=False) for f in whole.folders))
     unhidden = replace(
-        server, read=server.read + server.write, write=(), reach=read_only, is_unhidden=True
+        server, read=server.read + server.write, write=(), reach=read_only, view="unhidden"
     )
-    could_tell = server.public or read_only.bypasses(trust)
-    return replace(server, reach=narrow, unhidden=None if could_tell else unhidden)
+    usual = replace(server, reach=narrow)
+    if read_only.bypasses(trust):  # a host could be told
+        return usual
+    live = replace(usual, view="live") if beside_writable(narrow) else None
+    return replace(usual, unhidden=None if server.public else unhidden, live=live)
+
+
+def beside_writable(reach: Reach) -> set[str]:
+    """The hidden parts that lie in a writable folder."""
+    writable = folders_of(reach, writable=True)
+    return {part.path for part in reach.hidden if within(part.path, writable)}
 
 
 def _without_private_parts(server: Server, trust: Trust) -> Reach:

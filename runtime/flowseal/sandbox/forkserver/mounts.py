@@ -175,7 +175,7 @@ class _Root:
 
     def _cover(self, path: str, folder: bool) -> None:
         if folder:
-            cover = _new("tmpfs", mode="755", size="4096")
+            cover = _new("tmpfs", mode="755", size="32m")  # a long link takes a page
             self._own[os.fstat(cover).st_dev] = os.dup(cover)
             self._hand_over(".", cover)
         else:
