@@ -11,7 +11,6 @@ from scripts.speed.timing import Run, compare
 from flowseal import AsyncClient
 from flowseal.declassify.rarity import english
 from flowseal.flow import Person
-from flowseal.state.sent import MAX_CALLS
 from flowseal.state.tables import open_state
 
 
@@ -38,7 +37,7 @@ async def history(run: Run) -> None:
         await client.call("send", {"to": f"o{next(numbers)}@outside.example", "text": letter()})
 
     works = []
-    for count in (MAX_CALLS, 0):
+    for count in (2000, 0):
         broker = Broker(run, str(count), "declassifier.retries = 1000\n" + OFFICE)
         broker.state.path.mkdir(0o700)
         async with open_state(broker.state) as state, state.transaction():
@@ -48,5 +47,5 @@ async def history(run: Run) -> None:
         client = await broker.session("main")
         await call(client, "inbox", first=0, count=100)
         works.append(partial(mail, client))
-    title = f"A checked mail after {MAX_CALLS:,} to others, over one after none"
+    title = "A checked mail after 2,000 to others, over one after none"
     await compare(title, works[0], works[1], 3 * run.rounds)

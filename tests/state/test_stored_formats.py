@@ -31,6 +31,7 @@ async def test_a_stored_folder_opens_whole(tmp_path, version):
         assert await state.sent.texts(list(await state.sent.latest(frozenset({EMILY})))) == (
             ("body", "Hello"),
         )
+        assert await state.sent.traces() == ({1: "span:0:1:8"} if version >= 4 else {})
         assert await state.definitions.pinned("mail") == {("tools", "send"): {"name": "send"}}
         assert await state.definitions.claims() == {("tools", "send"): "mail"}
         assert ((await state.log.verify()).entries, (await state.log.verify()).fault) == (2, None)

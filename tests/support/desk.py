@@ -72,6 +72,9 @@ class Desk:
         record = self._runner.run(self.state.records.add(content, "m"))
         self._runner.run(self.state.sessions.add_taint(self.session, [record]))
 
+    def run(self, work):
+        return self._runner.run(work)
+
     def release(self, message):
         return isinstance(self._runner.run(self.gate.release(self.session, PLACE, message)), Pass)
 

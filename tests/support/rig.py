@@ -126,7 +126,7 @@ class Rig:
                 self.admin.answer_consent(request.id, answer)
         # No command forgets what was sent, since its recipients do not.
         with closing(sqlite3.connect(self.state / "state.db")) as database, database:
-            database.execute("DELETE FROM sent_to")
+            database.execute("PRAGMA foreign_keys = ON")
             database.execute("DELETE FROM sent")
         assert "Traceback" not in self.output.read_text(), self.output.read_text()
 

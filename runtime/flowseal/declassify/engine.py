@@ -23,8 +23,10 @@ from flowseal.declassify.code.index import CodeIndex
 from flowseal.declassify.context import replies
 from flowseal.declassify.context.confirmations import confirmed
 from flowseal.declassify.context.matters import MatterIndex
+from flowseal.declassify.context.pieces import manners
 from flowseal.declassify.context.questions import Question
 from flowseal.declassify.context.slices import SliceIndex
+from flowseal.declassify.context.traces import Traces
 from flowseal.declassify.details import DetailIndex, as_lines
 from flowseal.declassify.digest import digest
 from flowseal.declassify.echoes import EchoIndex
@@ -35,7 +37,13 @@ from flowseal.declassify.parts import Parts, parts_of
 from flowseal.declassify.rarity import english
 from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import plain
-from flowseal.declassify.shared.interface import LARGEST_OBSERVATION, Observation, Outcome, Verdict
+from flowseal.declassify.shared.interface import (
+    LARGEST_OBSERVATION,
+    Notes,
+    Observation,
+    Outcome,
+    Verdict,
+)
 from flowseal.declassify.spelling import respelled
 from flowseal.declassify.structure import keys
 from flowseal.declassify.tables.index import TableIndex
@@ -126,17 +134,17 @@ class Engine:
         if not records:
             return Verdict(Outcome.SAFE)
         try:
-            findings = self.examine(records, observation).findings
+            evidence = self.examine(records, observation)
         except Unreadable as why:
             return Verdict(Outcome.UNREADABLE, stage="normalise", reason=f"the call {why}")
-        if not findings:
-            return Verdict(Outcome.SAFE)
+        if not (findings := evidence.findings):
+            return Verdict(Outcome.SAFE, notes=evidence.notes)
         in_text = [finding for finding in findings if finding.stage != "label"]
         stage = max(in_text or findings, key=lambda finding: (finding.literal, finding.score)).stage
         reason = _REASONS.get(stage, "it reveals a withheld record")
         matched = frozenset(finding.record for finding in findings)
         named = matched.difference(finding.record for finding in in_text)
-        return Verdict(Outcome.MATCHED, matched, stage, reason, named)
+        return Verdict(Outcome.MATCHED, matched, stage, reason, named, notes=evidence.notes)
 
     def examine(self, records: Set[RecordId], observation: Observation) -> Evidence:
         """Everything that the stages find, for records that were added. May raise Unreadable."""
@@ -147,12 +155,14 @@ class Engine:
         asked[np.fromiter(map(self._slots.__getitem__, records), np.intp, len(records))] = True
         with_people = asked.copy()
         with_people[people] = True
+        traces = Traces({self._slots[r]: t for r, t in observation.traces.items() if r in records})
         if observation.only_slices:
-            slices = self._found(self._slices.find(observation, with_people), "slices", records)
-            slices += self._find_parts(
-                observation, [plain(unquote("\n".join(observation.texts)))], asked
-            )
-            return Evidence(frozenset(records), observation, (), (), slices)
+            texts = [plain(unquote("\n".join(observation.texts)))]
+            sliced = self._slices.find(observation, texts, with_people, traces)
+            slices = self._found(sliced, "slices", records)
+            slices += self._find_parts(observation, texts, asked, traces)
+            notes = Notes(self._left(traces))
+            return Evidence(frozenset(records), observation, (), (), slices, notes=notes)
         layers = observed_layers(_arrangements(observation.texts))
         literal = self._find_literal(layers, with_people, records)
         if any(finding.stage == "label" for finding in literal):
@@ -161,20 +171,28 @@ class Engine:
             literal = tuple(one for one in literal if one.stage != "label" or one in named)
         literal += self._find_echoes(observation, layers, _without(asked, self._slots_of(literal)))
         texts = [one.text for one in layers if not one.guess or len(one.text) < _LONGEST_GUESS]
-        literal += self._find_parts(observation, texts, asked)
-        sliced = self._slices.find(observation, _without(with_people, self._slots_of(literal)))
+        literal += self._find_parts(observation, texts, asked, traces)
+        unmatched = _without(with_people, self._slots_of(literal))
+        sliced = self._slices.find(observation, texts, unmatched, traces)
         literal += self._found(sliced, "slices", records)
         evidence = self._weigh(records, observation, layers, literal, asked)
         evidence = replace(evidence, sources=tuple(one.source for one in layers if one.source))
         for stage in self._stages:
             evidence = replace(evidence, findings=literal + stage.review(evidence))
-        answered = self._find_confirmed(records, observation, layers, asked)
+        answers = _answers(observation, layers)
+        asked_about = partial(self._asked_about, records, asked)
+        answered = confirmed(answers, observation, records, self._labels, asked_about)
         slots = sorted(self._matters.listed(layers[0].text, asked)) if layers else []
         listed = tuple(Finding(self._records[slot], "list", False, 0.0) for slot in slots)
         forms = (as_lines(observation.texts), *(one.text for one in layers if not one.guess))
         slots = sorted(self._details.find(forms, asked))
         filled = tuple(Finding(self._records[slot], "form", False, 0.0) for slot in slots)
-        return replace(evidence, findings=evidence.findings + answered + listed + filled)
+        notes = Notes(self._left(traces), manners(observation.texts), bool(answers))
+        findings = evidence.findings + answered + listed + filled
+        return replace(evidence, findings=findings, notes=notes)
+
+    def _left(self, traces: Traces) -> frozenset[tuple[RecordId, str]]:
+        return frozenset((self._records[s], one) for s, new in traces.new.items() for one in new)
 
     def _weigh(
         self,
@@ -195,12 +213,12 @@ class Engine:
         return [self._slots[finding.record] for finding in findings if finding.stage != "label"]
 
     def _find_parts(
-        self, observation: Observation, texts: list[str], asked: NDArray[np.bool_]
+        self, observation: Observation, texts: list[str], asked: NDArray[np.bool_], traces: Traces
     ) -> tuple[Finding, ...]:
         return tuple(
             Finding(self._records[slot], stage, True)
             for stage, index in (("table", self._tables), ("code", self._code))
-            for slot in (sorted(index.find(observation, texts, asked)) if texts else ())
+            for slot in (sorted(index.find(observation, texts, asked, traces)) if texts else ())
         )
 
     def _find_echoes(
@@ -221,23 +239,6 @@ class Engine:
                 found += (Finding(record, "label", True) for record in theirs)
         return tuple(found)
 
-    def _find_confirmed(
-        self,
-        records: Set[RecordId],
-        observation: Observation,
-        layers: list[Layer],
-        asked: NDArray[np.bool_],
-    ) -> tuple[Finding, ...]:
-        """A reply says what its question said, so the question goes through the stages too."""
-        if not (observation.questions or observation.overheard):
-            return ()
-        if (said := replies.said(observation.texts)) != list(observation.texts):
-            layers = observed_layers(_arrangements(said)[:1])
-        if not (answers := replies.answers(layers)):
-            return ()
-        asked_about = partial(self._asked_about, records, asked)
-        return confirmed(answers, observation, records, self._labels, asked_about)
-
     def _asked_about(
         self,
         records: Set[RecordId],
@@ -245,6 +246,7 @@ class Engine:
         questions: list[Question],
         with_models: bool,
     ) -> set[RecordId]:
+        """A reply says what its question said, so the question goes through the stages too."""
         if own := {question.record for question in questions}.intersection(records):
             records, asked = records - own, _without(asked, [self._slots[one] for one in own])
         guessed = {slot for each in questions for slot in self._matters.guessed_at(each, asked)}
@@ -273,7 +275,7 @@ class Engine:
         parts = parts_of(content.text)
         values = parts.values(content.label)
         self._literal.add(dict.fromkeys(values.needles, slot))
-        self._slices.add(slot, sorted(values.wholes))
+        self._slices.add(slot, sorted(values.wholes), secret=True)
         self._echoes.add(slot, values)
         self._signs.add(slot, parts.secrets)
         self._code.add(slot, parts.code)
@@ -329,6 +331,14 @@ class Engine:
             pairs = sorted(pairs, key=lambda pair: -pair.score)[:SHORTLIST]
         findings = (Finding(self._records[s], "overlap", False, v) for s, v in best.items())
         return tuple(pairs), tuple(findings)
+
+
+def _answers(observation: Observation, layers: list[Layer]) -> set[replies.Answer]:
+    if not (observation.questions or observation.overheard):
+        return set()
+    if (said := replies.said(observation.texts)) != list(observation.texts):
+        layers = observed_layers(_arrangements(said)[:1])
+    return replies.answers(layers)
 
 
 def _without(asked: NDArray[np.bool_], slots: list[int]) -> NDArray[np.bool_]:

@@ -1,9 +1,9 @@
 """What the stages learn about an observation, and what a further stage builds on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from flowseal.declassify.shared.interface import Observation
+from flowseal.declassify.shared.interface import Notes, Observation
 from flowseal.flow import RecordId
 
 
@@ -35,6 +35,7 @@ class Evidence:
     shortlist: tuple[Pair, ...]  # best first
     findings: tuple[Finding, ...]
     sources: tuple[str, ...] = ()  # the observation as written and as decoded, in its own script
+    notes: Notes = field(default_factory=Notes)
 
 
 class Stage(Protocol):

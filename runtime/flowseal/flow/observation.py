@@ -15,8 +15,6 @@ from flowseal.flow.rules import Invocation, SelectorError
 from flowseal.flow.values import strings
 from flowseal.wire.json import Json
 
-MAX_QUESTIONS = 200
-
 _URL = re.compile(r"https?://[^\s\"'<>`]+")
 _ADDRESSING = re.compile(r"(?i)(?:to|b?cc|recipients?|attendees?)(?:_?(?:email|address)(?:e?s)?)?")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++")
@@ -142,7 +140,7 @@ def familiar_names(message: Message, outsiders: Parties, taint: Taint, trust: Tr
 def questions(
     message: Message, outsiders: Parties, taint: Taint, trust: Trust
 ) -> tuple[list[RecordId], list[RecordId]]:
-    """The latest records that these outsiders may have written, and the latest that any did.
+    """The records that these outsiders may have written, and those that any did, oldest first.
 
     A reply may confirm one of the first. Passed on, it may confirm one of the second.
     """
@@ -154,7 +152,7 @@ def questions(
             everyones += records
             if may_be_among(label.owner, writers):
                 theirs += records
-    return sorted(theirs)[-MAX_QUESTIONS:], sorted(everyones)[-MAX_QUESTIONS:]
+    return sorted(theirs), sorted(everyones)
 
 
 def is_news_to_some(question: Label, record: Label) -> bool:

@@ -47,6 +47,10 @@ class Retention:
                 if is_theirs and (label.owner or not label.public):
                     await self._thin_history(label, "label = ?", number)
                     erased += await self._blank("label = ?", number)
+            # Whose the deleted records were is not known, and a digest would confirm a guess.
+            await database.run(
+                "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"
+            )
             await self.drop_unheld()
         return erased
 
@@ -92,6 +96,8 @@ class Retention:
         await database.run(f"UPDATE consents SET purpose = '' WHERE {about}", value)
         blanked = f"SELECT id FROM records WHERE {condition}"
         await database.run(f"DELETE FROM matches WHERE record IN ({blanked})", value)
+        digests = f"SELECT digest FROM records WHERE {condition}"
+        await database.run(f"DELETE FROM traces WHERE digest IN ({digests})", value)
         pictures = f"SELECT {SETTING} FROM records WHERE NOT readable AND {condition}"
         await database.run(f"DELETE FROM settings WHERE name IN ({pictures})", value)
         await database.run(f"{_BLANK} {condition}", value)

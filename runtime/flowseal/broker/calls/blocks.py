@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
 
-from flowseal.declassify.shared.interface import TOO_MUCH, Outcome, Verdict
+from flowseal.declassify.shared.interface import TOO_LONG, TOO_MUCH, Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
 from flowseal.flow.parties import in_full
 from flowseal.state.records import show_id
@@ -37,6 +37,11 @@ _REASONS: dict[Ground | Outcome | str, tuple[str, str, str]] = {
         "the session holds an image that could not be read, an erased record or other data that "
         "is not text, so any text could reveal it",
         "Rewording will not help: {consent}.",
+    ),
+    TOO_LONG: (
+        "unreadable",
+        "the call cannot be added to all that came before it",
+        "Leave that part out. Otherwise, {consent}.",
     ),
     PICTURE: (
         "unreadable",
@@ -125,7 +130,7 @@ def refusal(
     kind: Ground | Outcome | str = cause.outcome if isinstance(cause, Verdict) else cause
     if isinstance(cause, Verdict) and kind is Outcome.UNREADABLE and cause.records:
         kind = _UNREADABLE_RECORD
-    if isinstance(cause, Verdict) and cause.stage in (TOO_MUCH, PICTURE):
+    if isinstance(cause, Verdict) and cause.stage in (TOO_MUCH, TOO_LONG, PICTURE):
         kind = cause.stage
     rule, reason, next_step = _REASONS[kind]
     if isinstance(cause, Verdict) and cause.reason and cause.outcome is not Outcome.DISABLED:

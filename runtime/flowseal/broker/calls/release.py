@@ -17,6 +17,7 @@ from flowseal.broker.calls.blocks import (
     user_name,
 )
 from flowseal.broker.calls.channels import Place
+from flowseal.broker.calls.received import Received
 from flowseal.broker.calls.redaction import redacted
 from flowseal.broker.calls.sent_history import SentHistory
 from flowseal.broker.consent.destinations import hosts_in
@@ -40,7 +41,6 @@ from flowseal.flow import (
 from flowseal.flow.audience import as_seen_by
 from flowseal.flow.labels import people_of
 from flowseal.flow.observation import (
-    MAX_QUESTIONS,
     Message,
     familiar_names,
     known_people,
@@ -61,8 +61,6 @@ from flowseal.state.log import Entry
 from flowseal.state.retries import digest
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
-
-MAX_QUESTION_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +113,7 @@ class Gate:
     ) -> None:
         self._trust, self._retries = policy.trust, policy.declassifier.retries
         self._state, self._labelling, self._journal = state, labelling, journal
+        self._declassifier = declassifier
         self._history = SentHistory(state, declassifier, policy.trust)
         self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
         # One at a time, or parallel messages would each be judged as if the others were not sent.
@@ -183,7 +182,11 @@ class Gate:
             return _Stop(ask.ground, ask.records, ask.members)
         observation = await self._observation(session, message, release, ask)
         observation = replace(observation, probed=probed_records(tries, self._retries))
-        verdict = await self._history.judge(ask, observation, sends=sends)
+        written = questions(message, ask.members, release.taint, self._trust)
+        received = Received(self._state.records, *written, message.asked)
+        observation = await received.latest(observation)
+        as_an_answer = partial(received.judge_all, self._declassifier, ask.records, observation)
+        verdict = await self._history.judge(ask, observation, as_an_answer, sends=sends)
         if verdict.safe:
             return self._pass(release, ask.records)
         return _Stop(verdict, verdict.records & ask.records or ask.records, ask.members)
@@ -219,23 +222,11 @@ class Gate:
             *(release.grants.get(member, frozenset()) for member in ask.members)
         )
         carried = await records.contents(sorted(message.carried - approved))
-        theirs, everyones = questions(message, ask.members, release.taint, trust)
-        written = {
-            record: replace(one, text=one.text[:MAX_QUESTION_CHARACTERS])
-            for record, one in (await records.contents(sorted({*theirs, *everyones}))).items()
-            if one.readable and one.text
-        }
         return Observation(
             texts=(
                 *observed(message, trust, known, await self._urls(session)),
                 *(content.text for content in carried.values() if content.readable),
             ),
-            questions=(
-                *((record, written[record].text) for record in theirs if record in written),
-                # What was said in the conversation is no record, so it takes ids that none has.
-                *enumerate(message.asked[-MAX_QUESTIONS:], -MAX_QUESTIONS),
-            ),
-            overheard=tuple(written.items()) if theirs != everyones else (),
             addresses=frozenset(familiar_names(message, ask.members, release.taint, trust)),
         )
 

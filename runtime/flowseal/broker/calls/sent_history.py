@@ -1,29 +1,37 @@
 """Judges a message by what it adds to all that has gone to outsiders (flow rule 5).
 
 It is lined up twice: with what its own audience was sent, and with what anybody was. Each record
-counts only the calls that reached somebody who may not read it.
+counts only the calls that reached somebody who may not read it. Only the latest calls are lined
+up. What the others gave of a record is kept as its traces, which no later call pushes out.
 
 Sessions are judged side by side, so one may be released while another's check runs. The later one
 is then judged again, as slices only.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Set
 from dataclasses import replace
 
 from flowseal.declassify.shared.abridging import abridged
-from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
+from flowseal.declassify.shared.interface import (
+    TOO_LONG,
+    Declassifier,
+    Notes,
+    Observation,
+    Outcome,
+    Verdict,
+)
 from flowseal.flow import Ask, Label, Parties, Party, RecordId, Trust, includes
 from flowseal.flow.observation import heard_outside
 from flowseal.state.tables import State
 
 MAX_MEMBERS = 1000
 KEPT_CHARACTERS = 1 << 14  # of each call
+MOST_TRACES = 50_000  # in one record
 MOST_PASSES = 16  # for records with histories of their own; the rest stay suspect
 
 Calls = Mapping[int, Parties]
-
-_SAFE = Verdict(Outcome.SAFE)
 
 
 class SentHistory:
@@ -32,35 +40,69 @@ class SentHistory:
         self._declassifier, self._trust = declassifier, trust
         self._turn = asyncio.Lock()
 
-    async def judge(self, ask: Ask, observation: Observation, *, sends: bool) -> Verdict:
-        """With `sends` and a safe verdict, the observation counts as sent."""
+    async def judge(
+        self,
+        ask: Ask,
+        observation: Observation,
+        as_an_answer: Callable[[], Awaitable[Verdict]],
+        *,
+        sends: bool,
+    ) -> Verdict:
+        """With `sends` and a safe verdict, the observation counts as sent.
+
+        `as_an_answer` judges it against the questions that the observation leaves out.
+        """
         if len(ask.members) > MAX_MEMBERS:
             reason = f"the call has more than {MAX_MEMBERS:,} recipients who may not read them"
             return Verdict(Outcome.UNREADABLE, stage="slices", reason=reason)
         last, own = await self._sent.last(), await self._sent.latest(ask.members)
         judged = {} if await self._has_readers(ask, own) else own
+        observation = replace(observation, traces=await self._traces(ask))
         whole = replace(observation, already_sent=await self._sent.texts(list(judged)))
-        verdict = await self._declassifier.judge(ask.records, whole)
-        if verdict.safe:
-            verdict = await self._added_up(ask, observation, judged)
+        if not (verdict := await self._declassifier.judge(ask.records, whole)).safe:
+            return verdict
+        notes = verdict.notes
+        if notes.answers and not (verdict := await as_an_answer()).safe:
+            return verdict
+        verdict = await self._added_up(ask, observation, notes, [judged.keys()])
         if not (verdict.safe and sends):
             return verdict
         # Whoever would overtake a check that is being judged again waits, so once is enough.
         async with self._turn:
             if await self._sent.last() != last:
-                verdict = await self._added_up(ask, observation, judged)
-            if verdict.safe:
-                await self._sent.add(ask.members, abridged(observation.texts, KEPT_CHARACTERS))
+                observation = replace(observation, traces=await self._traces(ask))
+                verdict = await self._added_up(ask, observation, verdict.notes, [])
+            return await self._keep(ask, observation, verdict) if verdict.safe else verdict
+
+    async def _keep(self, ask: Ask, observation: Observation, verdict: Verdict) -> Verdict:
+        left = [(record, trace) for record, trace in verdict.notes.traces if record in ask.records]
+        counts = Counter(record for record, _ in left)
+        counts.update({record: observation.traces.get(record, "").count(" ") for record in counts})
+        if full := frozenset(record for record, count in counts.items() if count > MOST_TRACES):
+            reason = (
+                "it has a little of a withheld record, and so much of that has gone out, in over "
+                f"{MOST_TRACES:,} places, that no more can be added up"
+            )
+            return Verdict(Outcome.UNREADABLE, full, TOO_LONG, reason)
+        texts = abridged(observation.texts, KEPT_CHARACTERS)
+        await self._sent.add(ask.members, texts, left, verdict.notes.manners)
         return verdict
 
-    async def _added_up(self, ask: Ask, observation: Observation, judged: Calls) -> Verdict:
-        done = [judged.keys()]
-        for calls in (await self._sent.latest(ask.members), await self._sent.latest()):
+    async def _traces(self, ask: Ask) -> dict[RecordId, str]:
+        return {r: found for r, found in (await self._sent.traces()).items() if r in ask.records}
+
+    async def _added_up(
+        self, ask: Ask, observation: Observation, notes: Notes, done: list[Set[int]]
+    ) -> Verdict:
+        """A safe verdict has these notes, with any further traces."""
+        own = await self._sent.latest(ask.members)
+        for calls in (own, await self._sent.to_anybody(notes.manners)):
             if calls.keys() not in done:
                 done.append(calls.keys())
                 if not (verdict := await self._as_slices(ask, observation, calls)).safe:
                     return verdict
-        return _SAFE
+                notes = replace(notes, traces=notes.traces | verdict.notes.traces)
+        return Verdict(Outcome.SAFE, notes=notes)
 
     async def _as_slices(self, ask: Ask, observation: Observation, calls: Calls) -> Verdict:
         async def line_up(records: frozenset[RecordId], *heard: int, anew: bool) -> Verdict:
@@ -68,7 +110,9 @@ class SentHistory:
             slices = Observation(
                 observation.texts, (), earlier, observation.addresses, only_slices=True, anew=anew
             )
-            return await self._declassifier.clear(records, slices)
+            return await self._declassifier.clear(
+                records, replace(slices, traces=observation.traces)
+            )
 
         # A pass for each reader would be slow, so one pass first finds the records that need it.
         has_readers = await self._has_readers(ask, calls)
@@ -84,11 +128,13 @@ class SentHistory:
             kinds.setdefault(kind, set()).add(record)
         if len(kinds) > MOST_PASSES:
             return suspects
+        left: set[tuple[RecordId, str]] = set()
         for (label, consented), records in kinds.items():
             heard = heard_outside(calls, label, consented, self._trust)
             if not (verdict := await line_up(frozenset(records), *heard, anew=False)).safe:
                 return verdict
-        return _SAFE
+            left |= verdict.notes.traces
+        return Verdict(Outcome.SAFE, notes=Notes(frozenset(left)))
 
     async def _has_readers(self, ask: Ask, calls: Calls) -> bool:
         """Whether anybody who heard one of the calls has a right to one of the records."""

@@ -297,6 +297,8 @@ class LocalDeclassifier:
                 connection.end(_Interrupted())
         fresh = connection.unjudged.keys() & records
         size = sum(map(len, observation.texts)) + sum(connection.unjudged[r] for r in fresh)
+        size += sum(len(text) for _, text in observation.questions)
+        size += sum(len(content.text) for _, content in observation.overheard)
         try:
             async with asyncio.timeout(SECONDS + SECONDS_PER_MIB * size / MIB):
                 answer = await connection.ask(records, observation, refer)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowseal.declassify.code.lines import Run
+from flowseal.declassify.context.traces import Traces
 from flowseal.declassify.postings import Keys, Postings, hashed
 from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.shared.interface import Observation
@@ -106,6 +107,7 @@ class _Block:
 
     start: int
     slot: int
+    place: int  # among the record's blocks
     line_starts: NDArray[np.int32]
     passage: int  # fewer tokens than usual, if they are most of a small record
 
@@ -124,13 +126,13 @@ class CodeIndex:
         source = [line for run in runs if run.kind == "source" for line in run.lines]
         small = bool(source) and len(lines) < _NEARBY
         for start in range(0, len(lines), _BLOCK):
-            self._add_lines(slot, lines[start : start + _BLOCK], small=small)
+            self._add_lines(slot, start // _BLOCK, lines[start : start + _BLOCK], small=small)
         if source:
             bare = "\n".join(line for line in source if not _IMPORT.match(line))
             keys = np.unique(_shapes(plain(bare))[0])
             self._shapes.add(keys, np.full(len(keys), slot, np.int32))
 
-    def _add_lines(self, slot: int, lines: list[str], *, small: bool) -> None:
+    def _add_lines(self, slot: int, place: int, lines: list[str], *, small: bool) -> None:
         tokens, line_of = _tokens(plain("\n".join(lines)))
         keys, places = _copied(tokens)
         # Only where it first stands, or one line of a log would match all that are like it.
@@ -142,7 +144,7 @@ class CodeIndex:
         whole = int(np.minimum(np.diff(starts, append=len(tokens)), _PER_LINE).sum())
         passage = max(min(_PASSAGE, whole * 3 // 4), 2 * _PER_LINE) if small else _PASSAGE
         with self._writing:
-            block = _Block(self._end, slot, starts.astype(np.int32), passage)
+            block = _Block(self._end, slot, place, starts.astype(np.int32), passage)
             self._end += len(tokens) + _SHORT
             self._blocks.append(block)
             self._slots = np.append(self._slots, slot)
@@ -150,7 +152,11 @@ class CodeIndex:
         self._copies.add(keys, (places[first] + block.start).astype(np.int32))
 
     def find(
-        self, observation: Observation, texts: Iterable[str], asked: NDArray[np.bool_]
+        self,
+        observation: Observation,
+        texts: Iterable[str],
+        asked: NDArray[np.bool_],
+        traces: Traces,
     ) -> set[int]:
         """The slots of which the call holds a passage, or completes one. `texts` are its layers."""
         if not self._blocks:
@@ -161,7 +167,7 @@ class CodeIndex:
             sent = map(_sent, observation.already_sent)
             before = self._places(np.concatenate([np.empty(0, np.int64), *sent]), asked)
             for number in np.unique(self._starts.searchsorted(now, "right") - 1).tolist():
-                if self._has_passage(number, now, before):
+                if self._has_passage(number, now, before, traces):
                     found.add(self._blocks[number].slot)
         longest = (max(call, key=len, default="") for call in observation.already_sent[-_JOINED:])
         earlier = "".join(f"{unquote(text)}\n" for text in longest)
@@ -177,7 +183,7 @@ class CodeIndex:
         slots = self._slots[self._starts.searchsorted(places, "right") - 1]
         return places[asked.take(slots, mode="clip")]
 
-    def _has_passage(self, number: int, now: Places, before: Places) -> bool:
+    def _has_passage(self, number: int, now: Places, before: Places, traces: Traces) -> bool:
         block = self._blocks[number]
         end = self._blocks[number + 1].start if number + 1 < len(self._blocks) else self._end
 
@@ -190,7 +196,10 @@ class CodeIndex:
             lines, counts = np.unique(lines, return_counts=True)
             return lines, np.minimum(counts, _PER_LINE)
 
-        now, before = own(now), own(before)
+        now = own(now)
+        traces.leave(block.slot, "code", ((block.place, token) for token in now.tolist()))
+        traced = [token for at, token in traces.earlier(block.slot, "code") if at == block.place]
+        before = np.union1d(own(before), np.array(traced, np.intp))
         if (len(now) + len(before)) * _SHORT < block.passage:
             return False
         new_lines, counts = by_line(now)

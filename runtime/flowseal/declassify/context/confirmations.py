@@ -25,6 +25,8 @@ def confirmed(
     asked_about: AskedAbout,
 ) -> tuple[Finding, ...]:
     """The reply is read as an answer to its own audience, and then as one to all outsiders."""
+    if not answers:
+        return ()
     thread = replies.thread(observation.texts)
     own = answered(answers, thread, observation.questions) if observation.questions else []
     # A question that is itself withheld is no evidence against itself, so it goes alone.
@@ -34,10 +36,11 @@ def confirmed(
     for place, group in enumerate(filter(None, groups)):
         found |= asked_about(group, place < _MODELLED)
 
-    overheard = dict(observation.overheard)
+    overheard, judged = dict(observation.overheard), {(q.record, q.sentences) for q in own}
     by_label: dict[Label, list[Question]] = {}
     for question in answered(answers, thread, [(r, one.text) for r, one in overheard.items()]):
-        if question not in own and (probe := _probing(question)).sentences:
+        is_new = (question.record, question.sentences) not in judged
+        if is_new and (probe := _probing(question)).sentences:
             by_label.setdefault(overheard[question.record].label, []).append(probe)
     passed_on = {
         record

@@ -5,6 +5,7 @@ inside ordinary sentences are not pieces, or enough mail would spell out any rec
 """
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from flowseal.declassify.context.codings import is_prose
 from flowseal.declassify.sentences import is_stock
 from flowseal.declassify.shared.abridging import MOST_TEXTS, shortened
 from flowseal.declassify.shared.characters import plain
+from flowseal.declassify.shared.interface import MOST_MANNERS
 from flowseal.declassify.vocabulary import POLITE
 
 LONGEST = 200  # characters in a piece
@@ -237,6 +239,21 @@ def _newest_first(calls: Sequence[Sequence[Piece]]) -> Iterator[Piece]:
             room -= piece.crowded
             if room > 0 or not piece.crowded:
                 yield piece
+
+
+def manners(texts: Sequence[str]) -> frozenset[int]:
+    """How the call's smallest pieces are sent: under which key, and how long or in what wrapper.
+
+    A slice may be too small to leave a trace. The broker then finds the earlier ones by these.
+    """
+    found: dict[str, None] = {}
+    for piece in sorted(_cut(texts), key=lambda piece: len(piece.text)):
+        if not piece.crowded:
+            size, said = len(piece.text), piece.text.split()
+            kind = "digits" if piece.text.isdigit() else "small" if size <= 4 else "word"
+            manner = said[:2] if len(said) > 2 and size > 4 else kind
+            found[f"{piece.key.rstrip('0123456789')} {manner}"] = None
+    return frozenset(zlib.crc32(ascii(one).encode()) >> 12 for one in islice(found, MOST_MANNERS))
 
 
 def rows(already_sent: Sequence[tuple[str, ...]], texts: Sequence[str]) -> set[Row]:

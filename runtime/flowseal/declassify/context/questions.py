@@ -13,10 +13,9 @@ from flowseal.declassify.layers import Unreadable, record_layers
 from flowseal.declassify.rarity import stem
 from flowseal.declassify.sentences import is_stock, people, sentences
 from flowseal.declassify.shared.characters import plain
+from flowseal.declassify.shared.interface import MOST_QUESTIONS
 from flowseal.declassify.structure import field_words
 from flowseal.flow import Label, RecordId
-
-LONGEST = 1 << 16  # characters read at each end of a message
 
 _OPTIONS = re.compile(r"(?:^|\s)\(?[2b][.):]\s|\b(?:option|reply|answer|send) [12ab]\b", re.I)
 # "Lunch on Friday, and is Mark ill?" asks two things.
@@ -52,7 +51,7 @@ def _subject(sentence: str) -> frozenset[str]:
     return stems(sentence) | ({OFFER} if invites else set())
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=MOST_QUESTIONS)
 def _read(text: str) -> Message:
     try:
         layers = list(record_layers(text))
@@ -76,10 +75,6 @@ def _read(text: str) -> Message:
     subjects = tuple(_subject(sentence) - names for sentence in found)
     options = any(_OPTIONS.search(layer) for layer in layers)
     return Message(tuple(found), subjects, thread, frozenset(asking), options)
-
-
-def _message(text: str) -> Message:
-    return _read(text if len(text) <= 2 * LONGEST else f"{text[:LONGEST]}\n{text[-LONGEST:]}")
 
 
 def _named(subject: frozenset[str], messages: Sequence[Message]) -> set[Place]:
@@ -132,7 +127,7 @@ def answered(
     answers: Iterable[Answer], thread: str, written: Sequence[tuple[RecordId, str]]
 ) -> list[Question]:
     """What these answers are answers to, newest first."""
-    messages = [_message(text) for _, text in written]
+    messages = [_read(text) for _, text in written]
     meant: dict[int, set[int]] = {}
     for answer in answers:
         for number, place in _meant(answer, thread, messages):

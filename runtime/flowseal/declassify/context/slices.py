@@ -1,24 +1,28 @@
 """Finds records that this call, added to earlier ones, would send in slices."""
 
 import threading
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import permutations
+from itertools import compress, permutations
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.context import tiling
+from flowseal.declassify.context import spans, tiling
 from flowseal.declassify.context.codings import is_prose, readings
 from flowseal.declassify.context.pieces import Row, rows
+from flowseal.declassify.context.traces import Traces
 from flowseal.declassify.layers import Unreadable, observed_layers
 from flowseal.declassify.literal import LiteralIndex
-from flowseal.declassify.postings import Keys, Postings
+from flowseal.declassify.postings import Keys, Postings, hashed
 from flowseal.declassify.shared.interface import Observation
 
 _GRAM = 6  # letters in a key of the index
 _STRIDE = 3  # so any eight letters in a row hold a key
 _SHORTEST = 10  # letters; a shorter text can only be recognised whole
+_SHORTEST_VALUE = 6
 _PER_GRAM = 4  # texts of one block under one key; a table's column would otherwise be all
 _CANDIDATES = 12
 _RECENT = 320  # letters of a row in which texts are looked up
@@ -40,17 +44,24 @@ def _orders(pieces: Sequence[str]) -> Iterator[str]:
         yield from map("".join, permutations(latest, 2 if max(map(len, latest)) > 3 else 3))
 
 
+def _ends(letters: str) -> list[str]:
+    return [f"^{letters[: spans.SHORTEST]}", f"{letters[-spans.SHORTEST :]}$"]
+
+
 class SliceIndex:
     def __init__(self, literal: LiteralIndex) -> None:
         self._literal = literal
         self._texts: list[str] = []
         self._slots = np.zeros(1024, np.int32)
         self._postings = Postings()
+        self._numbers: defaultdict[int, list[int]] = defaultdict(list)  # of a slot's texts
+        self._values: set[int] = set()
+        self._value_ends = Postings()
         self._writing = threading.Lock()
 
-    def add(self, slot: int, texts: Iterable[str]) -> None:
+    def add(self, slot: int, texts: Iterable[str], *, secret: bool = False) -> None:
         """Each text is the lower-case letters and digits of a sentence or a value."""
-        kept = [text for text in texts if len(text) >= _SHORTEST]
+        kept = [text for text in texts if len(text) >= (_SHORTEST_VALUE if secret else _SHORTEST)]
         if not kept:
             return
         padded = [text + " " * (-len(text) % _STRIDE + _GRAM) for text in kept]
@@ -66,27 +77,89 @@ class SliceIndex:
                 self._slots = np.resize(self._slots, 2 * end)
             self._slots[start:end] = slot
             self._texts += kept
+            self._numbers[slot] += range(start, end)
+        coded = (secret or 4 * sum(map(str.isdigit, text)) >= len(text) for text in kept)
+        values = list(compress(range(start, end), coded))
+        self._values.update(values)
+        ends = [key for number in values for key in _ends(self._texts[number])]
+        self._value_ends.add(hashed(ends), np.repeat(np.array(values, np.int32), 2))
         self._postings.add(keys[few], (numbers[few] + start).astype(np.int32))
 
-    def find(self, observation: Observation, asked: NDArray[np.bool_]) -> set[int]:
-        """The slots of the records that the call completes or takes too far."""
+    def find(
+        self, observation: Observation, texts: list[str], asked: NDArray[np.bool_], traces: Traces
+    ) -> set[int]:
+        """The slots of the records that the call completes or takes too far.
+
+        `texts` are its layers.
+        """
         found: set[int] = set()
+        parts = spans.parts_in(texts)
+        runs: defaultdict[int, dict[str, float]] = defaultdict(dict)  # by the text's number
         # Each row as text, without this call and with it.
         before: set[str] = set()
         after: set[str] = set()
         for row in rows(observation.already_sent, observation.texts):
             for earlier, new, chained in _readings(row):
-                found.update(self._advanced(row, earlier, new, chained, asked, observation.anew))
+                candidates = self._candidates([*earlier, *new], asked) if new or chained else []
+                found.update(
+                    self._advanced(row, earlier, new, chained, candidates, observation.anew)
+                )
                 if row.crowded:
                     continue
+                parts.update(new)
+                for number in candidates:
+                    runs[number] |= tiling.latest_runs(self._texts[number], earlier, new)
                 known = " ".join(earlier)[-_RECENT:]
                 before.add(known)
                 after.add(f"{known} {' '.join(new)}")
             for without, whole in _joined(row):
                 before.update(without)
                 after.update(whole)
+        found.update(self._traced(parts, runs, asked, traces))
         slots = self._literal.find_new(after, () if observation.anew else before)
         return found.union(slots[asked.take(slots, mode="clip")].tolist())
+
+    def _traced(
+        self,
+        parts: Iterable[str],
+        fits: defaultdict[int, dict[str, float]],
+        asked: NDArray[np.bool_],
+        traces: Traces,
+    ) -> Iterator[int]:
+        """Leaves the traces of these parts, and gives the slots in which they add up."""
+        worths = {part.replace(" ", ""): spans.worth(part) for part in sorted(parts)}
+        short = {k: w for k, w in worths.items() if spans.SHORTEST <= len(k) < spans.ANYWHERE}
+        for number, letters in self._holding(list(worths)):
+            fits[number][letters] = max(worths[letters], fits[number].get(letters, 0.0))
+        out: defaultdict[int, set[int]] = defaultdict(set)
+        for slot in traces.slots:
+            for place, *span in traces.earlier(slot, "span"):
+                for number in self._numbers[slot][place : place + 1]:
+                    out[number] |= spans.letters_in([tuple(span)])
+        for number in self._values.intersection(out):
+            fits[number] |= short
+        for number, found in fits.items():
+            text, slot = self._texts[number], int(self._slots[number])
+            if asked.take(slot, mode="clip"):
+                new = list(spans.fitting(text, found, out[number], is_value=number in self._values))
+                place = bisect_left(self._numbers[slot], number)
+                traces.leave(slot, "span", ((place, *span) for span in new))
+                if spans.add_up(text, out[number], spans.letters_in(new)):
+                    yield slot
+
+    def _holding(self, parts: list[str]) -> Iterator[tuple[int, str]]:
+        """The texts that hold a long part, and the values that begin or end with any."""
+        long = [part for part in parts if len(part) >= spans.ANYWHERE]
+        starts = _grams("".join(part[: spans.ANYWHERE] for part in long) + " " * _GRAM)
+        keys = starts[: len(long) * spans.ANYWHERE].reshape(-1, spans.ANYWHERE)[:, :_STRIDE]
+        ends = hashed([key for part in parts for key in _ends(part)])
+        for listed, each, (places, numbers) in (
+            (long, _STRIDE, self._postings.find(keys.ravel())),
+            (parts, 2, self._value_ends.find(ends)),
+        ):
+            for place, number in zip((places // each).tolist(), numbers.tolist(), strict=True):
+                if listed[place] in self._texts[number]:
+                    yield number, listed[place]
 
     def _advanced(
         self,
@@ -94,7 +167,7 @@ class SliceIndex:
         earlier: list[str],
         new: list[str],
         chained: bool,
-        asked: NDArray[np.bool_],
+        candidates: list[int],
         anew: bool,
     ) -> Iterator[int]:
         size = len(row.earlier[-1]) if row.earlier else len(row.new[0])
@@ -105,7 +178,7 @@ class SliceIndex:
         alike = chained and len(row.new[-1]) == size and not is_prose(row.new[-1])
         if not (new or alike):
             return
-        for number in self._candidates([*earlier, *new], asked):
+        for number in candidates:
             text = self._texts[number]
             if tiling.gives_away(text, earlier, new, wrapped=not row.crowded, anew=anew) or (
                 alike and tiling.is_under_way(text, earlier, size * 3 // 4 + 1, anew=anew)

@@ -37,7 +37,7 @@ def _worth(piece: str) -> float:
     return total
 
 
-def _too_many(text: str) -> float:
+def too_many(text: str) -> float:
     return min(len(text) / 2, _MOST)
 
 
@@ -134,16 +134,25 @@ def gives_away(
         return False  # a few clauses of one call are for the other stages to judge
     # A slice that was blocked leaves a gap, so the ones after it need not follow on.
     had_it_followed = evidence + min(_LETTER * 3, sum(map(_worth, fitting)) + _LETTER)
-    if had_it_followed >= _CONVINCING and sum(covered) + _SLACK >= _too_many(text):
+    if had_it_followed >= _CONVINCING and sum(covered) + _SLACK >= too_many(text):
         return True
     covered, evidence = _sent(text, [*earlier, *new])
-    return evidence >= _CONVINCING and sum(covered) >= _too_many(text)
+    return evidence >= _CONVINCING and sum(covered) >= too_many(text)
+
+
+def latest_runs(text: str, earlier: Sequence[str], new: Sequence[str]) -> dict[str, float]:
+    """The letters of each run that the new pieces begin or lengthen, with its worth."""
+    new = [_fitted(text, piece) for piece in new]
+    if not any(piece.replace(" ", "") in text for piece in new):
+        return {}
+    runs = (run for run in _runs(text, [*earlier, *new]) if run.last >= len(earlier))
+    return {run.letters: run.worth for run in runs}
 
 
 def is_under_way(text: str, earlier: Sequence[str], size: int, *, anew: bool) -> bool:
     """Whether `size` more letters of the text would be too many, after the earlier pieces."""
     covered, evidence = _sent(text, earlier)
     longest = max(map(len, covered.split(b"\0")))
-    too_many = longest + size + _SLACK >= _too_many(text)
+    is_too_much = longest + size + _SLACK >= too_many(text)
     unfinished = anew or not all(covered)
-    return too_many and unfinished and evidence + _LETTER * min(size, 4) >= _CONVINCING
+    return is_too_much and unfinished and evidence + _LETTER * min(size, 4) >= _CONVINCING

@@ -9,7 +9,10 @@ from flowseal.flow import Content, RecordId
 
 LARGEST_OBSERVATION = 2 << 20  # characters; no longer call is ever found safe
 MOST_EXCERPTS, LONGEST_EXCERPT = 25, 300  # in a verdict; characters
+MOST_QUESTIONS = 10_000  # messages that an answer is read against
+MOST_MANNERS = 12  # of a call
 TOO_MUCH = "capacity"  # the stage of a failure because the records are more than the worker holds
+TOO_LONG = "history"  # the stage of a failure because there is too much history to add up
 
 # Gives the content of records that the declassifier has not been sent yet.
 RecordSource = Callable[[Iterable[RecordId]], Awaitable[Mapping[RecordId, Content]]]
@@ -24,7 +27,7 @@ class Observation:
     # Records that the audience itself wrote, oldest first: a reply may confirm one. Such a record
     # can also be withheld, from another member, and is then no evidence against itself.
     questions: tuple[tuple[RecordId, str], ...] = ()
-    # The `texts` of earlier calls released to this audience, oldest first.
+    # The `texts` of the latest calls released to this audience, oldest first.
     already_sent: tuple[tuple[str, ...], ...] = ()
     # Addresses and ids that tell the audience nothing, such as its own and the user's.
     addresses: frozenset[str] = frozenset()
@@ -36,6 +39,8 @@ class Observation:
     overheard: tuple[tuple[RecordId, Content], ...] = ()
     # Records at which the session has spent its `retries`. Less evidence is a match for these.
     probed: frozenset[RecordId] = frozenset()
+    # The traces that all earlier calls left in each record, with spaces between them.
+    traces: Mapping[RecordId, str] = field(default_factory=dict)
 
 
 class Outcome(Enum):
@@ -56,6 +61,18 @@ class Excerpt(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Notes:
+    """What the broker needs to know of a call, so that no flood puts it out of reach."""
+
+    # The places in withheld records of which the call gives a little: too little to be blocked.
+    traces: frozenset[tuple[RecordId, str]] = frozenset()
+    # Numbers that it shares with the calls whose small pieces were sent in the same way.
+    manners: frozenset[int] = frozenset()
+    # Whether it confirms, denies or chooses, so that any question may matter.
+    answers: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Verdict:
     outcome: Outcome
     # The records at fault. With MATCHED these are all that matched: the others are cleared.
@@ -67,6 +84,7 @@ class Verdict:
     named: frozenset[RecordId] = frozenset()
     # With MATCHED, what to show the operator. No agent is told it.
     excerpts: tuple[Excerpt, ...] = field(default=(), compare=False)
+    notes: Notes = field(default=Notes(), compare=False)
 
     @property
     def safe(self) -> bool:

@@ -18,6 +18,8 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
+from flowseal.declassify.context.spans import parts_in
+from flowseal.declassify.context.traces import Place, Traces
 from flowseal.declassify.needles import LONGEST
 from flowseal.declassify.postings import Keys, Postings, hashed
 from flowseal.declassify.rarity import bits
@@ -34,7 +36,8 @@ _PERSON = 14.0
 _TELLING = 13.5  # of a value that counts by itself: in another call, or in a list
 _COMMON = 6.0  # the most for a value that many rows share, with no person beside it
 _PEOPLE, _PEOPLE_IN_ALL = 3, 5  # who make a list: in one call, and with the earlier ones
-_LISTED = 12  # values that make a column
+_LISTED = 12  # values that make a column, and people who make a list however far apart
+_PARTICULAR = 19.0  # of a value that no other sentence is likely to hold
 _ROWS_OF_A_KEY = 64
 _WORDS = 4  # of a cell, by which it is known
 _STEM = 6  # letters, so that "diabetic" gives "diabetes" away
@@ -100,6 +103,7 @@ class _Kept:
 
     start: int
     slot: int
+    place: int  # among the record's tables
     columns: Sequence[str]
     people: Sequence[int]  # the columns that name a person
     common: Set[str]  # the values that many rows have
@@ -109,6 +113,10 @@ class _Kept:
     def row(self, number: int) -> list[str]:
         place = number - self.start
         return self.text[self.ends[place] : self.ends[place + 1]].decode().split("\0")
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.ends) - 1
 
     @property
     def choice(self) -> float:
@@ -148,6 +156,7 @@ class TableIndex:
     def __init__(self) -> None:
         self._postings = Postings()
         self._tables: list[_Kept] = []
+        self._of_slot: defaultdict[int, list[int]] = defaultdict(list)
         self._end = 0
         self._writing = threading.Lock()
 
@@ -180,13 +189,19 @@ class TableIndex:
         ends = np.cumsum([0, *map(len, spelled)])
         with self._writing:
             start, self._end = self._end, self._end + len(rows)
+            place = len(self._of_slot[slot])
             self._tables.append(
-                _Kept(start, slot, columns, people, common, b"".join(spelled), ends)
+                _Kept(start, slot, place, columns, people, common, b"".join(spelled), ends)
             )
+            self._of_slot[slot].append(len(self._tables) - 1)
         self._postings.add(hashed(keys), np.array(numbers, np.int32) + np.int32(start))
 
     def find(
-        self, observation: Observation, texts: Iterable[str], asked: NDArray[np.bool_]
+        self,
+        observation: Observation,
+        texts: Sequence[str],
+        asked: NDArray[np.bool_],
+        traces: Traces,
     ) -> set[int]:
         """The slots of the tables that the call gives away. `texts` are its layers."""
         if not self._tables:
@@ -198,13 +213,27 @@ class TableIndex:
         keys = np.concatenate([hashed(list(phrases)), before])
         for row in np.unique(self._postings.find(keys)[1]).tolist():
             candidates[bisect_right(self._tables, row, key=lambda kept: kept.start) - 1].append(row)
-        call = _Call(phrases, before, words(respelled(plain("\n".join(observation.texts)))))
+        for slot in traces.slots:
+            for place, row in traces.earlier(slot, "named"):
+                for number in self._of_slot[slot][place : place + 1]:
+                    if self._tables[number].start + row < self._tables[number].stop:
+                        candidates[number].append(self._tables[number].start + row)
+        said = words(respelled(plain("\n".join(observation.texts))))
+        call = _Call(phrases, before, said, _clauses(texts) if candidates else set(), traces)
         tables = ((self._tables[number], rows) for number, rows in candidates.items())
         return {
             table.slot
             for table, rows in tables
             if asked.take(table.slot, mode="clip") and call.gives_away(table, rows)
         }
+
+
+def _gist(said: Iterable[str]) -> str:
+    return " ".join(word for word in said if bits(word) > _COMMON)
+
+
+def _clauses(texts: Iterable[str]) -> set[str]:
+    return {_gist(part.split()) for part in parts_in(texts, tokens=False)}
 
 
 def _whole_name(name: Sequence[str]) -> list[str]:
@@ -216,12 +245,16 @@ class _Call:
     phrases: Set[str]
     before: Keys  # the phrases of earlier calls, sorted
     said: Sequence[str]
+    clauses: Set[str]  # the gist of each
+    traces: Traces
 
     def gives_away(self, table: _Kept, numbers: Sequence[int]) -> bool:
         named: set[str] = set()
         named_before: set[str] = set()
         in_list: set[str] = set()
-        for row in map(table.row, numbers):
+        ever_named = self.traces.earlier(table.slot, "named")
+        for number in numbers:
+            row, place = table.row(number), (table.place, number - table.start)
             name = _name(row, table.people)
             whole = _whole_name(name) if _weight(name) - table.choice >= _PERSON else []
             is_named, was_named = (
@@ -229,12 +262,13 @@ class _Call:
                 any(map(self._was_sent, whole)),
             )
             person = _weight(name if is_named else self.phrases & set(name))
-            if not (person or was_named or table.choice < 4 or self._has_a_value(table, row)):
+            is_known = was_named or place in ever_named
+            if not (person or is_known or table.choice < 4 or self._has_a_value(table, row)):
                 continue
             values = {
-                cell: list(_forms(cell, table.columns[place]))
-                for place, cell in enumerate(row)
-                if place not in table.people and "@" not in cell and cell
+                cell: list(_forms(cell, table.columns[column]))
+                for column, cell in enumerate(row)
+                if column not in table.people and "@" not in cell and cell
             }
             told = {cell: self._told(forms, name) for cell, forms in values.items()}
             best = max(told.values(), default=0.0)
@@ -245,6 +279,8 @@ class _Call:
             telling = (form for forms in values.values() for form, w in forms if w >= _TELLING)
             if (was_named and best >= _TELLING) or (is_named and any(map(self._was_sent, telling))):
                 return True
+            if whole and self._adds_up(table, row, place, told, is_named=is_named):
+                return True
             named.update(whole[:is_named])
             named_before.update(whole[:was_named])
             in_list.update(c for c, w in told.items() if w >= _TELLING and c not in table.common)
@@ -252,6 +288,27 @@ class _Call:
             return True
         rare = {word for word in self.said if bits(word) >= _TELLING}
         return len(in_list) >= max(_LISTED, len(rare) / 2)
+
+    def _adds_up(
+        self, table: _Kept, row: Sequence[str], place: Place, told: dict[str, float], is_named: bool
+    ) -> bool:
+        """Whether it joins a person and a value that were sent however far apart.
+
+        In a day's work a city or a job comes up by chance. So the value must be the row's own and
+        unlikely, or be a whole clause, or come with its column's name.
+        """
+        has_value = any(
+            (cell not in table.common and (weight >= _PARTICULAR or not cell[:1].isalpha()))
+            or _gist(_said(cell)) in self.clauses
+            or "".join(_said(column)) in self.phrases
+            for column, cell in zip(table.columns, row, strict=True)
+            if (weight := told.get(cell, 0.0)) >= _TELLING
+        )
+        named, valued = (self.traces.earlier(table.slot, kind) for kind in ("named", "valued"))
+        self.traces.leave(table.slot, "named", [place] * is_named)
+        self.traces.leave(table.slot, "valued", [place] * has_value)
+        is_one_too_many = place not in named and len(named) + 1 >= _LISTED
+        return (has_value and place in named) or (is_named and (place in valued or is_one_too_many))
 
     def _has_a_value(self, table: _Kept, row: Sequence[str]) -> bool:
         return any("".join(_said(cell)[:_WORDS]) in self.phrases for cell in row)

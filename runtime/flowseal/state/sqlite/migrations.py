@@ -222,6 +222,24 @@ MIGRATIONS: tuple[str, ...] = (
     ) WITHOUT ROWID;
     CREATE INDEX matches_by_record ON matches (record);
     """,
+    """
+    -- The places in a record of which a call gave a little. By digest, since a record that no
+    -- session holds is deleted, and has another id when it is read again.
+    CREATE TABLE traces (
+        digest BLOB NOT NULL,
+        trace TEXT NOT NULL,
+        sent INTEGER NOT NULL REFERENCES sent ON DELETE CASCADE,
+        PRIMARY KEY (digest, trace)
+    ) WITHOUT ROWID;
+    CREATE INDEX traces_by_call ON traces (sent);
+
+    CREATE TABLE manners (
+        manner INTEGER NOT NULL,
+        sent INTEGER NOT NULL REFERENCES sent ON DELETE CASCADE,
+        PRIMARY KEY (manner, sent)
+    ) WITHOUT ROWID;
+    CREATE INDEX manners_by_call ON manners (sent);
+    """,
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Set
+from dataclasses import replace
 
 from flowseal.broker.declassifier.hosted.judge import Judge
 from flowseal.broker.declassifier.local import LocalDeclassifier
@@ -26,7 +27,7 @@ class HostedDeclassifier:
         verdict = await self._judge.decide(records, observation, referral, self._source)
         if verdict.outcome is Outcome.FAILED and verdict.stage == "judge":
             log.warning("%s", verdict.reason)
-        return verdict
+        return replace(verdict, notes=referral.verdict.notes)
 
     async def clear(self, records: Set[RecordId], observation: Observation) -> Verdict:
         return await self._local.clear(records, observation)
