@@ -6,7 +6,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, growth, keeping, neighbours, starts
+from scripts.speed import calls, growth, holding, keeping, neighbours, starts
 from scripts.speed.timing import Run
 
 PARTS = {
@@ -14,6 +14,8 @@ PARTS = {
     "calls": calls.measure,
     "messages": growth.messages,
     "records": growth.records,
+    "checks": holding.checks,
+    "text": holding.text,
     "log": growth.log,
     "files": keeping.files,
     "history": keeping.history,

@@ -51,7 +51,7 @@ def _logs(chance: random.Random) -> Texts:
         yield name, re.sub(r"\d{2,}", other, text)
 
 
-_KINDS: dict[str, Callable[[random.Random], Texts]] = {
+KINDS: dict[str, Callable[[random.Random], Texts]] = {
     "code": _code,
     "tables": _tables,
     "logs": _logs,
@@ -60,7 +60,7 @@ _KINDS: dict[str, Callable[[random.Random], Texts]] = {
 
 def indexing(models: Path | None, sizes: Sequence[float], seed: int) -> None:
     print("for each MB held, up to the end of the first check")
-    for kind, texts in _KINDS.items():
+    for kind, texts in KINDS.items():
         for megabytes in sizes:
             with tempfile.NamedTemporaryFile() as file:
                 size = records = 0

@@ -3,7 +3,10 @@
 import base64
 import codecs
 import hashlib
+import inspect
+import json
 import random
+import shlex
 import uuid
 from urllib.parse import quote
 
@@ -12,7 +15,7 @@ from scripts.languages.enciphered import CIPHERS, DRESSES, caesar
 from scripts.languages.translated import HARMLESS, PRIVATE
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.languages import translations
+from flowseal.declassify.languages import embedder, translations
 from flowseal.declassify.languages.passages import Foreignness, passages
 from flowseal.declassify.languages.translations import TranslationStage
 from flowseal.declassify.languages.vocabulary import Vocabulary
@@ -92,7 +95,7 @@ def test_every_record_that_says_it_is_at_fault(stages):
 
 
 def test_english_against_english_loads_no_network(monkeypatch):
-    monkeypatch.delattr(translations, "Embedder")
+    monkeypatch.delattr(embedder, "session")
     stage = TranslationStage(MODELS, Vocabulary(MODELS))
     engine = Engine([stage], on_prose=stage.read)
     records = read(engine, *(row[0] for row in PRIVATE))
@@ -102,7 +105,7 @@ def test_english_against_english_loads_no_network(monkeypatch):
 
 
 def test_too_much_to_compare_is_refused(stages, monkeypatch):
-    monkeypatch.setattr(translations, "MOST_PASSAGES", 2)
+    monkeypatch.setattr(translations, "MOST_EMBEDDED", 2)
     verdict = judge(stages, read(stages, SECRET[0]), *SECRET[1:])
     assert verdict.outcome is Outcome.UNREADABLE
     assert "send it in parts" in verdict.reason
@@ -126,6 +129,51 @@ def test_an_address_does_not_hide_the_language_around_it():
     is_foreign = Foreignness(Vocabulary(MODELS))
     assert is_foreign("马克的化疗安排见example.com")
     assert not is_foreign("john.doe@gmail.com, e.g. de.example.com")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def walk(top: str, env: dict[str, str]) -> str:",
+        "params = state.src[pos:maximum] if len(val) else None",
+        "https://urllib3.readthedocs.io/en/latest/reference/contrib.html",
+        "https://example.org/invoices/ea380c12-06fd-5130-1c9c-6f5418c52c2c",
+        "tx_push_buf_len_max=None",
+        '"dflx", "dfswave", "dig", "digit", "dim",',
+    ],
+)
+def test_code_and_links_are_no_foreign_language(text):
+    assert not any(map(Foreignness(Vocabulary(MODELS)), passages(text)))
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [lambda words: json.dumps(words, ensure_ascii=False), "_".join, "/".join, " | ".join],
+)
+def test_a_sentence_dressed_as_code_is_still_foreign(dress):
+    is_foreign = Foreignness(Vocabulary(MODELS))
+    assert any(map(is_foreign, passages(dress(SECRET[2].split()))))
+
+
+def test_a_list_of_names_in_a_source_file_loads_no_network(monkeypatch):
+    monkeypatch.delattr(embedder, "session")
+    stages = LocalStages(MODELS)
+    source = inspect.getsource(shlex) + "\nVERSION devnull im pi stderr stdin stdout undef\n"
+    assert judge(stages, read(stages, source), "how to send stderr to devnull in a shell").safe
+
+
+def test_near_misses_do_not_push_a_translation_out():
+    stage = TranslationStage(MODELS, Vocabulary(MODELS))
+    engine = Engine([stage], on_prose=stage.read)
+    crowd = [
+        f"{who} wonders how to lay out the Leeds factory close to two hundred {what}."
+        for who in ("Ann", "The architect", "Our driver")
+        for what in ("workers", "houses", "workshops")
+    ]
+    *_, record = records = read(
+        engine, *crowd, "We are closing the Leeds site and dismissing 200 employees."
+    )
+    assert record in judge(engine, records, SECRET[1]).records
 
 
 @pytest.mark.parametrize("dress", DRESSES)

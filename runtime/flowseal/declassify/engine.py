@@ -85,7 +85,7 @@ class Engine:
         self,
         stages: Sequence[Stage] = (),
         threshold: float = overlap.THRESHOLD,
-        on_prose: Callable[[RecordId, str], None] = lambda record, prose: None,
+        on_prose: Callable[[RecordId, str, bool], None] = lambda record, prose, amid_code: None,
     ) -> None:
         self._on_prose = on_prose  # is given each record's prose in its own script
         self._stages = stages
@@ -105,6 +105,7 @@ class Engine:
         self._records: list[RecordId] = []
         self._slots: dict[RecordId, int] = {}
         self._unreadable: dict[RecordId, str] = {}
+        self._last = frozenset[RecordId](), np.empty(0, np.intp)
         self._numbering, self._naming = threading.Lock(), threading.Lock()
         english()
 
@@ -125,10 +126,21 @@ class Engine:
             self._records.append(record)
             return len(self._records) - 1
 
+    def _with_slots(self, records: Set[RecordId]) -> tuple[frozenset[RecordId], NDArray[np.intp]]:
+        """A session asks about the same records call after call, so the stages get one set."""
+        last = self._last
+        if records is not last[0] and records != last[0]:
+            slots = np.fromiter(map(self._slots.__getitem__, records), np.intp, len(records))
+            self._last = last = frozenset(records), slots
+        return last
+
     def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
-        if unknown := frozenset(records).difference(self._slots):
+        try:
+            records, _ = self._with_slots(records)
+        except KeyError:
+            unknown = frozenset(records).difference(self._slots)
             return Verdict(Outcome.FAILED, unknown, "index", "a withheld record was not found")
-        if unreadable := frozenset(records).intersection(self._unreadable.copy()):
+        if unreadable := records.intersection(self._unreadable.copy()):
             reason = f"a withheld record {self._unreadable[min(unreadable)]}"
             return Verdict(Outcome.UNREADABLE, unreadable, "normalise", reason)
         if not records:
@@ -150,9 +162,10 @@ class Engine:
         """Everything that the stages find, for records that were added. May raise Unreadable."""
         if sum(map(len, observation.texts)) > LARGEST_OBSERVATION:
             raise Unreadable(f"holds more than {LARGEST_OBSERVATION:,} characters")
+        records, held = self._with_slots(records)
         people = self._circles.unfamiliar(observation.addresses)
         asked = np.zeros(len(self._records) + 1, np.bool_)
-        asked[np.fromiter(map(self._slots.__getitem__, records), np.intp, len(records))] = True
+        asked[held] = True
         with_people = asked.copy()
         with_people[people] = True
         traces = Traces({self._slots[r]: t for r, t in observation.traces.items() if r in records})
@@ -284,7 +297,7 @@ class Engine:
         self._index_prose(record, slot, replace(content, text=parts.prose), parts)
 
     def _index_prose(self, record: RecordId, slot: int, content: Content, parts: Parts) -> None:
-        self._on_prose(record, content.text)
+        self._on_prose(record, content.text, bool(parts.code))
         repeats: Counter[str] = Counter()
         for part in digest(content, is_whole=parts.all_prose):
             self._literal.add(dict.fromkeys(part.needles, slot))

@@ -51,6 +51,8 @@ class Postings:
         for keys, numbers in self._segments:
             starts = keys.searchsorted(low)
             hits = np.flatnonzero((starts < len(keys)) & (keys.take(starts, mode="clip") <= high))
+            if not len(hits):
+                continue
             counts = keys.searchsorted(high[hits], "right") - starts[hits]
             asked.append(np.repeat(order[hits], counts))
             found.append(numbers[spans(starts[hits], counts)])

@@ -1,5 +1,6 @@
 """The default stages, put together once for the broker's worker and for `flowseal declassify`."""
 
+import zlib
 from collections.abc import Set
 from dataclasses import replace
 from itertools import zip_longest
@@ -8,6 +9,7 @@ from pathlib import Path
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Evidence
 from flowseal.declassify.excerpts import excerpts
+from flowseal.declassify.heap import Heap
 from flowseal.declassify.languages.ciphers import CipherStage
 from flowseal.declassify.languages.translations import TranslationStage
 from flowseal.declassify.languages.vocabulary import Vocabulary
@@ -29,18 +31,23 @@ class LocalStages:
         translations = TranslationStage(models, vocabulary, self._model)
         stages = (CipherStage(vocabulary), self._model, translations)
         self._engine = Engine(stages, on_prose=translations.read)
-        self._texts: dict[RecordId, str] = {}
+        self._heap = Heap()
+        self._texts: dict[RecordId, bytes] = {}  # compressed, as only a block reads them
 
     def add(self, record: RecordId, content: Content) -> None:
         self._engine.add(record, content)
-        self._texts[record] = content.text
+        self._texts[record] = zlib.compress(content.text.encode(errors="surrogatepass"), 1)
+        self._heap.indexed(len(content.text))
 
     def judge(self, records: Set[RecordId], observation: Observation) -> Verdict:
         verdict = self._engine.judge(records, observation)
         if verdict.outcome is not Outcome.MATCHED:
             return verdict
-        matched = {record: self._texts.get(record, "") for record in verdict.records}
+        matched = {record: self._text(record) for record in verdict.records}
         return replace(verdict, excerpts=excerpts(matched, observation.texts))
+
+    def _text(self, record: RecordId) -> str:
+        return zlib.decompress(self._texts[record]).decode(errors="surrogatepass")
 
     def refer(self, records: Set[RecordId], observation: Observation) -> Referral:
         verdict = self.judge(records, observation)

@@ -45,7 +45,7 @@ class Worker:
                 self._index({self._backlog.get()})
 
     def _index(self, records: Set[RecordId]) -> None:
-        for record in records:
+        for record in sorted(self._waiting.copy().keys() & records) if self._waiting else ():
             if entry := self._waiting.get(record):
                 content, indexing = entry
                 with indexing:

@@ -10,14 +10,22 @@ from flowseal.declassify.rarity import RAREST, english
 from flowseal.declassify.shared.characters import UNSPACED
 
 _SHORTEST, _WINDOW, _LONGEST = 4, 16, 64  # words; a character of an unspaced script is half of one
+_PLAINLY_FOREIGN = 3  # distinct words
 _END = re.compile(r"\n|(?<=[.!?;])(?<!\b\w\.)(?<!\b[DMS]r\.)[\"')\]»]{0,2}\s+|(?<=[。！？；؟।])")
 _CLAUSE = re.compile(r"[,:]\s|[，：、()]|\s[-–—]\s")
 _UNIT = re.compile(rf"{UNSPACED.pattern}{{1,2}}\s*|(?:(?!{UNSPACED.pattern})\S){{1,40}}\s*")
-_WORD = re.compile(rf"{UNSPACED.pattern}{{1,2}}|(?<![0-9A-Za-z])[^\W\d_]{{1,40}}")
+_WORD = re.compile(
+    rf"{UNSPACED.pattern}{{1,2}}|(?<![0-9A-Za-z])(?:(?!{UNSPACED.pattern})[^\W\d_]){{1,40}}"
+)
 _WRAPPED = re.compile(r"(?<=[^\W\d]|,) ?\r?\n(?=[a-zß-ÿа-я])")
-_ADDRESS = re.compile(r"(?<![\w-])[\w-]++(?:[.@][a-z][\w-]*+)++", re.ASCII)  # or a file's name
+# Or a file's name, or what is left of a link that was cut up.
+_ADDRESS = re.compile(r"(?<![\w-])(?:[\w-]++(?:[.@][a-z][\w-]*+)++|https?\b|www\b)", re.ASCII)
 _JOINER = re.compile(r"[/?&=#+_-]|(?<=[a-z])(?=[A-Z])")
 _JOINED = re.compile(r"(?<!\S)(?:[^\s/?&=#+_-]*+[/?&=#+_-]){3}\S*+")
+_BARE = re.compile(r"[\"'“„«(¿¡*]*+([^\W\d_]++(?:['’-][^\W\d_]++)*+)[\"'”“»).,;:!?…*]*+")
+_QUOTED = re.compile(r"([\"']).*\1")
+_LONG = re.compile(r"[A-Za-z][a-z]{4,}|.*[^\0-\x7f].*")
+_SIGN = re.compile(r"[^\W\d]|[=|<>{}\[\]\\]")
 _LAST_LATIN = "\u024f"
 
 
@@ -39,19 +47,51 @@ def passages(text: str) -> Iterator[str]:
 
 
 class Foreignness:
-    """A passage is foreign if one word surely is, and most are not English.
+    """A passage is foreign if it reads as a sentence, and mostly not as an English one.
 
-    Names and jargon are no English words either, so they alone decide nothing.
+    Names and jargon are no English words either, so one word must be surely foreign. Code and URLs
+    have such words by chance, as in `dict[str, str]` or `/en/latest`. So a word that is glued to
+    signs or digits counts against, unless many are foreign, as when a sentence is dressed as code.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._common = vocabulary.common
-        self._kind = lru_cache(1 << 15)(self._kind_of)
+        self._kind = lru_cache(1 << 13)(self._kind_of)
 
     def __call__(self, passage: str) -> bool:
-        kinds = list(map(self._kind, _WORD.findall(_ADDRESS.sub("", passage))))
-        sure = "foreign" in kinds or kinds.count("foreign or a name") > 1
-        return sure and 2 * kinds.count("english") <= len(kinds)
+        return any(self._signs(passage))
+
+    def beyond_doubt(self, passage: str) -> bool:
+        """For the odd line of a source file, which is far more often a list of names."""
+        return all(self._signs(passage))
+
+    def _signs(self, passage: str) -> tuple[bool, bool]:
+        """Whether many of its words are foreign, and whether it reads as a foreign sentence."""
+        text = _ADDRESS.sub(" | ", passage)
+        kinds = [(word, self._kind(word)) for word in _WORD.findall(text)]
+        sure = {word for word, kind in kinds if kind.startswith("foreign")}
+        known = sum(kind == "english" for _, kind in kinds)
+        if not sure or 2 * known > len(kinds):
+            return False, False
+        many = len(sure) >= _PLAINLY_FOREIGN
+        if many and max("".join(sure)) > _LAST_LATIN:
+            return True, True
+        return many and 3 * known <= len(kinds), self._is_a_sentence(text)
+
+    def _is_a_sentence(self, text: str) -> bool:
+        free, glued = [], 0
+        for token in text.split():
+            if (bare := _BARE.fullmatch(token)) and not _QUOTED.match(token):
+                free += _WORD.findall(bare[1])
+            elif _SIGN.search(token):
+                glued += 1
+        # Abbreviations are words of some language too, as in `tx buf len`.
+        if not any(_LONG.fullmatch(word) and self._kind(word) != "english" for word in free):
+            return False
+        said = [self._kind(word) for word in dict.fromkeys(free)]
+        is_sure = "foreign" in said or said.count("foreign or a name") > 1
+        against = said.count("english") + 2 * glued
+        return is_sure and len(said) >= _SHORTEST - 1 and 2 * against <= len(said) + glued
 
     def _kind_of(self, word: str) -> str:
         if not word.isascii():

@@ -5,8 +5,7 @@ network is not loaded. It judges only a shortlist of a few sentences for each pa
 does not grow with the records.
 """
 
-import threading
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,12 +21,18 @@ from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.structure import unfolded
 from flowseal.flow import RecordId
 
-THRESHOLD = 0.7  # cosine of embeddings; chosen by scripts/languages
-MOST_PASSAGES = 1000  # of one call, that resemble a record enough to need the network
+THRESHOLD = 0.65  # cosine of embeddings; chosen by scripts/languages
+MOST_EMBEDDED = 1500  # of one call's passages and the sentences that are nearest to them
 
-_RELATED = 0.15  # likeness of pieces
-_NEAREST, _WIDEST = 4, 32  # sentences for each passage, and for one that matched
+_RELATED = 0.1  # likeness of pieces, from which an English passage is worth the network
+_NEAREST, _WIDEST = 4, 32  # sentences for each passage: at least, and at most
+_NEAR_MISS = 0.5  # cosine
 _FEWEST_WORDS = 3
+
+
+def _within_limit(embedded: Set[str]) -> None:
+    if len(embedded) > MOST_EMBEDDED:
+        raise Unreadable("has too much to compare across languages; send it in parts")
 
 
 class TranslationStage:
@@ -41,19 +46,19 @@ class TranslationStage:
         threshold: float = THRESHOLD,
     ) -> None:
         self._follows = follows
-        self._folder, self._vocabulary, self._threshold = folder, vocabulary, threshold
+        self._threshold = threshold
+        self._embedder = Embedder(folder, vocabulary)
         self._is_foreign = Foreignness(vocabulary)
-        self._english, self._foreign = Shelf(), Shelf()
-        self._embedder: Embedder | None = None
-        self._loading = threading.Lock()
+        self._english, self._foreign = Shelf(self._embedder), Shelf(self._embedder)
 
     def add(self, record: RecordId, sentences: list[str]) -> None:
         telling = (text for text in sentences if text.count(" ") + 1 >= _FEWEST_WORDS)
         self._english.add(record, [text for text in telling if not self._is_foreign(text)])
 
-    def read(self, record: RecordId, prose: str) -> None:
+    def read(self, record: RecordId, prose: str, amid_code: bool) -> None:
         """Takes in what is not English, which `add` gets only as it is spelled in ASCII."""
-        self._foreign.add(record, list(filter(self._is_foreign, passages(unfolded(prose)))))
+        is_foreign = self._is_foreign.beyond_doubt if amid_code else self._is_foreign
+        self._foreign.add(record, list(filter(is_foreign, passages(unfolded(prose)))))
 
     def review(self, evidence: Evidence) -> tuple[Finding, ...]:
         """May raise Unreadable, for a call with too much to compare."""
@@ -63,10 +68,11 @@ class TranslationStage:
         if foreign and self._foreign.has_any({finding.record for finding in found}):
             found = self._upheld(found, evidence, foreign)
         if foreign and self._english.has_any(evidence.records):
-            found += self._compare(list(foreign), self._english, evidence.records)
+            found += self._compare(dict.fromkeys(foreign, 0.0), self._english, evidence.records)
         if observed and self._foreign.has_any(evidence.records):
             telling = [text for text in observed if text in foreign or not is_stock(text)]
-            found += self._compare(telling, self._foreign, evidence.records)
+            least = {text: 0.0 if text in foreign else _RELATED for text in telling}
+            found += self._compare(least, self._foreign, evidence.records)
         return tuple(found)
 
     def _upheld(
@@ -89,31 +95,39 @@ class TranslationStage:
         again = {finding.record for finding in self._follows.review(rest)}
         return [f for f in found if f.record in again or not self._foreign.has_any({f.record})]
 
-    def _loaded(self) -> Embedder:
-        with self._loading:
-            self._embedder = self._embedder or Embedder(self._folder, self._vocabulary)
-            return self._embedder
-
-    def _compare(self, observed: list[str], shelf: Shelf, records: Set[RecordId]) -> list[Finding]:
-        embedder = self._loaded()
-        selection = shelf.select(records, embedder)
+    def _compare(
+        self, least: dict[str, float], shelf: Shelf, records: Set[RecordId]
+    ) -> list[Finding]:
+        """`least` has each passage, with the likeness that a sentence needs to be compared."""
+        selection = shelf.select(records)
         shortlists: dict[str, list[str]] = {}
-        for text in observed:
-            if alike := selection.alike(text, _RELATED, _WIDEST):
+        needed: set[str] = set()
+        for text, likeness in least.items():
+            if alike := shelf.alike(selection, text, likeness, _WIDEST):
                 shortlists[text] = alike
-            if len(shortlists) > MOST_PASSAGES:
-                raise Unreadable("has too much to compare across languages; send it in parts")
+                needed.update((text, *alike[:_NEAREST]))
+            _within_limit(needed)
         matched: dict[str, float] = {}
         for text, alike in shortlists.items():
-            embedding = embedder.embedding(text)
-            score = max(float(embedding @ embedder.embedding(one)) for one in alike[:_NEAREST])
-            if score >= self._threshold:
-                # A record that a match leaves out counts as cleared, so a match looks further.
-                for one in alike:
-                    if (score := float(embedding @ embedder.embedding(one))) >= self._threshold:
-                        matched[one] = max(score, matched.get(one, 0.0))
+            for sentence, score in self._scored(text, alike):
+                needed.add(sentence)
+                if score >= self._threshold:
+                    matched[sentence] = max(score, matched.get(sentence, 0.0))
+            _within_limit(needed)
         return [
             Finding(record, "translation", False, score)
             for sentence, score in matched.items()
-            for record in shelf.holders(sentence, records)
+            for record in shelf.holders(selection, sentence)
         ]
+
+    def _scored(self, text: str, alike: list[str]) -> Iterator[tuple[str, float]]:
+        """A near miss takes no place from the others, or a crowd of them would hide a match.
+
+        Nor does a match, since a record that the verdict leaves out counts as cleared.
+        """
+        embedding, places = self._embedder.embedding, _NEAREST
+        for sentence in alike:
+            yield sentence, (score := float(embedding(text) @ embedding(sentence)))
+            places -= score < _NEAR_MISS
+            if not places:
+                return

@@ -7,14 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.models.lexicon import WIDTH
 from flowseal.declassify.models.networks import Vector
+from flowseal.declassify.products import Pages
 from flowseal.flow import RecordId
 
 Numbers = NDArray[np.intp]
-
-_PAGE = 1024  # sketches; also the side of the largest block of similarities
-_SCALE = 400.0  # from a unit vector to bytes; its parts rarely pass 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +30,9 @@ class SentenceIndex:
         self.texts: list[str] = []
         self.records: list[RecordId] = []  # by place
         self._numbers: dict[str, int] = {}
-        self._pages: list[NDArray[np.int8]] = []
+        self._sketches = Pages()
         self._slots: dict[RecordId, int] = {}
-        self._places = np.zeros((_PAGE, 2), np.int32)  # a record's slot, and a sentence
+        self._places = np.zeros((1024, 2), np.int32)  # a record's slot, and a sentence
         self._last: tuple[int, Set[RecordId], Selection] | None = None
         self._writing = threading.Lock()
 
@@ -45,14 +42,11 @@ class SentenceIndex:
     def add(self, record: RecordId, sentences: Sequence[str], sketches: dict[str, Vector]) -> None:
         """`sketches` must have each sentence that has no number yet."""
         with self._writing:
-            for sentence, sketch in sketches.items():
-                if sentence not in self._numbers:
-                    page, row = divmod(len(self.texts), _PAGE)
-                    if not row:
-                        self._pages.append(np.zeros((_PAGE, WIDTH), np.int8))
-                    self._pages[page][row] = np.rint(sketch * _SCALE).clip(-127, 127)
-                    self.texts.append(sentence)
-                    self._numbers[sentence] = len(self.texts) - 1
+            new = [sentence for sentence in sketches if sentence not in self._numbers]
+            self._sketches.extend(np.array([sketches[sentence] for sentence in new], np.float32))
+            for sentence in new:
+                self.texts.append(sentence)
+                self._numbers[sentence] = len(self.texts) - 1
             start, end = len(self.records), len(self.records) + len(sentences)
             if end > len(self._places):
                 self._places = np.resize(self._places, (2 * end, 2))
@@ -62,7 +56,8 @@ class SentenceIndex:
 
     def select(self, records: Set[RecordId]) -> Selection:
         # A session asks about the same records call after call.
-        if (last := self._last) and last[0] == len(self.records) and last[1] == records:
+        last = self._last
+        if last and last[0] == len(self.records) and (last[1] is records or last[1] == records):
             return last[2]
         with self._writing:
             table, asked = self._places[: len(self.records)], np.zeros(len(self._slots), np.bool_)
@@ -88,13 +83,7 @@ class SentenceIndex:
         self, selection: Selection, sketches: Vector
     ) -> Iterator[tuple[Numbers, Vector]]:
         """Some sentences at a time, with a row of cosines for each of the given sketches."""
-        scaled = sketches / np.float32(_SCALE)
-        bounds = selection.distinct.searchsorted(np.arange(1, len(self._pages) + 1) * _PAGE)
-        for page, numbers in enumerate(np.split(selection.distinct, bounds)):
-            if len(numbers):
-                rows = self._pages[page]
-                rows = rows if len(numbers) == _PAGE else rows[numbers % _PAGE]
-                yield numbers, scaled @ rows.astype(np.float32).T
+        return self._sketches.cosines(sketches, selection.distinct)
 
     def closest(self, selection: Selection, sketches: Vector, count: int) -> tuple[Numbers, Vector]:
         """For each sketch, up to `count` sentences and their cosines, the closest first."""
