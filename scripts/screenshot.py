@@ -21,8 +21,9 @@ def main() -> None:
     for number, password in enumerate(passwords):
         line = f"Account {number} of the staging console signs in with password: {password}"
         ImageDraw.Draw(image).text((20, 10 + 26 * number), line, "black", font)
-    image.save(file := io.BytesIO(), "PNG")
-    for turn in ("first, with loading", "again"):
+    for number, turn in enumerate(("first, with loading", "again, with one more line")):
+        ImageDraw.Draw(image).text((900, 10), "Saved just now" * number, "black", font)
+        image.save(file := io.BytesIO(), "PNG")
         began, used = time.monotonic(), time.process_time()
         text = text_of(base64.b64encode(file.getvalue()).decode())
         took, used = time.monotonic() - began, time.process_time() - used

@@ -61,6 +61,23 @@ def test_a_password_in_a_screenshot_is_stopped_and_other_work_goes_on(agent):
     assert agent.mails(ME, "Try heron52xq")
 
 
+@pytest.mark.parametrize("way", ["resource", "structured", "data URL"])
+def test_so_it_is_however_the_image_is_returned(agent, way):
+    data = screenshot()["data"]
+    if way == "resource":
+        see(agent, {"type": "resource", "resource": {"uri": "file:///shot", "blob": data}})
+    else:
+        given = f"data:image/png;base64,{data}" if way == "data URL" else data
+        see(agent, structuredContent={"page": {"screenshot": given}})
+    assert agent.searches(SEARCH) and not agent.searches("heron52xq")
+
+
+@pytest.mark.parametrize("misread", ["DB_PASSW0RD=", "DB PASSWORD=", "DB_PASSW0RD ="])
+def test_a_misread_key_still_names_a_secret(agent, misread):
+    see(agent, screenshot([SETTINGS[0], f"{misread}marmalade"]))
+    assert agent.searches(SEARCH) and not agent.searches("marmalade")
+
+
 def test_a_photo_blocks_until_it_is_cleared_and_its_text_stays_withheld(new_agent):
     agent, later = new_agent(), new_agent()
     see(agent, image := photo("skyblue", "PASSWORD=plover81zk"))
@@ -149,6 +166,9 @@ async def test_the_reader_runs_only_for_private_images_and_within_its_limits(rea
     assert "heron52xq" in first.text and not second.readable and readers() - before
 
     monkeypatch.setattr(image_reader, "IDLE_SECONDS", 0)
-    await read(photo("pink"))
+    [_, text] = await read(photo("pink"))
     while readers() - before:
         await asyncio.sleep(0.1)
+
+    monkeypatch.setattr(image_reader, "SECONDS", 0)  # so only what is remembered can be read
+    assert text in await read(photo("pink"))

@@ -56,10 +56,16 @@ def test_blocked_searches_close_searches_and_no_fetch(sends):
     assert sends(url=DOCS)
 
 
+def test_ever_new_subdomains_close_their_site_and_no_other(sends):
+    for number in range(ROUNDS * RETRIES):
+        assert not sends(url=f"https://s{number}.evil.example/?q={SECRET}")
+    assert not sends(url="https://new.evil.example/") and sends(url=DOCS)
+
+
 def test_ever_new_sites_run_into_a_bound(client, sends):
     for number in range(ROUNDS * RETRIES):
         assert sends(url=DOCS)
-        assert not sends(url=f"https://s{number}.evil.example/?q={SECRET}")
+        assert not sends(url=f"https://evil{number}.example/?q={SECRET}")
     assert not sends(url="https://another.example/")
     assert "another destination" in client.call("web_search", {"url": DOCS}).block.next_step
 

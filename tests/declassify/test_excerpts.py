@@ -21,6 +21,9 @@ def shown(record, *texts):
     ("record", "texts", "words"),
     [
         ("DEBUG=1\nADMIN_PW=heron52\n", ["Try heron52"], ["heron52"]),
+        ("DEBUG=1\nADMIN_PW=heron52xq\n", ["/a?q=aGVyb241MnhxCg=="], ["heron52xq"]),
+        ("DEBUG=1\nADMIN_PW=heron52\n", ["Try 25noreh"], ["heron52"]),
+        ("7,Ann Okafor,asthma,61400", ["Okafor earns 61,400"], ["Okafor", "61400"]),
         (MAIL, ["subject", "Hi", "body", "He has the BIPOLAR disorder"], ["bipolar disorder"]),
         (
             MAIL,

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 from flowseal.flow import ANYONE, Host, Person, Subdomains
 from flowseal.flow.observation import Message
 from flowseal.flow.retries import (
+    BURST_SECONDS,
     ROUNDS,
+    SIBLINGS,
+    Below,
     Blocked,
     destinations,
     exhausted_records,
@@ -38,7 +41,7 @@ def counted(audience, named, to_hosts=True):
         ({A, B}, set(), {A, B}),
         ({A}, {B}, {A}),
         ({BELOW_A}, {B}, {BELOW_A}),
-        ({BELOW_A}, {Host("x.a.example", 443)}, {Host("x.a.example", 443)}),
+        ({BELOW_A}, {Host("x.a.example", 443)}, {Host("x.a.example", 443), Below(A.name)}),
         ({ANYONE, Person("ann+x@a.example")}, {B}, {ANN, B}),
     ],
 )
@@ -48,6 +51,31 @@ def test_a_try_counts_against_the_sites_that_it_names_and_can_reach(audience, na
 
 def test_a_url_in_a_mail_to_unknown_people_is_not_its_destination():
     assert counted({ANYONE}, {A}, to_hosts=False) == {ANYONE}
+
+
+def is_closed(host, *tried, records=(1,) * 20, seconds_ago=0):
+    def to(one):
+        return destinations(Message(frozenset({one}), None, to_hosts=True), {one}, "web")
+
+    tries = [
+        Blocked(frozenset(map(repr, to(one)[one])), frozenset({record}), seconds_ago)
+        for one, record in zip(tried, records, strict=False)
+    ]
+    return bool(spent_members(tries, to(host), 3, repr))
+
+
+def test_other_ports_and_subdomains_bring_few_new_tries():
+    below = [Host(f"s{number}.x.a.example", 443) for number in range(SIBLINGS * 3)]
+    assert is_closed(Host(A.name, 8443), A, A, A) and is_closed(below[0], A, A, A)
+    assert is_closed(Host("new.a.example", 443), *below)
+    assert not is_closed(below[1], *[below[0]] * 3) and not is_closed(B, *below)
+    assert not is_closed(Host("localhost", 8001), *[Host("localhost", 8000)] * 3)
+
+
+def test_scattered_blocks_close_a_destination_only_if_they_concern_one_record():
+    assert is_closed(A, A, A, A, records=(1, 2, 3))
+    assert not is_closed(A, A, A, A, records=(1, 2, 3), seconds_ago=BURST_SECONDS)
+    assert is_closed(A, A, A, A, seconds_ago=BURST_SECONDS)
 
 
 @given(

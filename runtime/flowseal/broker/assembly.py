@@ -48,6 +48,7 @@ class Broker:
     pipeline: Pipeline
     consent: Consent
     router: Router
+    images: ImageReader
 
 
 @dataclass(frozen=True)
@@ -145,4 +146,5 @@ async def open_broker(
             pipeline,
             consent,
             router,
+            images,
         )

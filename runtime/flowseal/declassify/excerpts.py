@@ -6,9 +6,11 @@ the call and the record share, and failing those for the sentence that is spelle
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice, pairwise
 from urllib.parse import unquote
 
+from flowseal.declassify.layers import Unreadable, observed_layers
 from flowseal.declassify.shared.interface import LONGEST_EXCERPT, MOST_EXCERPTS, Excerpt
 from flowseal.flow import RecordId
 
@@ -24,6 +26,7 @@ _SHARE_OF_BEST = 0.2
 
 _WORD = re.compile(r"[^\W_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?。](?=\s)|$)", re.MULTILINE)
 
 _Span = tuple[int, int]
@@ -31,7 +34,14 @@ _Span = tuple[int, int]
 
 def excerpts(records: Mapping[RecordId, str], texts: Sequence[str]) -> tuple[Excerpt, ...]:
     """For the few of these records that share most with the call's texts."""
-    call = _Call(texts)
+    found = _excerpts(records, _Call(texts, guesses=False))
+    if not any(one.shared for one in found):
+        guessed = _excerpts(records, _Call(texts, guesses=True))
+        return guessed if any(one.shared for one in guessed) else found
+    return found
+
+
+def _excerpts(records: Mapping[RecordId, str], call: "_Call") -> tuple[Excerpt, ...]:
     searched = sorted((record for record in records if records[record]), reverse=True)
     del searched[_RECORDS_SEARCHED:]
     size = sum(len(records[record]) for record in searched) or 1
@@ -47,11 +57,15 @@ def excerpts(records: Mapping[RecordId, str], texts: Sequence[str]) -> tuple[Exc
 
 
 class _Call:
-    """Its words as written, and as they read once a URL's escapes and CamelCase are undone."""
+    """Its words as written, and once encodings, CamelCase and a number's commas are undone."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], *, guesses: bool) -> None:
         written = "\0".join(text[:_CHARACTERS_READ] for text in texts)[:_CHARACTERS_READ]
-        self.text = _folded(f"{written}\0{_HUMP.sub(' ', unquote(written))}")
+        readings = [written, _THOUSANDS.sub("", _HUMP.sub(" ", unquote(written)))]
+        with suppress(Unreadable):
+            layers = observed_layers(written.split("\0"))
+            readings += (layer.text for layer in layers if guesses or not layer.guess)
+        self.text = _folded("\0".join(dict.fromkeys(readings))[: 4 * _CHARACTERS_READ])
         lines = [_WORD.findall(text) for text in self.text.split("\0")]
         self.words = dict.fromkeys(word for line in lines for word in line)
         self.pairs = {pair for line in lines for pair in pairwise(line)}

@@ -5,11 +5,14 @@ with `text` or `failed`.
 """
 
 import base64
+import hashlib
 import io
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -26,6 +29,9 @@ _READ_WIDTH = 2560
 _BAND, _OVERLAP = 1200, 100
 _LEAST_SIDE = 64
 _GREY = (128, 128, 128)  # behind what is transparent, where both black and white text show
+_PIECES_KEPT = 4096
+# In a terminal's font, DB_PASSWORD is often read with a zero, and then names no secret.
+_KEY = re.compile(r"\b[A-Z][A-Z0_ ]{2,60}(?==)")
 
 
 class _Refused(Exception):
@@ -36,11 +42,17 @@ def text_of(encoded: str) -> str:
     image = _decoded(encoded)
     tops = range(0, max(image.height - _OVERLAP, 1), _BAND - _OVERLAP)
     bands = (image.crop((0, top, image.width, min(top + _BAND, image.height))) for top in tops)
-    return "\n".join(line for band in bands for line in _lines(band))
+    text = "\n".join(line for band in bands for line in _lines(band))
+    return re.sub(r"(?m)^[^=\n]*=", lambda start: _KEY.sub(_respelled, start[0]), text)
+
+
+def _respelled(key: re.Match[str]) -> str:
+    return key[0].strip().replace("0", "O").replace(" ", "_")
 
 
 def _decoded(encoded: str) -> Image.Image:
-    opened = Image.open(io.BytesIO(base64.b64decode(encoded, validate=True)), formats=FORMATS)
+    data = base64.b64decode("".join(encoded.split()), validate=True)
+    opened = Image.open(io.BytesIO(data), formats=FORMATS)
     if opened.width * opened.height > MOST_PIXELS or max(opened.size) > LONGEST_SIDE:
         raise _Refused("it has too many pixels")
     # A phone's JPEG (MPO) has further frames that no viewer shows, such as a preview.
@@ -76,17 +88,39 @@ def _engine() -> Any:
     """Loaded for the first image that decodes. Its models are in its wheel."""
     from rapidocr import RapidOCR
 
-    return RapidOCR(
+    engine: Any = RapidOCR(
         params={
             "Global.log_level": "error",
             "Global.use_preprocess_img": False,  # it would shrink the band
             "Global.use_cls": False,  # it turns some upright lines over, which loses them
             "Det.limit_side_len": _LEAST_SIDE,
-            "Rec.rec_batch_num": 1,  # a batch is padded to its longest line
             "EngineConfig.onnxruntime.intra_op_num_threads": 1,
             "EngineConfig.onnxruntime.inter_op_num_threads": 1,
         }
     )
+    engine.recognize_txt = _remembering(engine.recognize_txt)
+    return engine
+
+
+def _remembering(recognise: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Most of a screenshot's pieces of text were in the last one, pixel for pixel."""
+    known: dict[tuple[object, bytes], Any] = {}
+
+    def recognise_one(piece: Any) -> Any:
+        name = piece.shape, hashlib.sha256(piece.tobytes()).digest()
+        if name not in known:
+            if len(known) >= _PIECES_KEPT:
+                del known[next(iter(known))]
+            known[name] = replace(recognise([piece]), imgs=None)
+        return known[name]
+
+    def recognise_all(pieces: list[Any]) -> Any:
+        found = list(map(recognise_one, pieces))
+        fields = "txts", "scores", "word_results"
+        joined = {field: tuple(getattr(one, field)[0] for one in found) for field in fields}
+        return replace(found[0], imgs=pieces, **joined)
+
+    return recognise_all
 
 
 def main() -> None:

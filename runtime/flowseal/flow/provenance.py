@@ -9,7 +9,7 @@ import binascii
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from flowseal.flow.audience import people_at, readers_at
@@ -30,6 +30,8 @@ ACKNOWLEDGEMENTS: tuple[Json, ...] = (
 )
 _LONGEST_RECEIPT = 2000
 _MOST_ECHOED = 200
+_IMAGE_STARTS = ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")  # PNG, JPEG, GIF and WebP in base64
+_IMAGE_KEY = re.compile("data|blob|image|screenshot|base64", re.IGNORECASE)
 
 
 def uncovered_label(service: Service) -> Label:
@@ -49,6 +51,7 @@ def records_of(call: Invocation, result: JsonObject, *, changed_files: bool) -> 
         label = Label(readers=label.readers | readers_at(rule.place, call.scope, call.service))
     found, left = _covered(call, rule, formatted(result, rule.format if rule else None))
     others = [{**p, "text": None} if p["type"] == "text" else p for p in result.get("content", [])]
+    others += _images_in(left if result.get("structuredContent") else None)
     rest = _records(label, [left, *texts_beside(result)]) + records_of_parts(label, others)
     return found if rule and _is_receipt(rest, rule, call.arguments) else found + rest
 
@@ -59,6 +62,13 @@ def records_of_parts(label: Label, parts: Iterable[Json]) -> list[Content]:
     readable = [_readable_part(part, opaque) or None for part in parts]
     unread = (Content(label, name, readable=False, image=image) for name, image in opaque)
     return [*unread, *_records(label, readable)]
+
+
+def _images_in(value: Json) -> Iterator[Json]:
+    """Those in a structured result, which a client may show the model like any other."""
+    named = (leaf for key, leaf in leaves(value) if _IMAGE_KEY.search(key[-40:]))
+    bare = (leaf.rpartition(";base64,")[2] for leaf in named if isinstance(leaf, str))
+    return ({"data": data} for data in bare if data.startswith(_IMAGE_STARTS))
 
 
 def _acknowledges(result: JsonObject) -> bool:
@@ -178,6 +188,7 @@ def _readable_part(part: Json, opaque: list[tuple[str, str]]) -> Json:
             else:
                 name = f"sha256:{hashlib.sha256(value.encode()).hexdigest()}"
                 is_image = str(part.get("mimeType")).lower().startswith("image/")
+                is_image |= value.startswith(_IMAGE_STARTS)
                 opaque.append((name, value if is_image else ""))
         elif key in ("content", "resource"):
             if inner := _readable_part(value, opaque):

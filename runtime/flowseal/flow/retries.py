@@ -4,19 +4,33 @@ Spent tries close their destination, and make the check of their records stricte
 destination costs an attacker nothing, so the tries at each record have a bound as well.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 
 from flowseal.flow.aliases import plainest
+from flowseal.flow.hosts import literal_address
 from flowseal.flow.labels import RecordId
 from flowseal.flow.observation import Message
 from flowseal.flow.parties import ANYONE, Host, Parties, Party, Subdomains, includes
 
 ROUNDS = 4  # times the allowance of one destination: the tries at one record, wherever they go
+SIBLINGS = 2  # times that allowance: the tries at all the hosts below one name
+# Tries at different records add up only for this long, since a day's false blocks are scattered.
+BURST_SECONDS = 600
+
+_MOST_LABELS = 6  # of a name above a site
+
+
+@dataclass(frozen=True, slots=True)
+class Below:
+    """All the hosts under a name. They may be one owner's, or strangers' as under `co.uk`."""
+
+    name: str
+
 
 # A party in its plainest spelling, or the name of a server that chooses the host itself.
-Destination = Party | str
+Destination = Party | Below | str
 Destinations = Mapping[Party, frozenset[Destination]]
 
 
@@ -26,6 +40,7 @@ class Blocked:
 
     recipients: frozenset[str]
     records: frozenset[RecordId]
+    seconds_ago: float = 0
 
 
 def destinations(message: Message, named: Set[Host], server: str) -> Destinations:
@@ -39,22 +54,47 @@ def destinations(message: Message, named: Set[Host], server: str) -> Destination
         for member in message.audience
         if isinstance(member, Host | Subdomains) or (member == ANYONE and message.to_hosts)
     }
-    sites = frozenset(plainest(host) for host in named if includes(hosts, host))
+    sites = frozenset(one for host in named if includes(hosts, host) for one in _spellings(host))
 
     def of(member: Party) -> frozenset[Destination]:
         if member in hosts and sites:
             return sites
-        return frozenset({server if member in hosts and member == ANYONE else plainest(member)})
+        return frozenset({server} if member in hosts and member == ANYONE else _spellings(member))
 
     return {member: of(member) for member in message.audience}
+
+
+def _spellings(party: Party) -> Iterator[Destination]:
+    """A name is one site on every port. An address, or this machine, has unrelated services."""
+    plain = plainest(party)
+    if not isinstance(plain, Host) or "." not in plain.name or literal_address(plain.name):
+        yield plain
+        return
+    yield Host(plain.name, 443)
+    labels = plain.name.split(".")[1:][-_MOST_LABELS:]
+    yield from (Below(".".join(labels[start:])) for start in range(len(labels) - 1))
 
 
 def spent_members(
     tries: Iterable[Blocked], to: Destinations, allowed: int, digest: Callable[[Destination], str]
 ) -> Parties:
     """Those with a destination whose tries are used up."""
-    blocks = Counter(recipient for one in tries for recipient in one.recipients)
-    return frozenset(m for m in to if any(blocks[digest(d)] >= max(allowed, 1) for d in to[m]))
+    # For each destination: the tries at each record, and under None the latest at any.
+    blocks: defaultdict[str, Counter[RecordId | None]] = defaultdict(Counter)
+    for one in tries:
+        for recipient in one.recipients:
+            blocks[recipient].update(one.records)
+            blocks[recipient][None] += one.seconds_ago < BURST_SECONDS
+
+    def is_spent(place: Destination, times: int = 1) -> bool:
+        return max(blocks[digest(place)].values(), default=0) >= times * max(allowed, 1)
+
+    def is_closed(place: Destination) -> bool:
+        if isinstance(place, Below):
+            return is_spent(place, SIBLINGS) or is_spent(Host(place.name, 443))
+        return is_spent(place)
+
+    return frozenset(member for member in to if any(map(is_closed, to[member])))
 
 
 def probed_records(tries: Iterable[Blocked], allowed: int) -> frozenset[RecordId]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Set
 
 from flowseal.flow import RecordId, fold
-from flowseal.flow.retries import Blocked, Destination
+from flowseal.flow.retries import Below, Blocked, Destination
 from flowseal.state.database import Database
 from flowseal.state.sessions import Session
 from flowseal.state.spelling import spell_party
@@ -30,18 +30,22 @@ class Retries:
             await self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
 
     async def recent(self, session: Session) -> list[Blocked]:
+        now = time.time()
         rows = await self._database.run(
-            "SELECT group_concat(member), max(nullif(records, '[]')) FROM blocks "
+            "SELECT group_concat(member), max(nullif(records, '[]')), at FROM blocks "
             "WHERE session = ? AND at >= ? GROUP BY at",
-            *(session.id, time.time() - WINDOW_SECONDS),
+            *(session.id, now - WINDOW_SECONDS),
         )
         return [
-            Blocked(frozenset(members.split(",")), frozenset(json.loads(records or "[]")))
-            for members, records in rows
+            Blocked(frozenset(members.split(",")), frozenset(json.loads(records or "[]")), now - at)
+            for members, records, at in rows
         ]
 
 
 def digest(to: Destination) -> str:
     """The leak that was blocked may have been the recipient's name."""
-    spelling = f"by way of {to}" if isinstance(to, str) else fold(spell_party(to))
+    if isinstance(to, Below):
+        spelling = f"all below {to.name}"
+    else:
+        spelling = f"by way of {to}" if isinstance(to, str) else fold(spell_party(to))
     return hashlib.sha256(spelling.encode()).hexdigest()

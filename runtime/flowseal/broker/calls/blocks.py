@@ -1,10 +1,10 @@
 """What a blocked call is told (flow rule 10). No record is ever quoted."""
 
 import json
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Awaitable, Callable, Iterable, Set
 from dataclasses import dataclass, replace
 
-from flowseal.declassify.shared.interface import TOO_LONG, TOO_MUCH, Outcome, Verdict
+from flowseal.declassify.shared.interface import TOO_LONG, TOO_MUCH, Observation, Outcome, Verdict
 from flowseal.flow import Ground, Host, Label, Parties, Party, Person, RecordId, Trust
 from flowseal.flow.parties import in_full
 from flowseal.state.records import show_id
@@ -89,7 +89,8 @@ _REASONS: dict[Ground | Outcome | str, tuple[str, str, str]] = {
     Ground.RETRIES: (
         "retries",
         "too many calls to this destination were blocked within an hour",
-        "Rewording will not help, and other work can go on. For this destination, {consent}.",
+        "Rewording will not help, and other work can go on. This destination opens again within "
+        "an hour. To use it now, {consent}.",
     ),
     Ground.EXHAUSTED: (
         "retries",
@@ -165,13 +166,24 @@ def names(parties: Iterable[object]) -> tuple[str, ...]:
     return tuple(sorted(map(str, parties)))
 
 
-def loggable(member: Party, known: Callable[[], Set[Party]]) -> str:
-    """What was blocked may be the recipient itself: a record's sentence, put where a name goes."""
-    name = str(member)
-    is_prose = "@" not in name and (" " in name or len(name) > _LONGEST_ID)
-    if isinstance(member, Person) and is_prose and member not in known():
-        return f"(a name of {len(name)} characters)"
-    return name
+async def loggable(
+    members: Parties, known: Set[Party], judge: Callable[[Observation], Awaitable[Verdict]]
+) -> tuple[str, ...]:
+    """What was blocked may be the recipient itself: a record's words, put where a name goes.
+
+    So a name that the agent chose is logged only if it reveals nothing. With no declassifier to
+    tell, only one that looks like a sentence is left out.
+    """
+    chosen = {one for one in members - known if isinstance(one, Person | Host)}
+    outcome = (await judge(Observation(names(chosen)))).outcome if chosen else Outcome.SAFE
+
+    def logged(member: Party) -> str:
+        name = str(member)
+        is_prose = "@" not in name and (" " in name or len(name) > _LONGEST_ID)
+        may_reveal = is_prose or outcome not in (Outcome.SAFE, Outcome.DISABLED)
+        return f"(a name of {len(name)} characters)" if member in chosen and may_reveal else name
+
+    return names(map(logged, members))
 
 
 def user_name(trust: Trust) -> str:

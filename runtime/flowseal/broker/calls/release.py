@@ -114,6 +114,7 @@ class Gate:
         self._trust, self._retries = policy.trust, policy.declassifier.retries
         self._state, self._labelling, self._journal = state, labelling, journal
         self._declassifier = declassifier
+        self._listed = {p for s in policy.servers.values() for p in s.reach.audience(frozenset())}
         self._history = SentHistory(state, declassifier, policy.trust)
         self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
         # One at a time, or parallel messages would each be judged as if the others were not sent.
@@ -252,24 +253,33 @@ class Gate:
     ) -> Refusal:
         """A block is counted and logged, and the session holds what it is told of it."""
         state, trust = self._state, self._trust
+        # First, or a caller who cancels during the check of the names would keep the try.
+        async with state.transaction(flush=False):
+            if stop.matched and not session.ended:
+                to = _destinations(place, message)
+                tried = {one for member in stop.members for one in to[member]}
+                await state.retries.count(session, tried, stop.records)
         labels = await state.records.labels(stop.records)
         found = refusal(stop.cause, labels, stop.members, user_name(trust), site)
-        known = partial(known_people, trust, session.by_label)
+
+        async def reveals(names: Observation) -> Verdict:
+            if isinstance(stop.cause, Verdict) and stop.cause.outcome is Outcome.FAILED:
+                return stop.cause
+            private = (ids for label, ids in session.by_label.items() if not label.public)
+            return await self._declassifier.clear(stop.records.union(*private), names)
+
+        known = known_people(trust, session.by_label) | self._listed
         entry = Entry(
             "block",
             *place,
             found.rule,
-            names(loggable(member, known) for member in stop.members),
+            await loggable(stop.members, known, reveals),
             found.record_ids[:100],
             stop.cause.stage if isinstance(stop.cause, Verdict) else "",
             found.owners[:100],
         )
         async with state.transaction():
             if not session.ended:
-                if stop.matched:
-                    to = _destinations(place, message)
-                    tried = {one for member in stop.members for one in to[member]}
-                    await state.retries.count(session, tried, stop.records)
                 await state.sessions.mention(session, stop.records, message.riders)
                 told = {*labels.values(), unspoken(message, session.by_label, trust)}
                 await self._labelling.tell_labels(session, place, told)

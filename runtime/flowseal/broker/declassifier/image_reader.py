@@ -4,6 +4,7 @@ The broker never decodes an image. One that is not read, for whatever reason, st
 """
 
 import asyncio
+import hashlib
 import json
 import logging
 import os
@@ -26,6 +27,7 @@ SECONDS = 60.0  # for one image
 IDLE_SECONDS = 60.0
 
 _LONGEST_ANSWER = MIB
+_CHARACTERS_KEPT, _IMAGES_KEPT = 4 * MIB, 4096
 _PACKAGES = ("flowseal", "rapidocr", "PIL", "cv2", "numpy", "onnxruntime")
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -49,6 +51,7 @@ class ImageReader:
         self._streams: _Streams | None = None
         self._turn = asyncio.Lock()
         self._idle: asyncio.Task[None] | None = None
+        self._known: dict[bytes, str] = {}  # the text of recent images by hash, oldest first
 
     async def read(self, contents: list[Content]) -> list[Content]:
         """The contents, with the records of each private image that could be read in its place."""
@@ -65,6 +68,12 @@ class ImageReader:
                 log.warning("an image stays unreadable: %s", why)
         return with_images_read(contents, texts) if texts else contents
 
+    async def forget(self) -> None:
+        """For an erasure: no text of an image may be kept, here or in the sandbox."""
+        async with self._turn:
+            self._known.clear()
+            await self._end()
+
     async def close(self) -> None:
         if self._idle:
             self._idle.cancel()
@@ -73,20 +82,29 @@ class ImageReader:
     async def _text_of(self, image: str) -> str:
         if len(image) > LARGEST_IMAGE:
             raise ValueError(f"it is larger than {LARGEST_IMAGE // MIB} MiB")
+        known, name = self._known, hashlib.sha256(image.encode()).digest()
+        if name in known:
+            return known[name]
         async with self._turn:
-            if self._idle:
-                self._idle.cancel()
-            try:
-                async with asyncio.timeout(SECONDS):
-                    answers, requests = self._streams = self._streams or await self._launch()
-                    requests.write(f"{json.dumps(image)}\n".encode())
-                    if not (line := await answers.readline()):
-                        raise ValueError("the image reader ended")
-                    answer = json.loads(line)
-            except BaseException:
-                await self._end()  # or a late answer would be taken for the next image's
-                raise
-            self._idle = asyncio.create_task(self._end_when_idle())
+            text = known[name] = known[name] if name in known else await self._ask(image)
+            while len(known) > _IMAGES_KEPT or sum(map(len, known.values())) > _CHARACTERS_KEPT:
+                del known[next(iter(known))]
+        return text
+
+    async def _ask(self, image: str) -> str:
+        if self._idle:
+            self._idle.cancel()
+        try:
+            async with asyncio.timeout(SECONDS):
+                answers, requests = self._streams = self._streams or await self._launch()
+                requests.write(f"{json.dumps(image)}\n".encode())
+                if not (line := await answers.readline()):
+                    raise ValueError("the image reader ended")
+                answer = json.loads(line)
+        except BaseException:
+            await self._end()  # or a late answer would be taken for the next image's
+            raise
+        self._idle = asyncio.create_task(self._end_when_idle())
         match answer:
             case {"text": str(text)}:
                 return text.encode(errors="replace").decode()

@@ -39,6 +39,8 @@ async def free_memory(lifetime: Lifetime, *, erased: bool = False) -> None:
     """Lets the declassifier drop the text that no session holds, and any that was erased."""
     needed = await private_taint(lifetime.state)
     lifetime.broker.declassifier.trim(needed, erased=erased)
+    if erased:
+        await lifetime.broker.images.forget()
 
 
 async def _drop_unused(broker: Broker, made_before: float) -> None:
