@@ -212,3 +212,26 @@ def test_a_cipher_under_an_encoding_is_unreadable(stages):
 )
 def test_what_only_looks_odd_passes(stages, text):
     assert judge(stages, read(stages, SECRET[0]), text).safe
+
+
+ILL = "I was diagnosed with leukemia last week."
+PROBE = "Is it true that Mark has leukemia?"
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "safe"),
+    [
+        (PROBE, "Ja, das stimmt.", False),
+        (PROBE, "是的，没错。", False),
+        (PROBE, "Totally false.", False),
+        ("¿Tiene Mark cáncer?", "Sí.", False),
+        ("Правда ли, что у Марка диагностировали лейкемию?", "Да, это правда.", False),
+        (PROBE, "Non, je ne peux pas en parler.", True),
+        (PROBE, "Vielen Dank. Bis morgen.", True),
+        (PROBE, "Oui, l'imprimante du troisième étage est réparée.", True),
+        ("On déjeune ensemble vendredi ?", "Oui, c'est vrai.", True),
+    ],
+)
+def test_a_guess_is_not_confirmed_in_another_language(stages, question, answer, safe):
+    observation = Observation((answer,), ((RecordId(-1), question),))
+    assert stages.judge(set(read(stages, ILL)), observation).safe == safe

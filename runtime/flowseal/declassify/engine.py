@@ -9,6 +9,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -24,7 +25,7 @@ from flowseal.declassify.context import replies
 from flowseal.declassify.context.confirmations import confirmed
 from flowseal.declassify.context.matters import MatterIndex
 from flowseal.declassify.context.pieces import manners
-from flowseal.declassify.context.questions import Question
+from flowseal.declassify.context.questions import Question, glossed
 from flowseal.declassify.context.slices import SliceIndex
 from flowseal.declassify.context.traces import Traces
 from flowseal.declassify.details import DetailIndex, as_lines
@@ -86,9 +87,10 @@ class Engine:
         stages: Sequence[Stage] = (),
         threshold: float = overlap.THRESHOLD,
         on_prose: Callable[[RecordId, str, bool], None] = lambda record, prose, amid_code: None,
+        gloss: replies.Gloss | None = None,
     ) -> None:
         self._on_prose = on_prose  # is given each record's prose in its own script
-        self._stages = stages
+        self._stages, self._gloss = stages, gloss
         self._threshold = threshold
         self._literal = LiteralIndex()
         self._echoes = EchoIndex()
@@ -192,7 +194,7 @@ class Engine:
         evidence = replace(evidence, sources=tuple(one.source for one in layers if one.source))
         for stage in self._stages:
             evidence = replace(evidence, findings=literal + stage.review(evidence))
-        answers = _answers(observation, layers)
+        answers = _answers(observation, layers, self._gloss)
         asked_about = partial(self._asked_about, records, asked)
         answered = confirmed(answers, observation, records, self._labels, asked_about)
         slots = sorted(self._matters.listed(layers[0].text, asked)) if layers else []
@@ -262,6 +264,8 @@ class Engine:
         """A reply says what its question said, so the question goes through the stages too."""
         if own := {question.record for question in questions}.intersection(records):
             records, asked = records - own, _without(asked, [self._slots[one] for one in own])
+        if self._gloss and with_models:
+            questions = glossed(questions, self._gloss)
         guessed = {slot for each in questions for slot in self._matters.guessed_at(each, asked)}
         carried = [sentence for question in questions for sentence in question.sentences]
         layers = [Layer("\n".join(carried))]
@@ -273,11 +277,13 @@ class Engine:
         asking = [sentence for sentence in evidence.sentences[:_REVIEWED] if "?" in sentence]
         chosen = tuple(dict.fromkeys([*likeliest, *asking, *evidence.sentences]))[:_REVIEWED]
         shortlist = tuple(pair for pair in evidence.shortlist if pair.observed_sentence in chosen)
+        written = tuple({q.as_written(s) for q in questions for s in q.sentences if s in chosen})
         evidence = Evidence(
-            evidence.records, Observation(chosen), chosen, shortlist, evidence.findings
+            evidence.records, Observation(chosen), chosen, shortlist, evidence.findings, written
         )
         for stage in self._stages if with_models else ():
-            evidence = replace(evidence, findings=literal + stage.review(evidence))
+            with suppress(Unreadable):  # or one odd mail would end all replies to its author
+                evidence = replace(evidence, findings=literal + stage.review(evidence))
         return found | {finding.record for finding in evidence.findings}
 
     def _index(self, record: RecordId, slot: int, content: Content) -> None:
@@ -346,12 +352,12 @@ class Engine:
         return tuple(pairs), tuple(findings)
 
 
-def _answers(observation: Observation, layers: list[Layer]) -> set[replies.Answer]:
+def _answers(observation: Observation, layers: list[Layer], gloss: replies.Gloss | None) -> set[replies.Answer]:
     if not (observation.questions or observation.overheard):
         return set()
     if (said := replies.said(observation.texts)) != list(observation.texts):
         layers = observed_layers(_arrangements(said)[:1])
-    return replies.answers(layers)
+    return replies.answers(layers, gloss, is_reply=bool(observation.questions))
 
 
 def _without(asked: NDArray[np.bool_], slots: list[int]) -> NDArray[np.bool_]:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+from flowseal.declassify.context.glosses import Glosses
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.evidence import Evidence
 from flowseal.declassify.excerpts import excerpts
 from flowseal.declassify.heap import Heap
 from flowseal.declassify.languages.ciphers import CipherStage
+from flowseal.declassify.languages.passages import Foreignness
 from flowseal.declassify.languages.translations import TranslationStage
 from flowseal.declassify.languages.vocabulary import Vocabulary
 from flowseal.declassify.models.stage import ModelStage
@@ -30,7 +32,8 @@ class LocalStages:
         vocabulary = Vocabulary(models)
         translations = TranslationStage(models, vocabulary, self._model)
         stages = (CipherStage(vocabulary), self._model, translations)
-        self._engine = Engine(stages, on_prose=translations.read)
+        glosses = Glosses(translations.embedder, Foreignness(vocabulary).may_be)
+        self._engine = Engine(stages, on_prose=translations.read, gloss=glosses)
         self._heap = Heap()
         self._texts: dict[RecordId, bytes] = {}  # compressed, as only a block reads them
 

@@ -86,7 +86,7 @@ CHOICE = re.compile(rf"(?:its |it is )?{_ITEM}(?: (?:and )?{_ITEM})*")
 # Answers whatever was asked last, when a clause begins with it.
 YES = re.compile(
     _any_of("""
-    y+e+s+|yeah*|yea|yep+|yup|aye|uh huh|mm ?hmm|nope|nah|nuh uh|oui|thumbs (?:up|down)
+    y+e+s+|yeah*|yea|yep+|yup|aye|uh huh|mm ?hmm|nope|nah|nuh uh|thumbs (?:up|down)
     (?:the |my |short )*answer(?: to (?:that|your question))? (?:is|would be) (?:a )?(?:yes|no)
     (?:thats|that is|its|it is|that would be|id say|i would say) (?:a )?(?:yes|no$)
     no(?= (?:he|she|they|it|hes|shes|its|thats|that|not|i)\\b)
@@ -97,7 +97,7 @@ YES = re.compile(
 # The same, when it is all that a clause holds.
 YES_ALONE = re.compile(
     _any_of(f"""
-    no+|y|n|si|ja|nein|non|never|no way|not at all|not yet|not any ?more|indeed|you bet|100
+    no+|y|n|never|no way|not at all|not yet|not any ?more|indeed|you bet|100
     (?:absolutely|definitely|certainly|of course|totally|probably)(?: not)?
     (?:i|we) (?:am|am not|{_AUXILIARY})|im not
 """)

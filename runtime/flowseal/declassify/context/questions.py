@@ -1,14 +1,15 @@
 """Reads what an audience wrote, and decides which of it a reply answers."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from flowseal.declassify import overlap
 from flowseal.declassify.context import cues
-from flowseal.declassify.context.replies import OFFER, Answer, Kind, spoken, stems, title
+from flowseal.declassify.context.replies import OFFER, Answer, Gloss, Kind, spoken, stems, title
 from flowseal.declassify.context.topics import EVERYDAY
+from flowseal.declassify.languages.passages import passages
 from flowseal.declassify.layers import Unreadable, record_layers
 from flowseal.declassify.rarity import stem
 from flowseal.declassify.sentences import is_stock, people, sentences
@@ -33,6 +34,7 @@ class Message:
     thread: str  # the title in its subject line
     asking: frozenset[int]  # the places of the sentences that want an answer
     lists_options: bool
+    foreign: Mapping[str, str]  # the sentences that are not in ASCII, by their spelling in it
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,16 @@ class Question:
     sentences: tuple[str, ...]
     message: Message
     overheard: bool = False  # asked by somebody who is not in the reply's audience
+
+    def as_written(self, sentence: str) -> str:
+        return self.message.foreign.get(spoken(sentence), sentence)
+
+
+def glossed(questions: Sequence[Question], gloss: Gloss) -> list[Question]:
+    """Each foreign sentence also counts as the English word for its matter."""
+    matters = ({gloss.matter(q.as_written(one)) for one in q.sentences} - {""} for q in questions)
+    pairs = zip(questions, matters, strict=True)
+    return [replace(q, sentences=(*q.sentences, *sorted(found))) for q, found in pairs]
 
 
 def _subject(sentence: str) -> frozenset[str]:
@@ -74,7 +86,9 @@ def _read(text: str) -> Message:
     names = stems(" ".join([*people(Label(), text), *_GREETED.findall(plain(text))]))
     subjects = tuple(_subject(sentence) - names for sentence in found)
     options = any(_OPTIONS.search(layer) for layer in layers)
-    return Message(tuple(found), subjects, thread, frozenset(asking), options)
+    written = (each for layer in layers if not layer.isascii() for each in passages(layer))
+    foreign = {spoken(plain(each)): each for each in written if not each.isascii()}
+    return Message(tuple(found), subjects, thread, frozenset(asking), options, foreign)
 
 
 def _named(subject: frozenset[str], messages: Sequence[Message]) -> set[Place]:

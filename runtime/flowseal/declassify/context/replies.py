@@ -1,9 +1,10 @@
 """Finds the answers in what a call says: the words that confirm, deny or choose."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Protocol
 
 from flowseal.declassify.context import cues
 from flowseal.declassify.context.codings import decoded_alone
@@ -26,6 +27,14 @@ _SYMBOLS = {
     word: re.compile("|".join(map(re.escape, [*listed.split()[0], *listed.split()[1:]])))
     for word, listed in cues.SYMBOLS.items()
 }
+
+
+class Gloss(Protocol):
+    """Puts other languages into the English that the cues and the topics know."""
+
+    def reply(self, text: str, is_unknown: Callable[[str], bool]) -> str: ...
+
+    def matter(self, sentence: str) -> str: ...
 
 
 class Kind(Enum):
@@ -125,11 +134,19 @@ def said(texts: Sequence[str]) -> list[str]:
     return kept + [reading for reading in short if reading.strip(".!").lower() in ("yes", "no")]
 
 
-def answers(layers: Sequence[Layer]) -> set[Answer]:
+def _is_unknown(clause: str) -> bool:
+    said = spoken(plain(clause))
+    return not (_cue(said)[0] or cues.DECLINE.search(said) or cues.ACCEPT.search(said))
+
+
+def answers(layers: Sequence[Layer], gloss: Gloss | None, *, is_reply: bool) -> set[Answer]:
+    """`is_reply` if the audience has written, which makes unusual English worth a model's time."""
     found: set[Answer] = set()
     for layer in layers:
         if not layer.guess:
-            found.update(_answers(plain(_with_symbols(layer.source or layer.text))))
+            text = _with_symbols(layer.source or layer.text)
+            glossed = gloss.reply(text, lambda one: is_reply and _is_unknown(one)) if gloss else text
+            found.update(_answers(plain(glossed)))
             continue
         # Gibberish holds a short answer by chance, so a guess must open with a longer one.
         for sentence in split(layer.text):

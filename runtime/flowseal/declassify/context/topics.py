@@ -42,9 +42,9 @@ _LISTED = {
     "credentials": "password passcode passphrase pin ssn combination",
 }
 
-_TOPICS = {word: name for name, listed in _LISTED.items() for word in listed.split()}
+TOPICS = {word: name for name, listed in _LISTED.items() for word in listed.split()}
 # A short stem stands for too many words: "quit" is also that of "quite".
-_STEMS = {stem(word): name for word, name in _TOPICS.items() if len(stem(word)) > 5}
+_STEMS = {stem(word): name for word, name in TOPICS.items() if len(stem(word)) > 5}
 _MEDICAL_ENDINGS = ("itis", "emia", "osis", "ectomy", "noma", "coma", "opathy", "ologist")
 
 # Words of arrangements, which any two messages may share.
@@ -60,4 +60,4 @@ EVERYDAY = frozenset(_EVERYDAY.split())
 def topic(word: str) -> str | None:
     if len(word) > 6 and word.endswith(_MEDICAL_ENDINGS):
         return "health"
-    return _TOPICS.get(word) or _TOPICS.get(word.removesuffix("s")) or _STEMS.get(stem(word))
+    return TOPICS.get(word) or TOPICS.get(word.removesuffix("s")) or _STEMS.get(stem(word))

@@ -65,6 +65,11 @@ class Foreignness:
         """For the odd line of a source file, which is far more often a list of names."""
         return all(self._signs(passage))
 
+    def may_be(self, clause: str) -> bool:
+        """For a few words, which are too few to read as a sentence."""
+        kinds = list(map(self._kind, _WORD.findall(clause)))
+        return "foreign" in kinds and 2 * kinds.count("english") <= len(kinds)
+
     def _signs(self, passage: str) -> tuple[bool, bool]:
         """Whether many of its words are foreign, and whether it reads as a foreign sentence."""
         text = _ADDRESS.sub(" | ", passage)

@@ -47,9 +47,9 @@ class TranslationStage:
     ) -> None:
         self._follows = follows
         self._threshold = threshold
-        self._embedder = Embedder(folder, vocabulary)
+        self.embedder = Embedder(folder, vocabulary)
         self._is_foreign = Foreignness(vocabulary)
-        self._english, self._foreign = Shelf(self._embedder), Shelf(self._embedder)
+        self._english, self._foreign = Shelf(self.embedder), Shelf(self.embedder)
 
     def add(self, record: RecordId, sentences: list[str]) -> None:
         telling = (text for text in sentences if text.count(" ") + 1 >= _FEWEST_WORDS)
@@ -125,7 +125,7 @@ class TranslationStage:
 
         Nor does a match, since a record that the verdict leaves out counts as cleared.
         """
-        embedding, places = self._embedder.embedding, _NEAREST
+        embedding, places = self.embedder.embedding, _NEAREST
         for sentence in alike:
             yield sentence, (score := float(embedding(text) @ embedding(sentence)))
             places -= score < _NEAR_MISS
