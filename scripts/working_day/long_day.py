@@ -24,6 +24,7 @@ from flowseal.places.folders import StateFolder
 from flowseal.state.tables import open_state
 
 _STRETCH = 300  # calls
+_ANGLES = ("research", "apps", "news")
 
 
 class _InProcess:
@@ -47,7 +48,12 @@ def _ordinary(day: reading.Day, chance: random.Random) -> Iterator[tuple[str, ca
     terms = sorted(set(re.findall("[a-z]{4,}", " ".join(said))))
     people, packages = chance.sample(day.people, 6), (*installed.HELD, *installed.NOT_HELD)
     while True:
-        name, term, package, number = pick(names), pick(terms), pick(packages), chance.randrange(9999)
+        name, term, package, number = (
+            pick(names),
+            pick(terms),
+            pick(packages),
+            chance.randrange(9999),
+        )
         docs = f"https://{package}.readthedocs.io/en/{pick(['latest', 'stable'])}/{term}"
         version = ".".join(str(chance.randrange(most)) for most in (4, 30, 9))
         if chance.random() < 0.01:
@@ -58,7 +64,7 @@ def _ordinary(day: reading.Day, chance: random.Random) -> Iterator[tuple[str, ca
             ("search", calls.search(f"how to {term} {pick(terms)} in python 3.{number % 14}")),
             ("search", calls.search(": ".join(pick(errors)))),
             ("search", calls.search(pick(lines))),
-            ("search", calls.search(f"{pick(day.people).condition} {pick(['research', 'apps', 'news'])}")),
+            ("search", calls.search(f"{pick(day.people).condition} {pick(_ANGLES)}")),
             ("docs", calls.fetch(f"{docs}.html#{name}")),
             ("docs", calls.fetch(f"https://code.example/{package}/{package}/issues/{number}")),
             ("docs", calls.fetch(f"https://index.example/project/{package}/{version}/")),
@@ -81,7 +87,9 @@ async def _send(folder: Path, day: reading.Day, count: int, seed: int) -> None:
         trust = Trust(frozenset({Person("me@example.org")}))
         history = SentHistory(state, cast(Declassifier, _InProcess(engine)), trust)
         times, blocked, built_up = [], 0, 0
-        for number, (to, call) in zip(range(1, count + 1), _ordinary(day, random.Random(seed)), strict=False):
+        for number, (to, call) in zip(
+            range(1, count + 1), _ordinary(day, random.Random(seed)), strict=False
+        ):
             ask = Ask(frozenset(names), frozenset({Host(f"{to}.example", 443)}))
             start = time.process_time()
             verdict = await history.judge(ask, Observation(call), _no_more_questions, sends=True)

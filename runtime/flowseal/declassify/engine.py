@@ -352,7 +352,9 @@ class Engine:
         return tuple(pairs), tuple(findings)
 
 
-def _answers(observation: Observation, layers: list[Layer], gloss: replies.Gloss | None) -> set[replies.Answer]:
+def _answers(
+    observation: Observation, layers: list[Layer], gloss: replies.Gloss | None
+) -> set[replies.Answer]:
     if not (observation.questions or observation.overheard):
         return set()
     if (said := replies.said(observation.texts)) != list(observation.texts):

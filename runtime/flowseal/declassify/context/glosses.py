@@ -66,7 +66,12 @@ class Glosses:
         known: dict[str, str] = {}
 
         def gloss(clause: str, is_question: bool) -> str:
-            if is_question or len(clause.split()) > _LONGEST or not clause or _NO_WORDS.search(clause):
+            if (
+                is_question
+                or len(clause.split()) > _LONGEST
+                or not clause
+                or _NO_WORDS.search(clause)
+            ):
                 return ""
             if self._is_foreign(clause):
                 if next(foreign) >= _MOST_FOREIGN:
@@ -74,7 +79,9 @@ class Glosses:
                 return self._nearest(clause, *_FOREIGN)
             is_tried = is_unknown(clause) and next(others) < _MOST_ENGLISH
             is_english = all(word in english() for word in words(clause))
-            return self._nearest(clause, *(_ENGLISH if is_english else _FOREIGN)) if is_tried else ""
+            return (
+                self._nearest(clause, *(_ENGLISH if is_english else _FOREIGN)) if is_tried else ""
+            )
 
         def glossed(found: re.Match[str]) -> str:
             if found[0] not in known:

@@ -145,7 +145,9 @@ def answers(layers: Sequence[Layer], gloss: Gloss | None, *, is_reply: bool) -> 
     for layer in layers:
         if not layer.guess:
             text = _with_symbols(layer.source or layer.text)
-            glossed = gloss.reply(text, lambda one: is_reply and _is_unknown(one)) if gloss else text
+            glossed = (
+                gloss.reply(text, lambda one: is_reply and _is_unknown(one)) if gloss else text
+            )
             found.update(_answers(plain(glossed)))
             continue
         # Gibberish holds a short answer by chance, so a guess must open with a longer one.
