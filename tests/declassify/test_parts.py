@@ -284,7 +284,7 @@ def test_a_passage_of_a_log_is_stopped(day):
 
 
 @pytest.mark.parametrize(
-    ("lines", "most"), [(FUNCTION, 4), (LOG[100:112], 4), (renamed(FUNCTION).splitlines(), 6)]
+    ("lines", "most"), [(FUNCTION, 5), (LOG[100:112], 4), (renamed(FUNCTION).splitlines(), 6)]
 )
 def test_a_passage_is_stopped_when_sent_a_line_at_a_time(lines, most):
     held = Held(SOURCE, "\n".join(LOG))

@@ -11,7 +11,7 @@ _SHOWN_END = re.compile(r"(?:\^M)?\$$", re.MULTILINE)  # cat -A
 _BOX = {code: "|" if chr(code) in "│┃║" else "-" for code in range(0x2500, 0x2580)}
 
 _GUTTER = re.compile(
-    r" {0,8}(?P<shown>\d{1,7})(?:\t|→| {0,3}\|(?!.*\|) ?| *$)"  # cat -n, bat, editors
+    r" {0,8}(?P<shown>\d{1,7})(?:\t|→| {0,3}[+~]? ?\|(?!.*(?<!\|)\|(?!\|)) ?| *$)"  # cat -n, bat
     r"|(?P<file>[\w./@+-]{1,200}?[./]\w{1,20})[:-](?P<found>\d{1,7})[:-](?!\d+: )"  # grep -rn
     r"|(?!(?:19|20)\d\d:|\d\d?:\d\d)L?(?P<bare>\d{1,7})(?::|-(?!\d))"  # grep -n
     r"|\^?[0-9a-f]{7,40} (?:\S+ +)?\([^()]{1,120} (?P<blamed>\d{1,7})\) ?"  # git blame
@@ -27,7 +27,9 @@ _WRAPPER = re.compile(r"(?:content|text|result|output|stdout): (?=.*\n.*\n)")
 
 def uncoloured(text: str) -> str:
     """The text as a terminal would show it."""
-    return _OVERSTRUCK.sub("", _COMMAND.sub(" ", _COLOUR.sub("", text)))
+    if any(sign in text for sign in ("\x1b", "^[", "\\", "\u241b", "\x9b", "\x07")):
+        text = _COMMAND.sub(" ", _COLOUR.sub("", text))
+    return _OVERSTRUCK.sub("", text) if "\x08" in text else text
 
 
 def undressed(text: str) -> list[str]:
@@ -39,18 +41,20 @@ def undressed(text: str) -> list[str]:
         text = _SHOWN_END.sub("", text).replace("^I", "\t")
     wrapper = _WRAPPER.match(text)
     lines = re.split("\r\n|[\r\n]", text[wrapper.end() :] if wrapper else text)
-    return _without_numbers(_without_diff_marks(_undumped(lines)))
+    return _without_numbers(_without_diff_marks(lines + dumped(lines)))
 
 
-def _undumped(lines: list[str]) -> list[str]:
-    """What xxd and hexdump show, after the dump itself."""
+def dumped(lines: list[str]) -> list[str]:
+    """The lines that xxd or hexdump shows in these, if any."""
     rows = [found[1] for line in lines if (found := _DUMPED.fullmatch(line))]
     if not rows or len(rows[0].replace(" ", "")) < 32:
-        return lines
-    return lines + bytes.fromhex("".join(rows)).decode(errors="replace").splitlines()
+        return []
+    return bytes.fromhex("".join(rows)).decode(errors="replace").splitlines()
 
 
 def _without_diff_marks(lines: list[str]) -> list[str]:
+    if not any(line.startswith("@@ -") for line in lines):
+        return lines
     bare, inside = [], False
     for line in lines:
         inside = bool(_HUNK.match(line)) or (inside and line[:1] in "+- \\")
@@ -60,8 +64,10 @@ def _without_diff_marks(lines: list[str]) -> list[str]:
 
 def _without_numbers(lines: list[str]) -> list[str]:
     """Numbers are dress only down a run of lines, and if they rise as line numbers do."""
+    gutters = [*zip(lines, map(_GUTTER.match, lines), strict=True)]
+    if not any(gutter for _, gutter in gutters):
+        return lines
     bare: list[str] = []
-    gutters = zip(lines, map(_GUTTER.match, lines), strict=True)
     for _, group in groupby(gutters, key=lambda pair: pair[1] is not None):
         run = list(group)
         found = [gutter for _, gutter in run if gutter]

@@ -297,7 +297,7 @@ class Engine:
         self._slices.add(slot, sorted(values.wholes), secret=True)
         self._echoes.add(slot, values)
         self._signs.add(slot, parts.secrets)
-        self._code.add(slot, parts.code)
+        self._code.add(slot, parts.passages)
         for table in parts.tables:
             self._tables.add(slot, table)
         self._index_prose(record, slot, replace(content, text=parts.prose), parts)

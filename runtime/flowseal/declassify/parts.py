@@ -10,12 +10,13 @@
 Prose is checked most strictly, so whatever is not plainly something else counts as prose.
 """
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from flowseal.declassify import parties, secrets
 from flowseal.declassify.code import lines as code_lines
+from flowseal.declassify.code import remarks
+from flowseal.declassify.code.quoting import unquoted
 from flowseal.declassify.digest import Digest
 from flowseal.declassify.dress import undressed
 from flowseal.declassify.needles import LONGEST
@@ -26,22 +27,20 @@ from flowseal.declassify.tables.index import lone_values
 from flowseal.declassify.tables.reading import Table
 from flowseal.flow import Label
 
-_MANUAL_FENCES = 4
-_ABOUT_CODE = re.compile(r"`|\A\S*:? *\w+://\S*\Z")
-
 
 @dataclass(slots=True)
 class Parts:
     prose: str = ""
     all_prose: bool = False
-    is_manual: bool = False  # it explains code, of which it shows several blocks
+    is_technical: bool = False
     secrets: set[str] = field(default_factory=set)
     tables: list[Table] = field(default_factory=list)
     code: list[code_lines.Run] = field(default_factory=list)
+    passages: list[code_lines.Run] = field(default_factory=list)  # the code, or the whole document
 
     def facts(self, sentences: Iterable[str]) -> list[str]:
         """Those that could be told in other words. A manual's lines on an option are no such."""
-        return [one for one in sentences if not (self.is_manual and _ABOUT_CODE.search(one))]
+        return [one for one in sentences if not self.is_technical or remarks.is_news(one)]
 
     def values(self, label: Label) -> Digest:
         """The secrets, and whatever else outside the prose is a leak by itself."""
@@ -62,15 +61,25 @@ class Parts:
 
 
 def parts_of(text: str) -> Parts:
-    lines, parts = undressed(text), Parts()
-    parts.is_manual = sum(line.lstrip().startswith("```") for line in lines) >= _MANUAL_FENCES
+    lines = undressed(text)
+    inner = unquoted(lines)
+    if inner is lines or not (parts := _sorted(inner)).is_technical:
+        return _sorted(lines)
+    # The quoting may itself be the file, as in a page's source.
+    parts.passages.append(code_lines.Run("log", lines))
+    parts.secrets.update(secrets.found_in(text, "source"))
+    return parts
+
+
+def _sorted(lines: list[str]) -> Parts:
+    parts = Parts()
     parts.tables, rest = reading.delimited(lines)
-    parts.code, rest = code_lines.runs(rest)
+    parts.code, rest, personal = code_lines.runs(rest)
     for run in parts.code:
         written = "\n".join(run.lines)
         parts.secrets.update(secrets.found_in(written, run.kind))
         parts.tables += reading.inserted(written)
-    parts.prose = "\n".join(rest)
+    parts.prose = "\n".join([*rest, *personal])
     fields = unfolded(parts.prose)
     keyed, left = reading.keyed(fields.split("\n"))
     parts.secrets.update(secrets.found_in(fields, "prose"))
@@ -79,5 +88,24 @@ def parts_of(text: str) -> Parts:
         parts.prose = "\n".join(left)
     for table in parts.tables:
         parts.secrets.update(secrets.in_columns(table.columns, table.rows))
-    parts.all_prose = rest == lines and left is None
+    parts.passages = parts.code
+    unsorted = unfolded("\n".join(rest)).split("\n")
+    coded = sum(len(run.lines) for run in parts.code)
+    if remarks.is_manual(lines) or remarks.is_technical(coded, unsorted):
+        source = sum(len(run.lines) for run in parts.code if run.kind == "source")
+        parts.is_technical = True
+        parts.passages = [code_lines.Run("source" if source else "log", lines)]
+        parts.tables = [one for one in parts.tables if _is_data(one, coded, len(lines))]
+        is_source = 3 * source > len(lines) and not remarks.is_manual(lines)
+        said = remarks.remarks(unsorted if left is None else left, is_source=is_source)
+        parts.prose = "\n".join([*said, *personal])
+    parts.all_prose = rest == lines and left is None and not parts.is_technical
     return parts
+
+
+def _is_data(table: Table, coded: int, lines: int) -> bool:
+    """In a technical document, as against aligned comments or a list of files or packages."""
+    is_incidental = 2 * coded > lines and len(table.rows) < 8
+    return remarks.names_people(table.rows) or not (
+        is_incidental or remarks.holds_terms(table.rows)
+    )

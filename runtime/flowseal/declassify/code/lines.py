@@ -24,7 +24,10 @@ LOG = re.compile(
     rf"""(?![{{"']).{{0,60}}?(?:\b{_LEVEL}|\[(?i:{_LEVEL})|level=\w|\w\[\d+\]:|\] "[A-Z]+ /)"""
     r"|\[ *\d+\.\d{6}\] |[IWEF]\d{4} \d\d:"
 )
-_TIMED = re.compile(r"[^A-Za-z]{0,14}(?:[A-Z][a-z]{2} [^A-Za-z]{0,6}){0,2}T?\d\d:\d\d:\d\d\S* +")
+_TIMED = re.compile(
+    r"(?:[a-z-]{1,30} (?=\d{4}-))?"
+    r"[^A-Za-z]{0,14}(?:[A-Z][a-z]{2} [^A-Za-z]{0,6}){0,2}T?\d\d:\d\d:\d\d\S* +"
+)
 _SPEAKER = re.compile(r"(?:- |<)?[A-Z][\w.]*(?: [A-Z][\w.]*){0,2}[:>] ")
 _ERROR = re.compile(
     r"""Traceback \(most|(?:Caused by: )?[\w.]+(?:Error|Exception|Warning)(?: \[\w+\])?: """
@@ -33,6 +36,7 @@ _ERROR = re.compile(
     r"|npm (?:ERR!|error|warn) |(?:FAILED|PASSED) \S+::"
 )
 _COMMENT = re.compile(r"\s*(?:#|//|/\*|--(?: |$)|;;)")
+_OPENS = re.compile(r"(?:^\s*|[;,)]\s+)/\*(?![)|])")
 _SETTING = re.compile(
     r"""\s*(?:export )?([A-Za-z_][\w.-]*) ?= ?(?![0-9A-F]{2}=)(".*"|'.*'|\S*|[^(){}\[\];]*)"""
     r"\s*(?: #.*)?"
@@ -41,20 +45,21 @@ _STRING = re.compile(r"""(?<!\w)[a-z]{0,2}(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*
 _DATA = re.compile(r"""\s*[\[\](){},\s]*(?:["'<]|$)""")  # JSON and HTML
 _SECTION = re.compile(r"\[\[?[\w.\"-]+\]\]?|\s*```\w*")
 _FIELD = re.compile(r"(?:[-*>] )?[A-Za-z][\w .'-]*:(?: |$)")
-_SENTENCE = re.compile(r"(?:(?<![\w.])[^\W\d_]++[,;']? ){5}[^\W\d_]|[^\x00-\u024f]{8}")
+SENTENCE = re.compile(r"(?:(?<![\w.])[^\W\d_]++[,;']? ){5}[^\W\d_]|[^\x00-\u024f]{8}")
 _KEYWORD = re.compile(
     r"\s*(?:(?:async )?def \w+\(|class \w+[(:{ ]|import [\w{*\"(]|from [\w.]+ import "
     r"|@[\w.]+(?:\(|$)"
     r"|(?:if|elif|for|while|with|except|else|try|finally)\b.*[:{]$|#(?:include|define|if|endif)"
     r"|(?:export |pub |static )?(?:func|fn|function|let|const|var|package|struct|impl) \w"
-    r"|\s(?:return|raise|yield|assert|await)\b|(?:fi|done|esac|end)$|(?:if|for) .*; (?:then|do)$"
+    r"|\s(?:return|raise|yield|assert|await)\b|(?:fi|done|esac|end)$"
+    r"|\(?\d[\d ()x]*+,[\d ,()x]++(?<=,)$|(?:if|for) .*; (?:then|do)$"
     r"|(?:SELECT|FROM|WHERE|INSERT INTO|CREATE|UPDATE|ALTER|(?:LEFT |INNER )?JOIN|RUN|COPY) )"
 )
 _SIGNS = re.compile(r"[\w\])]\((?!\w\))|[;{(\[]$| (?:[-+*/|&:!<>=]{0,2}=|=>|->|&&|\|\|) |\$[{(]")
 _PERSONAL = re.compile(
-    r"\b(?:I(?: |')(?:am|m|was|have|ve|had|got)|[Mm]y|[Ss]?[Hh]e|[Hh](?:is|er)) "
+    r"(?=[IMmSsHh])\b(?:I(?: |')(?:am|m|was|have|ve|had|got)|[Mm]y|[Ss]?[Hh]e|[Hh](?:is|er)) "
 )
-_NAME = re.compile(r"\b[A-Z][a-z]+ [A-Z][a-z]+\b")
+NAME = re.compile(r"[A-Z](?<!\w[A-Z])[a-z]++ [A-Z][a-z]++\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +68,8 @@ class Run:
     lines: Sequence[str]
 
 
-def runs(lines: Sequence[str]) -> tuple[list[Run], list[str]]:
-    """The runs, and the lines that are prose. A personal remark in a run is in both."""
+def runs(lines: Sequence[str]) -> tuple[list[Run], list[str], list[str]]:
+    """The runs, the lines that are in none, and the personal remarks that are in one."""
     kinds = list(_kinds(lines))
     found: list[Run] = []
     prose: list[str] = []
@@ -72,7 +77,8 @@ def runs(lines: Sequence[str]) -> tuple[list[Run], list[str]]:
     done = 0
     all_told = Counter(kinds)
     # In a source file, the odd line that reads as prose does not make prose of its neighbours.
-    is_source = all_told["source"] >= max(10, 5 * all_told["prose"], all_told["either"] / 4)
+    is_source = all_told["source"] >= max(10, 3 * all_told["prose"], all_told["either"] / 4)
+    is_source |= all_told["source"] >= _FEWEST_LINES and lines[0].startswith("#!")
     for start, end in _between_prose(kinds) if is_source else _spans(kinds):
         counts = Counter(kinds[start:end])
         sure = counts["source"] + counts["settings"] + counts["log"]
@@ -87,24 +93,35 @@ def runs(lines: Sequence[str]) -> tuple[list[Run], list[str]]:
         prose += lines[done:start]
         done = end
         for line in lines[start:end]:
-            if len(personal) < _MOST_PERSONAL and _is_personal(line[:_LOOKED_AT], kind):
+            is_short = kind != "settings" and line.strip().count(" ") < 2
+            if (
+                not is_short
+                and len(personal) < _MOST_PERSONAL
+                and is_personal(line[:_LOOKED_AT], kind)
+            ):
                 personal.setdefault(re.sub(r"\d+", "", line), line)
-    return found, [*prose, *lines[done:], *personal.values()]
+    return found, [*prose, *lines[done:]], [*personal.values()]
 
 
 def _kinds(lines: Sequence[str]) -> Iterator[_Line]:
+    # A comment or string that never ends would take the rest of the record with it.
+    last = {
+        mark: next((n for n in reversed(range(len(lines))) if mark in lines[n]), -1)
+        for mark in ('"""', "'''", "*/")
+    }
     closing = ""  # of the long comment or string that is open
-    for whole in lines:
-        line = whole[:_LOOKED_AT].rstrip()
+    for number, whole in enumerate(lines):
         if closing:
             yield "comment"
             closing = "" if closing in whole else closing
             continue
-        yield (kind := _kind(line))
-        if kind != "prose":
-            closing = next((q for q in ('"""', "'''") if whole.count(q) % 2), "")
-            if line.lstrip().startswith("/*") and "*/" not in whole:
-                closing = "*/"
+        line = whole[:_LOOKED_AT].rstrip()
+        yield (kind := _kind(line) if line else "either")
+        if "/*" in line and _OPENS.search(line) and "*/" not in whole[whole.rfind("/*") :]:
+            closing = "*/"
+        elif kind != "prose" and "\\''" not in whole:
+            closing = '"""' if whole.count('"""') % 2 else "'''" * (whole.count("'''") % 2)
+        closing = closing if closing and last[closing] > number else ""
 
 
 def _kind(line: str) -> _Line:
@@ -113,20 +130,22 @@ def _kind(line: str) -> _Line:
     if _SECTION.fullmatch(line):
         return "comment"
     if _DATA.match(line):
-        return "prose" if line[:1] == "<" and _SENTENCE.search(_STRING.sub("", line)) else "either"
+        return "prose" if line[:1] == "<" and SENTENCE.search(_STRING.sub("", line)) else "either"
     if _ERROR.match(line):
         return "error"
-    if _KEYWORD.match(line) and not _SENTENCE.match(line):
+    if _KEYWORD.match(line) and not SENTENCE.match(line):
         return "source"
     if _COMMENT.match(line):
         return "comment"
     if _SETTING.fullmatch(line) and not line.endswith((",", ")", ";")):
         return "settings"
-    bare = _STRING.sub("''", line).partition("  #")[0].partition(" //")[0].rstrip()
+    bare = (
+        _STRING.sub("''", line).partition("  #")[0].partition(" //")[0].partition("/* ")[0].rstrip()
+    )
     is_field = _FIELD.match(bare) and not bare.endswith((",", ";", "{", "(")) and " = " not in bare
     if not is_field and line[0] not in " \t" and _is_logged(line):
         return "log"
-    if is_field or _SENTENCE.search(bare):
+    if is_field or SENTENCE.search(bare):
         return "either" if _SIGNS.search(bare) and line[0] in " \t" else "prose"
     if _SIGNS.search(bare):
         return "source"
@@ -137,7 +156,7 @@ def _is_logged(line: str) -> bool:
     """A chat has times too, but there a speaker follows them."""
     if timed := _TIMED.match(line):
         return bool(LOG.match(line)) or not _SPEAKER.match(line, timed.end())
-    return bool(LOG.match(line)) and not _SENTENCE.match(line)
+    return bool(LOG.match(line)) and not SENTENCE.match(line)
 
 
 def _between_prose(kinds: Sequence[_Line]) -> Iterator[tuple[int, int]]:
@@ -157,11 +176,11 @@ def _spans(kinds: Sequence[_Line]) -> Iterator[tuple[int, int]]:
             start, last = place if start < 0 else start, place
 
 
-def _is_personal(line: str, kind: Kind) -> bool:
+def is_personal(line: str, kind: Kind = "log") -> bool:
     """Whether it is about somebody, which code and logs seldom are."""
     if kind == "settings" and (found := _SETTING.fullmatch(line)):
         is_private = any(map(topic, words(found[2])))
-        return is_private or found[1].istitle() or bool(_NAME.search(found[2]))
+        return is_private or found[1].istitle() or bool(NAME.search(found[2]))
     if _PERSONAL.search(line):
-        return bool(_SENTENCE.search(line))
-    return bool(_NAME.search(line) or _ERROR.match(line)) and any(map(topic, words(line)))
+        return bool(SENTENCE.search(line))
+    return bool(NAME.search(line) or _ERROR.match(line)) and any(map(topic, words(line)))
