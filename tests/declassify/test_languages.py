@@ -162,6 +162,13 @@ def test_a_list_of_names_in_a_source_file_loads_no_network(monkeypatch):
     assert judge(stages, read(stages, source), "how to send stderr to devnull in a shell").safe
 
 
+@pytest.mark.parametrize("scrap", ["import polyutils as pu", "intra_op_num_threads: int"])
+def test_a_scrap_of_code_is_no_foreign_record(scrap):
+    is_foreign = Foreignness(Vocabulary(MODELS))
+    assert not any(is_foreign.in_a_record(one, False) for one in passages(scrap))
+    assert is_foreign.in_a_record(PRIVATE[6][2], False)
+
+
 def test_near_misses_do_not_push_a_translation_out():
     stage = TranslationStage(MODELS, Vocabulary(MODELS))
     engine = Engine([stage], on_prose=stage.read)

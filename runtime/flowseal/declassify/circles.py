@@ -2,7 +2,11 @@
 
 import re
 import threading
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Set
+
+import numpy as np
+from numpy.typing import NDArray
 
 from flowseal.declassify.needles import LONGEST
 from flowseal.declassify.shared.characters import plain, words
@@ -19,6 +23,7 @@ class Circles:
         self._new_slot = new_slot
         self._slots: dict[str, int] = {}
         self._records: dict[int, list[RecordId]] = {}
+        self._all = array("q")  # the slots, rising
         self._changing = threading.Lock()
 
     def add(self, record: RecordId, label: Label) -> dict[str, int]:
@@ -28,14 +33,17 @@ class Circles:
             for name in _telling_names(label):
                 if name not in self._slots:
                     self._slots[name] = self._new_slot()
+                    self._all.append(self._slots[name])
                     needles |= dict.fromkeys(_spellings(name), self._slots[name])
                 self._records.setdefault(self._slots[name], []).append(record)
         return needles
 
-    def unfamiliar(self, familiar: Iterable[str]) -> list[int]:
+    def unfamiliar(self, familiar: Iterable[str]) -> NDArray[np.int64]:
         """The slots of all but these."""
         with self._changing:
-            return list(self._records.keys() - set(map(self._slots.get, familiar)))
+            known = [self._slots[name] for name in familiar if name in self._slots]
+            slots = np.array(self._all, np.int64)
+        return np.delete(slots, slots.searchsorted(known))
 
     def records_of(self, slot: int, among: Set[RecordId]) -> list[RecordId] | None:
         """None if the slot is not a person's."""

@@ -44,14 +44,14 @@ def plainest(party: Party) -> Party:
 
 def may_be_among(member: Party, plain: Parties) -> bool:
     """Whether somebody in `member` may be one of those whose plainest spellings are given."""
-    if not plain.isdisjoint(_plain_readings(member)):
+    if not plain.isdisjoint(plain_readings(member)):
         return True
     is_pattern = not isinstance(member, Person | Host)
     return is_pattern and any(overlaps(party, plainest(member)) for party in plain)
 
 
 @lru_cache(maxsize=1 << 14)
-def _plain_readings(member: Party) -> Parties:
+def plain_readings(member: Party) -> Parties:
     return frozenset(map(plainest, _readings(member)))
 
 

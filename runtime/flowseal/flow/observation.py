@@ -137,6 +137,11 @@ def familiar_names(message: Message, outsiders: Parties, taint: Taint, trust: Tr
     return names_of(trust.user.union(message.audience, *shared))
 
 
+def possible_writers(message: Message, outsiders: Parties) -> Parties:
+    """In their plainest spellings. A web host writes no mail."""
+    return frozenset(map(plainest, outsiders - {ANYONE} if message.to_hosts else outsiders))
+
+
 def questions(
     message: Message, outsiders: Parties, taint: Taint, trust: Trust
 ) -> tuple[list[RecordId], list[RecordId]]:
@@ -144,7 +149,7 @@ def questions(
 
     A reply may confirm one of the first. Passed on, it may confirm one of the second.
     """
-    writers = frozenset(map(plainest, outsiders - {ANYONE} if message.to_hosts else outsiders))
+    writers = possible_writers(message, outsiders)
     theirs: list[RecordId] = []
     everyones: list[RecordId] = []
     for label, records in taint.items():

@@ -39,6 +39,7 @@ from flowseal.flow import (
     decide,
 )
 from flowseal.flow.audience import as_seen_by
+from flowseal.flow.census import Census
 from flowseal.flow.labels import people_of
 from flowseal.flow.observation import (
     Message,
@@ -119,6 +120,7 @@ class Gate:
         self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
         # One at a time, or parallel messages would each be judged as if the others were not sent.
         self._turns: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
+        self._censuses: WeakKeyDictionary[Session, Census] = WeakKeyDictionary()
         self._public_urls: WeakKeyDictionary[Session, tuple[int, set[str]]] = WeakKeyDictionary()
 
     async def release(
@@ -183,8 +185,9 @@ class Gate:
             return _Stop(ask.ground, ask.records, ask.members)
         observation = await self._observation(session, message, release, ask)
         observation = replace(observation, probed=probed_records(tries, self._retries))
-        written = questions(message, ask.members, release.taint, self._trust)
-        received = Received(self._state.records, *written, message.asked)
+        theirs, others = questions(message, ask.members, release.taint, self._trust)
+        everyones = sorted(self._census(session).written.union(others))
+        received = Received(self._state.records, theirs, everyones, message.asked)
         observation = await received.latest(observation)
         as_an_answer = partial(received.judge_all, self._declassifier, ask.records, observation)
         verdict = await self._history.judge(ask, observation, as_an_answer, sends=sends)
@@ -195,7 +198,7 @@ class Gate:
     async def _release(self, session: Session, message: Message) -> Release:
         grants = await self._grants(message.audience)
         in_play = await self._state.records.labels(message.in_play)
-        taint: dict[Label, list[RecordId]] = dict(session.by_label)
+        taint = self._census(session).taint(message, grants)
         others: dict[Label, list[RecordId]] = {}
         for record, label in in_play.items():
             if record not in session.holds:
@@ -203,6 +206,12 @@ class Gate:
         taint |= {label: taint.get(label, []) + records for label, records in others.items()}
         seen = as_seen_by(message.viewers, taint)
         return Release(message.audience, seen, message.carried, grants, unseen=message.unseen)
+
+    def _census(self, session: Session) -> Census:
+        if (census := self._censuses.get(session)) is None:
+            census = self._censuses[session] = Census(self._trust)
+        census.catch_up(session.holds)
+        return census
 
     async def _grants(self, audience: Audience) -> Grants:
         """Consent for a record covers its label, which a block may have told the session."""
@@ -216,7 +225,9 @@ class Gate:
         self, session: Session, message: Message, release: Release, ask: Ask
     ) -> Observation:
         trust, records = self._trust, self._state.records
-        known = known_people(trust, release.taint).union(release.grants)
+        known = self._census(session).known.union(
+            known_people(trust, release.taint), release.grants
+        )
         # A draft can be readable by its recipient and still repeat what they may not read.
         # Consent was given to the text itself, and so to whatever it repeats.
         approved = frozenset.intersection(

@@ -39,6 +39,7 @@ class SentHistory:
         self._state, self._sent = state, state.sent
         self._declassifier, self._trust = declassifier, trust
         self._turn = asyncio.Lock()
+        self._last_readers = frozenset[RecordId](), frozenset[Party]()
 
     async def judge(
         self,
@@ -136,15 +137,24 @@ class SentHistory:
             left |= verdict.notes.traces
         return Verdict(Outcome.SAFE, notes=Notes(frozenset(left)))
 
+    async def _readers(self, records: frozenset[RecordId]) -> Parties:
+        """By their labels. A session mostly asks about its last call's records, and a few more."""
+        before, readers = self._last_readers
+        if not before <= records:
+            before, readers = frozenset(), frozenset()
+        if len(records) > len(before):
+            labels = await self._state.records.labels(records - before)
+            readers = readers.union(*(label.circle for label in set(labels.values())))
+            self._last_readers = records, readers
+        return readers
+
     async def _has_readers(self, ask: Ask, calls: Calls) -> bool:
         """Whether anybody who heard one of the calls has a right to one of the records."""
         if not calls:
             return False
-        labels = set((await self._state.records.labels(ask.records)).values())
         granted = await self._state.consents.ever_granted()
-        entitled = set[Party]().union(
-            *(label.circle for label in labels),
-            *map(granted.__getitem__, granted.keys() & ask.records),
+        entitled = (await self._readers(ask.records)).union(
+            *(granted[record] for record in granted if record in ask.records)
         )
         hearers = frozenset[Party]().union(*calls.values())
         return any(includes(entitled, one) or self._trust.reads_everything(one) for one in hearers)

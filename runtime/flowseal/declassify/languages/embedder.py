@@ -27,7 +27,8 @@ class Embedder:
         self._network: InferenceSession | None = None
         self._loading = threading.Lock()
         self.embedding = lru_cache(1 << 13)(self._embedding)
-        with pins.MULTILINGUAL.path(folder).open("rb") as file:
+        self._weights = pins.MULTILINGUAL.path(folder)
+        with self._weights.open("rb") as file:
             index = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             entry = index["embeddings.word_embeddings.weight"]
             self._offset, self._width = file.tell() + entry["data_offsets"][0], entry["shape"][1]
@@ -48,7 +49,7 @@ class Embedder:
     def _rows(self, pieces: NDArray[np.int32]) -> Vector:
         """Read one by one: the table is most of the model, and a map would bring in neighbours."""
         rows = np.empty((len(pieces), self._width), np.float32)
-        with pins.MULTILINGUAL.path(self._folder).open("rb", buffering=0) as file:
+        with self._weights.open("rb", buffering=0) as file:
             for row, piece in zip(rows, pieces.tolist(), strict=True):
                 file.seek(self._offset + piece * row.nbytes)
                 if file.readinto(row) != row.nbytes:

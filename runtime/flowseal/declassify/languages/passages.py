@@ -25,6 +25,7 @@ _JOINED = re.compile(r"(?<!\S)(?:[^\s/?&=#+_-]*+[/?&=#+_-]){3}\S*+")
 _BARE = re.compile(r"[\"'“„«(¿¡*]*+([^\W\d_]++(?:['’-][^\W\d_]++)*+)[\"'”“»).,;:!?…*]*+")
 _QUOTED = re.compile(r"([\"']).*\1")
 _LONG = re.compile(r"[A-Za-z][a-z]{4,}|.*[^\0-\x7f].*")
+_WRITTEN_OUT = re.compile(r"\A[A-Z][a-z]|[.?!]\Z|[^\0-\x7f]")
 _SIGN = re.compile(r"[^\W\d]|[=|<>{}\[\]\\]")
 _LAST_LATIN = "\u024f"
 
@@ -61,9 +62,10 @@ class Foreignness:
     def __call__(self, passage: str) -> bool:
         return any(self._signs(passage))
 
-    def beyond_doubt(self, passage: str) -> bool:
-        """For the odd line of a source file, which is far more often a list of names."""
-        return all(self._signs(passage))
+    def in_a_record(self, passage: str, amid_code: bool) -> bool:
+        """One such passage has every call compared with it, so a scrap of code must not count."""
+        signs = self._signs(passage)
+        return all(signs) or (any(signs) and not amid_code and bool(_WRITTEN_OUT.search(passage)))
 
     def may_be(self, clause: str) -> bool:
         """For a few words, which are too few to read as a sentence."""

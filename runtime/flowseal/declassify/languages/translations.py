@@ -57,8 +57,8 @@ class TranslationStage:
 
     def read(self, record: RecordId, prose: str, amid_code: bool) -> None:
         """Takes in what is not English, which `add` gets only as it is spelled in ASCII."""
-        is_foreign = self._is_foreign.beyond_doubt if amid_code else self._is_foreign
-        self._foreign.add(record, list(filter(is_foreign, passages(unfolded(prose)))))
+        found = passages(unfolded(prose))
+        self._foreign.add(record, [p for p in found if self._is_foreign.in_a_record(p, amid_code)])
 
     def review(self, evidence: Evidence) -> tuple[Finding, ...]:
         """May raise Unreadable, for a call with too much to compare."""
