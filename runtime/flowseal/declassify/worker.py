@@ -9,7 +9,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Set
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,10 +42,10 @@ class Worker:
         while True:
             # The record stays waiting, so the judgement that needs it meets the error again.
             with contextlib.suppress(Exception):
-                self._index({self._backlog.get()})
+                self._index([self._backlog.get()])
 
-    def _index(self, records: Set[RecordId]) -> None:
-        for record in sorted(self._waiting.copy().keys() & records) if self._waiting else ():
+    def _index(self, records: Iterable[RecordId]) -> None:
+        for record in records:
             if entry := self._waiting.get(record):
                 content, indexing = entry
                 with indexing:
@@ -56,7 +56,7 @@ class Worker:
 
     def _answer(self, request: messages.Judge) -> None:
         try:
-            self._index(request.records)
+            self._index(sorted(request.records.intersection(self._waiting.copy())))
             if request.refer:
                 answer = self._stages.refer(request.records, request.observation)
             else:

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 SECONDS = 30.0
 SECONDS_PER_MIB = 60.0  # of the observation, and of the records that it is first to need
+SECONDS_PER_RECORD = 0.02  # of those, however small
 MOST_HELD = 32_000_000  # characters; the index of more might not fit the worker's memory
 LEAST_FREED = 1_000_000  # characters; fewer are not worth loading the models again
 
@@ -299,8 +300,9 @@ class LocalDeclassifier:
         size = sum(map(len, observation.texts)) + sum(connection.unjudged[r] for r in fresh)
         size += sum(len(text) for _, text in observation.questions)
         size += sum(len(content.text) for _, content in observation.overheard)
+        allowed = SECONDS + SECONDS_PER_MIB * size / MIB + SECONDS_PER_RECORD * len(fresh)
         try:
-            async with asyncio.timeout(SECONDS + SECONDS_PER_MIB * size / MIB):
+            async with asyncio.timeout(allowed):
                 answer = await connection.ask(records, observation, refer)
         except TimeoutError:
             connection.end(_Interrupted())
