@@ -39,7 +39,7 @@ async def _seconds(processes: list[psutil.Process], work: Callable[[], Awaitable
     return sum(map(time.clock_gettime, clocks)) - before
 
 
-async def _mail(client: AsyncClient, text: str = "Is the cafe open today?") -> None:
+async def _mail(client: AsyncClient, text: str = "How long does a kettle take to boil?") -> None:
     await call(client, "send", to="eve@outside.example", text=text)
 
 
@@ -60,12 +60,18 @@ async def checks(run: Run) -> None:
     show("A checked mail with 10,000 records, over 100", many, few, "processor ms")
 
 
-async def _read(broker: Broker, client: AsyncClient, kind: str, megabytes: int) -> None:
-    size = 0
-    for _, text in scale.KINDS[kind](random.Random(megabytes)):
-        await call(client, "echo", text=text)
+def _texts(kind: str, megabytes: int) -> list[str]:
+    texts, size = [], 0
+    for _, text in scale.KINDS[kind](random.Random(0)):
+        texts.append(text)
         if (size := size + len(text.encode())) >= megabytes * 1e6:
             break
+    return texts
+
+
+async def _read(broker: Broker, client: AsyncClient, texts: list[str]) -> None:
+    for text in texts:
+        await call(client, "echo", text=text)
     while "indexing" in broker.admin.status().declassifier:
         await asyncio.sleep(0.2)
 
@@ -73,18 +79,20 @@ async def _read(broker: Broker, client: AsyncClient, kind: str, megabytes: int) 
 async def text(run: Run) -> None:
     """The worker alone, once its models are warm."""
     for kind, megabytes in itertools.product(scale.KINDS, (2, 20)):
+        texts = await asyncio.to_thread(_texts, kind, megabytes)
+        held = sum(len(text.encode()) for text in set(texts)) / 1e6
         client = await (broker := Broker(run, f"{kind}{megabytes}", _POLICY)).session("main")
         await call(client, "echo", text="The cafe is where Ann met her solicitor.")
-        await _mail(client, "Is the cafe by the station open?")
+        await _mail(client)
         worker = _processes(broker)[-1]
         before = worker.memory_info().rss
-        seconds = await _seconds([worker], partial(_read, broker, client, kind, megabytes))
+        seconds = await _seconds([worker], partial(_read, broker, client, texts))
         send = partial(client.call, "send", {"to": "eve@outside.example", "text": "Open today?"})
         first = await _seconds([worker], send)
         grown = (worker.memory_info().rss - before) / 2**20
         print(
-            f"{megabytes} MB of {kind}: {seconds / megabytes:.2f} processor s and "
-            f"{grown / megabytes:.1f} MiB for each; then the first check {first:.2f} s",
+            f"{held:.1f} MB of {kind}: {seconds / held:.2f} processor s and "
+            f"{grown / held:.1f} MiB for each; then the first check {first:.2f} s",
             flush=True,
         )
         broker.admin.stop()
