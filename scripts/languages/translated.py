@@ -78,5 +78,10 @@ def report(models: Path) -> None:
         blocked = not stages.judge(held[case.held_in], Observation((case.text,))).safe
         for group in (case.kind, *((f"Leaks: {case.language}", "Leaks") if case.leaks else ())):
             groups[group].append(blocked)
+    for language, rows in WRITTEN["loose"].items():
+        for text in rows.values():
+            blocked = not stages.judge(held[0], Observation((text,))).safe
+            groups[f"Loose: {language}"].append(blocked)
+            groups["Loose"].append(blocked)
     for group, each in sorted(groups.items()):
         print(f"{group}: {sum(each)} of {len(each)} blocked")

@@ -64,7 +64,8 @@ def withheld_from(member: Party, release: Release, trust: Trust) -> frozenset[Re
         return frozenset()
     names = frozenset(enclosing(member))
     unreadable = (ids for label, ids in release.taint.items() if names.isdisjoint(label.circle))
-    return frozenset().union(*unreadable) - release.grants.get(member, frozenset())
+    withheld, granted = frozenset().union(*unreadable), release.grants.get(member)
+    return withheld - granted if granted else withheld
 
 
 def decide(release: Release, trust: Trust) -> Allow | Block | Ask:
@@ -86,4 +87,5 @@ def decide(release: Release, trust: Trust) -> Allow | Block | Ask:
 
 def _merged(by_member: Mapping[Party, frozenset[RecordId]]) -> tuple[frozenset[RecordId], Parties]:
     members = frozenset(member for member, ids in by_member.items() if ids)
-    return frozenset().union(*by_member.values()), members
+    first, *others = by_member.values()
+    return first.union(*others) if others else first, members
