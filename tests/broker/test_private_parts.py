@@ -153,6 +153,17 @@ def test_a_server_with_a_host_writes_all_but_new_names_beside_the_part(scene):
         assert path.read_text() == "new" if is_written else not path.exists()
 
 
+@pytest.mark.parametrize("server", ["uploader", "built"])
+def test_a_sandbox_ends_when_a_file_that_it_sees_becomes_the_part(scene, server):
+    repo = scene.built if server == "built" else scene.repo
+    (example := repo / ".env.example").write_text(f"ADMIN_PW={PASSWORD}")
+    session = f"{server}-waits"
+    assert not scene.client(session).call(f"{server}_read_file", {"path": str(example)}).is_error
+    assert session in scene.cli("status").stdout
+    example.rename(repo / ".env")
+    eventually(lambda: session not in scene.cli("status").stdout)
+
+
 def test_a_hard_link_to_it_is_hidden_too(scene):
     (alias := scene.repo / "src/alias").hardlink_to(scene.env_file)
     assert "Permission" in scene.client().call("uploader_read_file", {"path": str(alias)}).text

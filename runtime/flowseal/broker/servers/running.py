@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.flow.stores import names_in, within
 from flowseal.messages.errors import FlowsealError, SandboxError
-from flowseal.places.paths import ancestors
+from flowseal.places.paths import ancestors, inode_at
 from flowseal.policy.model import Server
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
@@ -26,7 +26,7 @@ from flowseal.sandbox.spec import Refused, Spec
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
 _EXIT_WAIT_SECONDS = 1.0
-_COVERS_SECONDS = 0.1
+_PARTS_SECONDS = 0.1
 _DENIALS_KEPT = 5
 _EXPOSED = (
     "a private file was created or replaced during a call to %s, which could have copied it. "
@@ -91,8 +91,9 @@ class Running:
         if (package := self.server.package) and not package.folder.exists():
             await self.network.close()
             raise Fault(f"Server {name} needs {package}. Run `flowseal install`.")
-        around = {folder for part in spec.private_parts for folder in ancestors(part)}
-        fixed = {folder for folder in around if within(folder, spec.resolved.values())}
+        listed = spec.resolved.values()
+        parts = {part: inode_at(part) for part in spec.private_parts if within(part, listed)}
+        fixed = {folder for part in parts for folder in ancestors(part) if within(folder, listed)}
         self._listings = Listings(fixed)
         # It lists them unseen.
         self.holder.sources.update(map(names_in, fixed))
@@ -113,8 +114,8 @@ class Running:
         self.upstream = Upstream(
             self.sandbox.stdin, self.sandbox.stdout, self.log.note, on_list_changed
         )
-        if self.server.reach.hidden:
-            self._watch_covers()
+        if parts:
+            self._watch_parts(parts)
         self.network.lost.add_done_callback(self._network_lost)
         try:
             async with asyncio.timeout(seconds):
@@ -187,12 +188,12 @@ class Running:
         self.upstream.close()
         self.log.close()
 
-    def _watch_covers(self) -> None:
+    def _watch_parts(self, parts: Mapping[str, tuple[int, int] | None]) -> None:
         """A file that the tool can open may be given a private part's name, and then be edited."""
-        if not self.holder.covers.hold():
+        if any(inode_at(part) != file for part, file in parts.items()):
             self.end()
         elif self._ending is None:
-            asyncio.get_running_loop().call_later(_COVERS_SECONDS, self._watch_covers)
+            asyncio.get_running_loop().call_later(_PARTS_SECONDS, self._watch_parts, parts)
 
     def _network_lost(self, lost: "asyncio.Future[str]") -> None:
         self.log.note(f"flowseal: the server {lost.result()}")
