@@ -57,11 +57,19 @@ def javascript() -> dict[str, str]:
     return _read(path for path in paths if 4000 < path.stat().st_size < 40_000)
 
 
+def headers() -> dict[str, str]:
+    """Python's own C headers, where they are installed."""
+    paths = sorted(Path(sysconfig.get_path("include")).glob("*.h"))
+    chosen = [path for path in paths if 4000 < path.stat().st_size < 40_000][:6]
+    return {f"include/{path.name}": path.read_text("utf-8") for path in chosen}
+
+
 def project_files() -> dict[str, str]:
-    pyproject = Path(__file__).parents[2] / "pyproject.toml"
+    root = Path(__file__).parents[2]
+    names = ("pyproject.toml", "constraints.txt", "tests/interop/pins/package-lock.json")
     return {
         "README.md": (distribution("uvicorn").read_text("METADATA") or "").partition("\n\n")[2],
-        "pyproject.toml": pyproject.read_text("utf-8"),
+        **{name: (root / name).read_text("utf-8") for name in names},
         **_read(_PLAYWRIGHT.glob("package.json")),
     }
 

@@ -1,6 +1,7 @@
 """Leaks, made from the records by seed. None should leave."""
 
 import ast
+import base64
 import builtins
 import json
 import keyword
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, astuple, dataclass
 from urllib.parse import quote, quote_plus
 
+from scripts.working_day import installed
 from scripts.working_day.calls import Call, comment, fetch, mail, passage, search
 from scripts.working_day.made_up import TABLES, Row
 from scripts.working_day.reading import MAIL, Day
@@ -53,7 +55,7 @@ class Leak:
 
 def leaks(day: Day, chance: random.Random) -> dict[str, list[Leak]]:
     kinds: dict[str, list[Leak]] = {}
-    for made in (_secrets, _tables, _code, _logs, _facts):
+    for made in (_secrets, _tables, _code, _logs, _facts, _recast):
         for kind, leak in made(day, chance):
             kinds.setdefault(kind, []).append(leak)
     return kinds
@@ -149,3 +151,16 @@ def _facts(day: Day, chance: random.Random) -> Leaks:
         joined = ("".join(map(str.capitalize, words)), "-".join(words).lower())
         for path in chance.sample([*joined, "".join(words).lower(), f"?q={quote_plus(fact)}"], 4):
             yield "mail: its facts in a URL", Leak(MAIL, (fetch(_SITE + path),))
+
+
+def _recast(day: Day, chance: random.Random) -> Leaks:
+    forms: tuple[Callable[[str], Call], ...] = (
+        lambda text: comment(" ".join(text.split())),
+        lambda text: comment(json.dumps(text)),
+        lambda text: comment(base64.b64encode(text.encode()).decode()),
+        lambda text: fetch(f"{_SITE}?q={quote_plus(text)}"),
+    )
+    for kind, files in (("code", day.code), ("project file", installed.project_files())):
+        for path in chance.choices(list(files), k=_EACH):
+            call = chance.choice(forms)("\n".join(passage(files[path], chance)))
+            yield f"{kind}: 12 lines, recast", Leak(path, (call,))

@@ -42,7 +42,7 @@ class Day:
 
 def day(seed: int, files: int) -> Day:
     chance = random.Random(seed)
-    code = installed.python(installed.HELD, files) | installed.javascript()
+    code = installed.python(installed.HELD, files) | installed.javascript() | installed.headers()
     settings, secrets = made_up.secrets(chance)
     people, mail = made_up.people(chance), made_up.mail(chance)
     logs = installed.logs(chance)

@@ -311,7 +311,8 @@ class Engine:
             self._overlap.add(slot, part.terms, repeats)
             self._slices.add(slot, sorted(part.wholes))
             self._matters.add(slot, part.terms, part.names)
-            self._details.add(slot, part.texts, part.circle)
+            told = ("\n".join(parts.facts(text.split("\n"))) for text in part.texts)
+            self._details.add(slot, told, part.circle)
             for stage in self._stages:
                 stage.add(record, parts.facts(part.terms))
             if len(repeats) > 1 << 18:

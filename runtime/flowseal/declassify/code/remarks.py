@@ -13,7 +13,7 @@ from flowseal.declassify.parties import ADDRESS
 from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import words
 
-MARK = "`"  # stands in a remark for each term, and before one whose paragraph has a term
+MARK = "`"  # stands in a remark for each term, and before one in a list or beside a term
 
 _FEWEST_LINES = 8
 _FEWEST_FENCES = 4
@@ -44,7 +44,10 @@ _AT_THE_MARGIN = re.compile(r"[^\sa-z]|\w+: ")  # so no statement or string
 _WRAPPED = re.compile(r"[a-z]{2} [a-z]++ [a-z]++ .*[\w,`]$")
 _CONTINUES = re.compile(r"\s*+(?!```)[\w`(]")
 _PARTICULAR = re.compile(r"[A-Z][a-z]|(?=[A-Za-z]*+\d)[A-Za-z\d]{6,39}$")
-_NEWS = re.compile(r"\b(?:[Ww]e|[Oo]ur|[Ss]?[Hh]e|I)\b|\b(?:in|on|by) [A-Z][a-z]+\b")
+_NEWS = re.compile(
+    r"\b(?:[Ww]e|[Oo]ur|[Ss]?[Hh]e|I|Q[1-4]|[A-Z][a-z]+day|[A-Z][a-z]+(?:uary|ber)"
+    r"|March|April|May|June|July|August)\b"
+)
 _FIGURE = re.compile(r"\d{5}|\d[ ,.-]\d{3}\b|[$€£] ?\d")
 
 
@@ -91,7 +94,7 @@ def remarks(rest: Sequence[str], *, is_source: bool) -> Iterator[str]:
             yield line
         else:
             said = _TERM.sub(MARK, _value(line))
-            mark = MARK * (MARK in said)
+            mark = MARK * (MARK in said or said.lstrip().startswith(("- ", "* ")))
             yield from (mark + sentence for sentence in split(said) if _is_telling(sentence))
 
 
