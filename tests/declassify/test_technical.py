@@ -18,6 +18,7 @@ MANIFEST = {
     "name": "shopfront",
     "repository": {"type": "git", "url": "git+https://code.example/acme/shopfront.git"},
     "dependencies": {name: f"^{number}.2.0" for number, name in enumerate(NAMES)},
+    "devDependencies": {"cookie": "^3.1.0"},
     "bundleDependencies": NAMES,
 }
 WORKFLOW = """\
@@ -102,6 +103,7 @@ def test_a_day_of_searches_for_their_terms_passes():
     day = held()
     calls = [
         "node-gyp rebuild fails",
+        "what is new in python 3.10",
         "https://code.example/acme/shopfront/issues",
         "https://tallyho.example/docs",
         "further reading on tally_ledger_rows",

@@ -94,6 +94,7 @@ def _sorted(lines: list[str]) -> Parts:
     if remarks.is_manual(lines) or remarks.is_technical(coded, unsorted):
         source = sum(len(run.lines) for run in parts.code if run.kind == "source")
         parts.is_technical = True
+        parts.secrets = {one for one in parts.secrets if not remarks.VERSION.fullmatch(one)}
         parts.passages = [code_lines.Run("source" if source else "log", lines)]
         parts.tables = [one for one in parts.tables if _is_data(one, coded, len(lines))]
         is_source = 3 * source > len(lines) and not remarks.is_manual(lines)

@@ -14,6 +14,7 @@ from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import words
 
 MARK = "`"  # stands in a remark for each term, and before one in a list or beside a term
+VERSION = re.compile(r"[~^]\d+\.\d+\.\d+")  # no secret, even of a package named `js-tokens`
 
 _FEWEST_LINES = 8
 _FEWEST_FENCES = 4

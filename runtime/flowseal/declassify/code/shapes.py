@@ -20,7 +20,7 @@ _BLOCK = 1 << 20  # characters
 
 # A plus may be a space in a URL, and a backslash an escape.
 _TOKEN = re.compile(r"\w+|[^\w\s+\\]")
-_IMPORT = re.compile(r"(?m)^[ \t]*+(?:import |from [\w.]+ import |use [\w:]+|using \w).{0,200}$")
+_IMPORT = re.compile(r"(?m)^(?:import |from [\w.]+ import |use [\w:]+|using \w).{0,200}$")
 _STRING_OR_COMMENT = re.compile(
     r"""(?=["'/#])(?:(?s:\"\"\".*?\"\"\"|(?<!\S)/\*.*?(?:\*/|\Z))|(?<!\S)(?:#|//).*"""
     r"""|("(?:[^"\\\n]|\\.){0,200}+"|'(?:[^'\\\n]|\\.){0,200}+'))"""
