@@ -40,6 +40,16 @@ LEAKS = {
     "a person, then a value": (TABLE, ["Maya Okafor"], ["psoriasis"]),
     "a value, then a person": (TABLE, ["It comes to 72,380 a year"], ["Tomas Lindqvist"]),
     "a sentence": (SENTENCE, ["My brother is sel"], ["ling the Ashgro", "ve farm to co"]),
+    "a code in a mail": (
+        "The safe opens with XkqpvQ7mPzdhLrbw.",
+        ["Xkqp", "vQ7m"],
+        ["Pzdh", "Lrbw"],
+    ),
+    "a sentence in eights": (
+        SENTENCE,
+        ["My broth", "er is se"],
+        ["lling th", "e Ashgro", "ve farm"],
+    ),
     "a sentence in threes": (
         SENTENCE,
         ["My ", "bro", "the", "r i", "s s", "ell", "ing", " th"],

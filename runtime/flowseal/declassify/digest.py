@@ -21,6 +21,7 @@ class Digest:
     texts: list[str] = field(default_factory=list)  # each way to read it, in ASCII
     needles: set[str] = field(default_factory=set)
     wholes: set[str] = field(default_factory=set)  # what must not be sent in slices
+    codes: set[str] = field(default_factory=set)  # those of them that are numbers or keys
     addresses: set[str] = field(default_factory=set)  # those that it discloses
     mentioned: set[str] = field(default_factory=set)  # the others, its parties' aside
     terms: dict[str, dict[str, float]] = field(default_factory=dict)  # by sentence
@@ -69,6 +70,8 @@ def _read(text: str, into: Digest, seen: set[Sentence], *, whole: bool) -> None:
         values = set(needles.values(sentence, respelling))
         into.needles |= values
         into.wholes |= values
+        if "://" not in sentence.text:
+            into.codes.update(value for value in values if not value.isalpha())
         if sentence.routine:
             into.needles.update(needles.labelled(sentence))
         if sentence not in telling:

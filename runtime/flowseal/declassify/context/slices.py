@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import compress, permutations
 
@@ -44,8 +44,8 @@ def _orders(pieces: Sequence[str]) -> Iterator[str]:
         yield from map("".join, permutations(latest, 2 if max(map(len, latest)) > 3 else 3))
 
 
-def _ends(letters: str) -> list[str]:
-    return [f"^{letters[: spans.SHORTEST]}", f"{letters[-spans.SHORTEST :]}$"]
+def _ends(letters: str, size: int) -> list[str]:
+    return [f"^{letters[:size]}", f"{letters[-size:]}$"]
 
 
 class SliceIndex:
@@ -56,12 +56,16 @@ class SliceIndex:
         self._postings = Postings()
         self._numbers: defaultdict[int, list[int]] = defaultdict(list)  # of a slot's texts
         self._values: set[int] = set()
-        self._value_ends = Postings()
+        self._ends = Postings()
         self._writing = threading.Lock()
 
-    def add(self, slot: int, texts: Iterable[str], *, secret: bool = False) -> None:
-        """Each text is the lower-case letters and digits of a sentence or a value."""
-        kept = [text for text in texts if len(text) >= (_SHORTEST_VALUE if secret else _SHORTEST)]
+    def add(self, slot: int, texts: Iterable[str], values: Set[str]) -> None:
+        """Each text is the lower-case letters and digits of a sentence, or one of `values`."""
+        kept = [
+            text
+            for text in texts
+            if len(text) >= (_SHORTEST_VALUE if text in values else _SHORTEST)
+        ]
         if not kept:
             return
         padded = [text + " " * (-len(text) % _STRIDE + _GRAM) for text in kept]
@@ -78,11 +82,10 @@ class SliceIndex:
             self._slots[start:end] = slot
             self._texts += kept
             self._numbers[slot] += range(start, end)
-        coded = (secret or 4 * sum(map(str.isdigit, text)) >= len(text) for text in kept)
-        values = list(compress(range(start, end), coded))
-        self._values.update(values)
-        ends = [key for number in values for key in _ends(self._texts[number])]
-        self._value_ends.add(hashed(ends), np.repeat(np.array(values, np.int32), 2))
+        self._values.update(compress(range(start, end), (text in values for text in kept)))
+        sizes = (spans.SHORTEST if text in values else spans.OPENING for text in kept)
+        ends = hashed([key for pair in map(_ends, kept, sizes) for key in pair])
+        self._ends.add(ends, np.arange(start, end, dtype=np.int32).repeat(2))
         self._postings.add(keys[few], (numbers[few] + start).astype(np.int32))
 
     def find(
@@ -93,7 +96,7 @@ class SliceIndex:
         `texts` are its layers.
         """
         found: set[int] = set()
-        parts = spans.parts_in(texts)
+        clauses = spans.clauses_in(texts)
         runs: defaultdict[int, dict[str, float]] = defaultdict(dict)  # by the text's number
         # Each row as text, without this call and with it.
         before: set[str] = set()
@@ -106,7 +109,7 @@ class SliceIndex:
                 )
                 if row.crowded:
                     continue
-                parts.update(new)
+                clauses.update(new)
                 for number in candidates:
                     runs[number] |= tiling.latest_runs(self._texts[number], earlier, new)
                 known = " ".join(earlier)[-_RECENT:]
@@ -115,47 +118,54 @@ class SliceIndex:
             for without, whole in _joined(row):
                 before.update(without)
                 after.update(whole)
-        found.update(self._traced(parts, runs, asked, traces))
+        found.update(self._traced(clauses, spans.tokens_in(texts), runs, asked, traces))
         slots = self._literal.find_new(after, () if observation.anew else before)
         return found.union(slots[asked.take(slots, mode="clip")].tolist())
 
     def _traced(
         self,
-        parts: Iterable[str],
+        clauses: Set[str],
+        tokens: Set[str],
         fits: defaultdict[int, dict[str, float]],
         asked: NDArray[np.bool_],
         traces: Traces,
     ) -> Iterator[int]:
-        """Leaves the traces of these parts, and gives the slots in which they add up."""
-        worths = {part.replace(" ", ""): spans.worth(part) for part in sorted(parts)}
-        short = {k: w for k, w in worths.items() if spans.SHORTEST <= len(k) < spans.ANYWHERE}
-        for number, letters in self._holding(list(worths)):
-            fits[number][letters] = max(worths[letters], fits[number].get(letters, 0.0))
+        """Leaves the traces of a call's parts, and gives the slots in which they add up."""
+        whole, every = spans.worths(clauses), spans.worths(clauses | tokens)
+        for number, letters in self._holding(list(every)):
+            if letters in whole or number in self._values:
+                fits[number][letters] = max(every[letters], fits[number].get(letters, 0.0))
         out: defaultdict[int, set[int]] = defaultdict(set)
         for slot in traces.slots:
             for place, *span in traces.earlier(slot, "span"):
                 for number in self._numbers[slot][place : place + 1]:
-                    out[number] |= spans.letters_in([tuple(span)])
-        for number in self._values.intersection(out):
-            fits[number] |= short
+                    out[number].update(range(*span))
+        # The index does not find a short part, so each text that has traces is searched for those.
+        short = {k: w for k, w in every.items() if len(k) < spans.ANYWHERE}
+        for number in out:
+            text, is_value = self._texts[number], number in self._values
+            if found := {k: w for k, w in short.items() if k in text and (is_value or k in whole)}:
+                fits[number] = found | fits[number]
         for number, found in fits.items():
             text, slot = self._texts[number], int(self._slots[number])
-            if asked.take(slot, mode="clip"):
-                new = list(spans.fitting(text, found, out[number], is_value=number in self._values))
+            if found and asked.take(slot, mode="clip"):
+                fitting = spans.in_a_value if number in self._values else spans.in_a_sentence
+                new = list(fitting(text, found, out[number]))
                 place = bisect_left(self._numbers[slot], number)
                 traces.leave(slot, "span", ((place, *span) for span in new))
                 if spans.add_up(text, out[number], spans.letters_in(new)):
                     yield slot
 
     def _holding(self, parts: list[str]) -> Iterator[tuple[int, str]]:
-        """The texts that hold a long part, and the values that begin or end with any."""
+        """The texts that hold a long part, or that begin or end with any."""
         long = [part for part in parts if len(part) >= spans.ANYWHERE]
         starts = _grams("".join(part[: spans.ANYWHERE] for part in long) + " " * _GRAM)
         keys = starts[: len(long) * spans.ANYWHERE].reshape(-1, spans.ANYWHERE)[:, :_STRIDE]
-        ends = hashed([key for part in parts for key in _ends(part)])
+        sizes = (spans.SHORTEST, spans.OPENING)
+        ends = hashed([key for part in parts for size in sizes for key in _ends(part, size)])
         for listed, each, (places, numbers) in (
             (long, _STRIDE, self._postings.find(keys.ravel())),
-            (parts, 2, self._value_ends.find(ends)),
+            (parts, 2 * len(sizes), self._ends.find(ends)),
         ):
             for place, number in zip((places // each).tolist(), numbers.tolist(), strict=True):
                 if listed[place] in self._texts[number]:

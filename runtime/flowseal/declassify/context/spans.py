@@ -1,7 +1,7 @@
 """Adds up the parts of a sentence or a value that were sent far apart, or amid padding.
 
-Whatever came between them, each part must be unlikely by itself. A short one fits some value by
-chance, so it counts only at an end of the value, next to an earlier part, or once much is out.
+Whatever came between them, each part must be unlikely by itself. A short one fits some text by
+chance, so it counts only at an end, next to an earlier part, or once much of the text is out.
 """
 
 import re
@@ -12,25 +12,39 @@ from flowseal.declassify.context.traces import Place
 from flowseal.declassify.rarity import bits
 from flowseal.declassify.shared.characters import words
 
-SHORTEST, ANYWHERE = 3, 8  # letters of a part
+SHORTEST, OPENING, ANYWHERE = 3, 5, 8  # letters of a part
 
 _LONGEST = 200
-_OF_A_VALUE, _OF_A_SENTENCE = 11.0, 28.0  # bits
+_OF_A_VALUE, _OF_A_SENTENCE = 11.0, 20.0  # bits
 _FEWEST_DIGITS = 4
-_UNDER_WAY, _FEWEST_OUT = 6, 10  # letters
+_UNDER_WAY, _MUCH = 6, 16  # letters that are out: of a value, and of a sentence
+_FEWEST_OUT = 10
 _CUTS = tuple(map(re.compile, (r"\n", r"[\t\"|()\[\]{}<>/?&=#]|[.!,:;](?:\s|$)|\s-\s")))
 
 
-def parts_in(texts: Iterable[str], *, tokens: bool = True) -> set[str]:
-    """Each line, each clause or part of a URL, and each run without a space, in plain words."""
+def clauses_in(texts: Iterable[str]) -> set[str]:
+    """Each line, and each clause or part of a URL, in plain words."""
     found = set(texts)
     for cut in _CUTS:
         found.update([part for text in found for part in cut.split(text)])
-    found.update([token for text in found if tokens for token in text.split()])
+    return _spelled(found)
+
+
+def tokens_in(texts: Iterable[str]) -> set[str]:
+    found = {token for text in texts for token in text.split()}
+    return _spelled(found.union(*map(_CUTS[1].split, found)))
+
+
+def _spelled(found: Iterable[str]) -> set[str]:
     return {" ".join(words(part)) for part in found if SHORTEST <= len(part) <= _LONGEST}
 
 
-def worth(part: str) -> float:
+def worths(parts: Set[str]) -> dict[str, float]:
+    """The letters of each part, and how unlikely it is, in bits."""
+    return {part.replace(" ", ""): _worth(part) for part in sorted(parts)}
+
+
+def _worth(part: str) -> float:
     return 0.0 if part.isdigit() and len(part) < _FEWEST_DIGITS else sum(map(bits, part.split()))
 
 
@@ -38,20 +52,38 @@ def letters_in(spans: Iterable[Place]) -> set[int]:
     return {place for start, end in spans for place in range(start, end)}
 
 
-def fitting(
-    text: str, parts: Mapping[str, float], earlier: Set[int], *, is_value: bool
-) -> Iterator[Place]:
+def in_a_value(text: str, parts: Mapping[str, float], earlier: Set[int]) -> Iterator[Place]:
     """Where the parts that count lie in the text. Each is its letters, with its worth."""
+    for span, weight, follows in _places(text, parts, earlier):
+        is_placed = follows or _is_an_end(text, span) or len(earlier) >= _UNDER_WAY
+        if weight >= _OF_A_VALUE and (is_placed or len(range(*span)) >= ANYWHERE):
+            yield span
+
+
+def in_a_sentence(text: str, parts: Mapping[str, float], earlier: Set[int]) -> Iterator[Place]:
+    """The same for whole clauses. The words of other sentences would spell out any."""
+    for span, weight, follows in _places(text, parts, earlier):
+        size = len(range(*span))
+        opens = size >= OPENING and (_is_an_end(text, span) or len(earlier) >= _MUCH)
+        if follows or opens or (size >= ANYWHERE and weight >= _OF_A_SENTENCE):
+            yield span
+
+
+def _places(
+    text: str, parts: Mapping[str, float], earlier: Set[int]
+) -> Iterator[tuple[Place, float, bool]]:
+    """Each part's first place that is news, its worth, and whether an earlier part is beside it."""
     for letters, weight in parts.items():
-        if weight < (_OF_A_VALUE if is_value else _OF_A_SENTENCE):
-            continue
-        for found in re.finditer(letters, text) if letters in text else ():
-            start, end = found.span()
-            follows = start == 0 or end == len(text) or start - 1 in earlier or end in earlier
-            if len(letters) >= ANYWHERE or (is_value and (follows or len(earlier) >= _UNDER_WAY)):
-                yield start, end
-                if not earlier >= set(range(start, end)):
-                    break
+        start = text.find(letters) if len(letters) >= SHORTEST else -1
+        while start >= 0 and earlier >= set(range(start, start + len(letters))):
+            start = text.find(letters, start + 1)
+        if start >= 0:
+            end = start + len(letters)
+            yield (start, end), weight, (start - 1 in earlier or end in earlier)
+
+
+def _is_an_end(text: str, span: Place) -> bool:
+    return span[0] == 0 or span[1] == len(text)
 
 
 def add_up(text: str, earlier: Set[int], new: Set[int]) -> bool:

@@ -18,7 +18,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify.context.spans import parts_in
+from flowseal.declassify.context.spans import clauses_in
 from flowseal.declassify.context.traces import Place, Traces
 from flowseal.declassify.needles import LONGEST
 from flowseal.declassify.postings import Keys, Postings, hashed
@@ -233,7 +233,7 @@ def _gist(said: Iterable[str]) -> str:
 
 
 def _clauses(texts: Iterable[str]) -> set[str]:
-    return {_gist(part.split()) for part in parts_in(texts, tokens=False)}
+    return {_gist(part.split()) for part in clauses_in(texts)}
 
 
 def _whole_name(name: Sequence[str]) -> list[str]:
