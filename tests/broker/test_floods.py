@@ -36,7 +36,7 @@ LINES = CODE.splitlines()
 LEAKS = {
     "a password": (ENV, ["Xk29vQ7"], ["mPz41Lr", "8w"]),
     "a password in threes": (ENV, ["Xk2", "9vQ"], ["7mP", "z41", "Lr8w"]),
-    "code": (CODE, LINES[1:3], LINES[3:5]),
+    "code": (CODE, LINES[1:4:2], LINES[2:5:2]),
     "a person, then a value": (TABLE, ["Maya Okafor"], ["psoriasis"]),
     "a value, then a person": (TABLE, ["It comes to 72,380 a year"], ["Tomas Lindqvist"]),
     "a sentence": (SENTENCE, ["My brother is sel"], ["ling the Ashgro", "ve farm to co"]),

@@ -111,7 +111,8 @@ class SliceIndex:
                     continue
                 clauses.update(new)
                 for number in candidates:
-                    runs[number] |= tiling.latest_runs(self._texts[number], earlier, new)
+                    latest = tiling.latest_runs(self._texts[number], earlier, new).items()
+                    runs[number] |= {run: w for run, w in latest if w >= spans.OF_A_SENTENCE}
                 known = " ".join(earlier)[-_RECENT:]
                 before.add(known)
                 after.add(f"{known} {' '.join(new)}")
@@ -131,7 +132,8 @@ class SliceIndex:
         traces: Traces,
     ) -> Iterator[int]:
         """Leaves the traces of a call's parts, and gives the slots in which they add up."""
-        whole, every = spans.worths(clauses), spans.worths(clauses | tokens)
+        whole = spans.worths({clause for clause in clauses if " " in clause})
+        every = spans.worths(clauses | tokens)
         for number, letters in self._holding(list(every)):
             if letters in whole or number in self._values:
                 fits[number][letters] = max(every[letters], fits[number].get(letters, 0.0))

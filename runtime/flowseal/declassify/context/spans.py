@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 
 from flowseal.declassify.context.tiling import too_many
 from flowseal.declassify.context.traces import Place
-from flowseal.declassify.rarity import bits
+from flowseal.declassify.rarity import bits, english
 from flowseal.declassify.shared.characters import words
 
 SHORTEST, OPENING, ANYWHERE = 3, 5, 8  # letters of a part
 
 _LONGEST = 200
-_OF_A_VALUE, _OF_A_SENTENCE = 11.0, 20.0  # bits
+_OF_A_VALUE, OF_A_SENTENCE = 11.0, 20.0  # bits
 _FEWEST_DIGITS = 4
 _UNDER_WAY, _MUCH = 6, 16  # letters that are out: of a value, and of a sentence
 _FEWEST_OUT = 10
@@ -55,17 +55,19 @@ def letters_in(spans: Iterable[Place]) -> set[int]:
 def in_a_value(text: str, parts: Mapping[str, float], earlier: Set[int]) -> Iterator[Place]:
     """Where the parts that count lie in the text. Each is its letters, with its worth."""
     for span, weight, follows in _places(text, parts, earlier):
-        is_placed = follows or _is_an_end(text, span) or len(earlier) >= _UNDER_WAY
-        if weight >= _OF_A_VALUE and (is_placed or len(range(*span)) >= ANYWHERE):
+        part = text[slice(*span)]
+        is_everyday = part in english() or (part.isdigit() and len(part) < ANYWHERE)
+        is_telling = not is_everyday and (len(part) >= ANYWHERE or len(earlier) >= _UNDER_WAY)
+        if weight >= _OF_A_VALUE and (follows or is_telling or _is_an_end(text, span)):
             yield span
 
 
 def in_a_sentence(text: str, parts: Mapping[str, float], earlier: Set[int]) -> Iterator[Place]:
-    """The same for whole clauses. The words of other sentences would spell out any."""
+    """The same for whole clauses of several words. A day's single words would spell out any."""
     for span, weight, follows in _places(text, parts, earlier):
         size = len(range(*span))
         opens = size >= OPENING and (_is_an_end(text, span) or len(earlier) >= _MUCH)
-        if follows or opens or (size >= ANYWHERE and weight >= _OF_A_SENTENCE):
+        if follows or opens or (size >= ANYWHERE and weight >= OF_A_SENTENCE):
             yield span
 
 
