@@ -119,6 +119,12 @@ def test_a_word_in_passing_long_after_a_name_is_no_leak(desk):
     assert not desk.mail(EVE, "Her city is Denver.")
 
 
+def test_single_words_of_searches_leave_no_trace_in_a_sentence(desk):
+    desk.read(MARK, "Gambling debts forced Oskar to sell Ashgrove.")
+    assert all(desk.mail(EVE, word) for word in ("gambling", "https://x.example/wiki/Ashgrove"))
+    assert not desk.run(desk.state.sent.traces())
+
+
 def test_traces_outlast_a_deleted_record_but_not_erasure_or_retention(desk):
     state = desk.state
 
