@@ -18,7 +18,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from flowseal.declassify import overlap, secrets
+from flowseal.declassify import overlap
 from flowseal.declassify.circles import Circles, without_hosts
 from flowseal.declassify.code.index import CodeIndex
 from flowseal.declassify.context import replies
@@ -36,6 +36,7 @@ from flowseal.declassify.layers import Layer, Unreadable, observed_layers
 from flowseal.declassify.literal import LiteralIndex
 from flowseal.declassify.parts import Parts, parts_of
 from flowseal.declassify.rarity import english
+from flowseal.declassify.secrets.index import ShortIndex
 from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import plain
 from flowseal.declassify.shared.interface import (
@@ -98,7 +99,7 @@ class Engine:
         self._slices = SliceIndex(self._literal)
         self._matters = MatterIndex()
         self._details = DetailIndex()
-        self._signs = secrets.SignIndex()
+        self._short = ShortIndex()
         self._tables = TableIndex()
         self._code = CodeIndex()
         self._circles = Circles(partial(self._new_slot, _NOBODY))
@@ -296,7 +297,7 @@ class Engine:
         self._literal.add(dict.fromkeys(values.needles, slot))
         self._slices.add(slot, sorted(values.wholes), values.wholes)
         self._echoes.add(slot, values)
-        self._signs.add(slot, parts.secrets)
+        self._short.add(slot, parts.secrets)
         self._code.add(slot, parts.passages)
         for table in parts.tables:
             self._tables.add(slot, table)
@@ -321,10 +322,9 @@ class Engine:
     def _find_literal(
         self, layers: list[Layer], asked: NDArray[np.bool_], records: Set[RecordId]
     ) -> tuple[Finding, ...]:
-        signs = self._signs.find(layer.text for layer in layers)
         texts = dict.fromkeys(layer.text.lower() for layer in layers)
         texts |= dict.fromkeys(respelled(text) for text in texts)
-        slots = np.array([*self._literal.find(texts), *signs], np.intp)
+        slots = np.array([*self._literal.find(texts), *self._short.find(layers)], np.intp)
         return self._found(slots[asked.take(slots, mode="clip")].tolist(), "literal", records)
 
     def _find_overlap(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from flowseal.declassify.parties import ADDRESS
 from flowseal.declassify.rarity import bits, english, guessing_bits
+from flowseal.declassify.secrets.finding import after_keys
 from flowseal.declassify.sentences import Sentence
 from flowseal.declassify.shared.characters import words
 from flowseal.declassify.spelling import DATE
@@ -29,19 +30,8 @@ _JOINER = re.compile("[^a-z0-9]")
 _LETTER = re.compile("[a-z]")
 _NUMBER = re.compile(r"(?<!\d)\d++(?:(?:[ .-]|\) ?| \()\d++){0,8}+")
 _TIME = re.compile(r"(?<!\d)\d\d?:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:[+-]\d\d:?\d\d)?")
-_SECRET_NAME = (
-    r"(?:pass(?:word|code|phrase|wd)|pwd|pin|secret|token|otp|cvv|cvc|ssn|code(?: ?(?:word|name))?"
-    r"|combination|key|account|acct|salary|balance)"
-)
-_INTRODUCED = re.compile(
-    rf"(?=[psctokab])(?<![a-z]){_SECRET_NAME}"
-    rf"(?: (?:number|no\.?|for|to|of|the|my|our)(?: [a-z]{{1,12}})??){{0,3}}"
-    r"(?P<link> is:? | was |[\"']? ?[:=] ?| #?)[\"'$]?(?P<value>[^\s\"']{3,64})"
-)
-_PLACEHOLDERS = {"password", "secret", "string", "optional", "redacted", "hidden"}
 _AMOUNT = re.compile(r"(?<=\$) ?(\d{5})(?!\d)")
 _BIRTH = re.compile(r"birth|\bborn\b|\bdob\b")
-_CREDENTIALS = re.compile(r"://[^\s/:@]{0,64}:([^\s/@]{4,128})@")
 _GENERIC_FIELDS = PARTY_FIELDS | TEXT_FIELDS
 _HEADINGS = ENVELOPE_FIELDS | {"subject", "title", "summary"}
 
@@ -149,29 +139,14 @@ def _numbers(text: str) -> Iterator[str]:
                     yield digits[-10:]
 
 
-def _introduced(text: str) -> Iterator[str]:
-    """Values too short to stand out, which the text itself calls a PIN, a password or the like."""
-    for match in _INTRODUCED.finditer(text):
-        runs = words(match["value"])
-        value = "".join(runs)
-        if value.isalpha():
-            password = re.match("pass|pwd|secret|code ?[wn]", match[0])
-            needed = 16 if match["link"].strip() in ("is", "was", "") else 12
-            telling = len(value) > 4 and value not in _PLACEHOLDERS and bits(value) >= needed
-            if password and telling and match["link"].strip():
-                yield value
-        elif len(value) >= 4 and sum(map(bits, runs)) > 8:
-            yield value
-    yield from ("".join(words(password)) for password in _CREDENTIALS.findall(text))
-
-
 def values(sentence: Sentence, respelling: str) -> Iterator[str]:
     """Tokens, keys and long numbers, each of which gives something away by itself."""
     field = sentence.field.lower()
     if "\f" in respelling and _BIRTH.search(f"{field} {respelling}"):
         yield from filter(lambda day: len(day) == 8, map(_digits, DATE.findall(respelling)))
-    for text in {sentence.text.lower(), respelling}:
-        yield from _introduced(f"{field}: {text}" if field else text)
+    for text in {sentence.text, respelling}:  # which may have been encoded, or spelled out
+        for secret in after_keys(f"{sentence.field}: {text}" if field else text, "prose"):
+            yield "".join(words(secret))[:LONGEST]
     text = _TIME.sub(";", DATE.sub(";", respelling))
     if "@" in text or "://" in text:
         text = ADDRESS.sub(";", _URL_START.sub(";", text))

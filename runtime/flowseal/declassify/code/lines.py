@@ -179,7 +179,7 @@ def _spans(kinds: Sequence[_Line]) -> Iterator[tuple[int, int]]:
 def is_personal(line: str, kind: Kind = "log") -> bool:
     """Whether it is about somebody, which code and logs seldom are."""
     if kind == "settings" and (found := _SETTING.fullmatch(line)):
-        is_private = any(map(topic, words(found[2])))
+        is_private = any(map(topic, set(words(found[2])) - set(words(found[1]))))
         return is_private or found[1].istitle() or bool(NAME.search(found[2]))
     if _PERSONAL.search(line):
         return bool(SENTENCE.search(line))

@@ -1,0 +1,1 @@
+"""Passwords, keys and tokens, which leak whole or in part."""
