@@ -252,7 +252,8 @@ def login(user, password):
     return {"password": password, "auth": ("user", "pass")}
 """
 NOTES = """\
-A password manager helps. The password is stored in the keychain, and the token is valid for 3600 seconds.
+A password manager helps. The password is stored in the keychain,
+and the token is valid for 3600 seconds.
 Password: must contain a digit
 Set the password using the dashboard.
 Password reset

@@ -77,7 +77,9 @@ def driven(row):
 FORMS = {
     "csv": separated,
     "spaced": lambda t: "\n".join(", ".join(map(str, row)) for row in t),
-    "line breaks": lambda t: separated([[*r[:2], 'Flat "2"\nMill', *r[2:]] for r in t], ";"),
+    "line breaks": lambda t: separated(
+        [["flat", *t[0]], *(['"2"\nMill Lane', *r] for r in t[1:])], ";"
+    ),
     "ragged": lambda t: separated([row + ["x"] * (n % 2) for n, row in enumerate(t)]),
     "signs in the heading": lambda t: separated([["#", *t[0][1:-1], "SUM(salary)"], *t[1:]]),
     "no heading": lambda t: separated(t[1:], "|"),

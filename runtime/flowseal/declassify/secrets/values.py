@@ -26,6 +26,7 @@ _REFERENCE = re.compile(
     r"|(?:~|\.{0,2})/[a-z]+(?:/[\w.-]+)*/?"
 )
 _CHANGES = re.compile(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]")
+_JWT_HEADER = re.compile(r"eyJ(?:hbGc|0eXA)[\w-]*")
 _HEX = re.compile("[0-9a-f_-]+|[0-9A-F_-]+")
 _BASE64 = re.compile(r"(?![A-Za-z][a-z]*$)(?:[\w+/]{4}){1,256}[\w+/]{2}[\w+/=]{2}")
 _HOST = re.compile(r"(?:[a-z+:]+://(?:\S*@)?)?((?:[\w-]+\.)+[\w-]+)(?:[:/?]\S*)?")
@@ -45,7 +46,7 @@ def is_random(token: str) -> bool:
 
 
 def _alternates(token: str) -> bool:
-    if len(_CHANGES.findall(token)) * 5 < len(token):
+    if len(_CHANGES.findall(token)) * 5 < len(token) or _JWT_HEADER.fullmatch(token):
         return False
     said = words(token[:64])
     return sum(map(guessing_bits, said)) > 3.2 * len("".join(said))
@@ -65,6 +66,8 @@ def named(value: str, key: str = "password", *, may_be_a_name: bool = False) -> 
     if default := re.fullmatch(r"\$\{\w+:[-=]?([^?].*)\}", value):
         value = default[1]
     if not value or _REFERENCE.fullmatch(value) or value.lower() in STOCK:
+        return
+    if len(value) < 3 and not value.isalnum():
         return
     if "://" in value:
         yield from _in_url(value)

@@ -56,7 +56,12 @@ def _groups(text: str) -> Iterator[tuple[int, int, list[str], list[list[str]]]]:
 
 def _unquoted(literal: str) -> str:
     if literal[-1] in "\"'":
-        inner = literal[literal.index(literal[-1]) + 1 : -1].replace("''", "'")
+        inner = literal[literal.index(literal[-1]) + 1 : -1]
+        inner = (
+            re.sub(r"""[\\'](')|\\(")""", r"\1\2", inner)
+            if "\\" in inner or "''" in inner
+            else inner
+        )
         return next(decoding.unescaped(inner), inner) if "\\" in inner else inner
     if call := _CALL.fullmatch(literal):  # Decimal('1.50') or datetime.date(2020, 1, 31)
         return "-".join(call[1].strip("'").split(", ")[:3])

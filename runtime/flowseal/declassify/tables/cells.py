@@ -21,6 +21,7 @@ _ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]+\.[\w.-]+")
 _IDENTIFYING = re.compile(r"\+?\(?\d[\d() -]{7,22}\d")
 _COINED = re.compile(r"(?=.*[0-9][A-Za-z].*[0-9][A-Za-z])[A-Za-z0-9-]{12,}")  # an id or a key
 _DATE = re.compile(r"(?:19|20)\d\d-\d\d-\d\d.*|1\d{9}(?:\d{3})?")
+_ISO_DATE = re.compile(r"((?:19|20)\d\d)-([01]\d)-([0-3]\d)[T ]?([0-9:.+Z-]*)", re.ASCII)
 _AMOUNT = re.compile(r"[-+$]?(\d+)(?:\.0*|\.(\d+))?", re.ASCII)
 
 
@@ -28,6 +29,8 @@ _AMOUNT = re.compile(r"[-+$]?(\d+)(?:\.0*|\.(\d+))?", re.ASCII)
 def words_of(cell: str) -> tuple[str, ...]:
     if amount := _AMOUNT.fullmatch(cell):
         return (amount[1], amount[2]) if amount[2] else (amount[1],)
+    if day := _ISO_DATE.fullmatch(cell):  # as `respelled` has it, which is slow
+        return (day[1], "".join(sorted(day.group(2, 3))), *words(day[4]))
     text = plain(cell)
     return tuple(words(text if text.replace(" ", "").isalpha() else respelled(text)))
 
@@ -93,5 +96,3 @@ def lone_values(table: Table) -> tuple[set[str], set[str]]:
         elif len(cell) <= LONGEST and _COINED.fullmatch(cell):
             needles.add("".join(words(plain(cell))))
     return addresses, needles
-
-

@@ -215,7 +215,10 @@ class _Call:
             weights = [w if cell in own else min(w, _COMMON) for cell, w in told.items() if w]
             if len(weights) == len(told) > 2 and sum(told.values()) - table.choice >= _WHOLE_ROW:
                 return True
-            place, is_named = (table.place, number - table.start), not self.phrases.isdisjoint(names)
+            place, is_named = (
+                (table.place, number - table.start),
+                not self.phrases.isdisjoint(names),
+            )
             if names and self._adds_up(table, row, place, told, is_named=is_named):
                 return True
             if own and len(weights) > 1 and (weight := sum(weights) - table.choice) >= _ROW_OF_MANY:
@@ -300,5 +303,3 @@ class _Call:
         return bool(
             len(self.before) and self.before.take(self.before.searchsorted(key), mode="clip") == key
         )
-
-
