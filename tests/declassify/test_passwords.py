@@ -146,6 +146,8 @@ KEPT = [
         "| Setting | Value |\n|---|---|\n| user | ann |\n| password | winter |\n| port | 1 |",
         "winter",
     ),
+    ("id,job\n1,make\n2,mysql -u app -pwinter\n3,ls", "winter"),
+    (json.dumps([{"id": n, "env": f"DB_PW={'winter' * (n == 4)}"} for n in range(9)]), "winter"),
     ("site,login,password\nbank,ann,winter", "winter"),
     (PAD + "DB_PASSWORD=HerOn5l", "Her0n51"),
     (PAD + "DB_PASSWORD=Il0veK9", "1lOveK9"),

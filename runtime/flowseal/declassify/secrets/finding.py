@@ -61,6 +61,7 @@ _BY_PLACE = [
         ("(", r"""(?:[Ll]ogin|[Aa]uth|Credentials?)=?\(["'][^"'\n]{1,64}["'], ?(?=["'])"""),
     )
 ]
+_HOLDS_MORE = re.compile("=|: | -|://.*@|Bearer ")  # a cell with a setting, a command or a URL
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----((?:[\w+/=\s]|\\n){40,16384})")
 _RANDOM = re.compile(r"(?<![\w+/-])[\w+/-]{20,}+", re.ASCII)
 _SETTING = re.compile(
@@ -206,14 +207,14 @@ def _indented(block: str, margin: int) -> Iterator[str]:
 
 
 def in_columns(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Under a heading that names a secret, or as the `value` beside such a name."""
+    """Under a heading that names a secret, as the value beside such a name, or inside a cell."""
     for place, column in enumerate(columns):
         if naming(column) in ("password", "perhaps"):
             for cell in dict.fromkeys(row[place] for row in rows):
                 yield from named(cell, column, may_be_a_name=naming(column) == "perhaps")
-        elif place and column.lower() == "value":
+        elif place and (column.lower() == "value" or list(columns) == ["", ""]):
             for row in rows:
                 if naming(row[place - 1]) in ("password", "perhaps"):
                     yield from named(row[place], row[place - 1])
-    urls = (cell for row in rows for cell in row if "://" in cell and "@" in cell)
-    yield from after_keys(plain("\n".join(urls)), "settings")
+    cells = (cell for row in rows for cell in row if len(cell) > 7 and _HOLDS_MORE.search(cell))
+    yield from found_in("\n".join(dict.fromkeys(cells)), "prose")

@@ -29,7 +29,7 @@ _CHANGES = re.compile(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]")
 _JWT_HEADER = re.compile(r"eyJ(?:hbGc|0eXA)[\w-]*")
 _HEX = re.compile("[0-9a-f_-]+|[0-9A-F_-]+")
 _BASE64 = re.compile(r"(?![A-Za-z][a-z]*$)(?:[\w+/]{4}){1,256}[\w+/]{2}[\w+/=]{2}")
-_HOST = re.compile(r"(?:[a-z+:]+://(?:\S*@)?)?((?:[\w-]+\.)+[\w-]+)(?:[:/?]\S*)?")
+_HOST = re.compile(r"(?:[a-z+:]+://(?:\S*@)?)?((?:[a-z0-9_-]+\.)+[a-z0-9-]+)(?:[:/?]\S*)?")
 _INNER = re.compile(r"(?<!docker)\.(?:internal|local|lan|corp|intranet)$")
 # A word with a number or a sign, as people make up passwords. A width in bits makes a type's name.
 _MADE_UP = re.compile(r"([A-Za-z]{4,})(?!(?:8|16|32|64|128|256)$)([\d!@#$%^&*?]{1,8})")
