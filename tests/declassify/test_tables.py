@@ -181,3 +181,8 @@ def test_quoted_cells_are_read_as_they_were_written(rows, mark):
 def test_arrays_are_read_as_they_were_written(rows):
     for text in (repr(rows), json.dumps(rows)):
         assert parts_of(text).tables[0].rows == [[str(number), cell] for number, cell in rows]
+
+
+def test_settings_with_a_user_name_are_no_person():
+    held = Held("db:\n  adapter: postgresql\n  username: postgres\n  method: authentication")
+    assert held.passes("authentication failed for user postgres")

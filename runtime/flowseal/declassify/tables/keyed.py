@@ -78,7 +78,8 @@ def _tables(fields: Sequence[Field]) -> list[tuple[Table, int, int]]:
         start = end
     if not any(len(table.rows) > 2 for table, _, _ in found) and 1 < len(fields) <= _MOST_FIELDS:
         keys, values = zip(*fields, strict=True)
-        if any("name" in key.lower() for key in keys) and (one := Table(keys, [values])).people():
+        is_named = any("name" in key.lower() and is_name(value) for key, value in fields)
+        if is_named and (one := Table(keys, [values])).people():
             found.append((one, 0, len(fields)))
     return found
 
