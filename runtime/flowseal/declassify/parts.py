@@ -72,6 +72,7 @@ def parts_of(text: str) -> Parts:
     # The quoting may itself be the file, as in a page's source.
     parts.passages.append(code_lines.Run("log", lines))
     parts.secrets += finding.found_in(text, "source")
+    parts.tables += arrayed(text)[0] if _ROWS.search(text) else []
     return parts
 
 
