@@ -40,13 +40,14 @@ def undressed(text: str) -> list[str]:
     if text.count("$\n") >= max(text.count("\n"), 1):
         text = _SHOWN_END.sub("", text).replace("^I", "\t")
     wrapper = _WRAPPER.match(text)
-    lines = re.split("\r\n|[\r\n]", text[wrapper.end() :] if wrapper else text)
+    text = text[wrapper.end() :] if wrapper else text
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return _without_numbers(_without_diff_marks(lines + dumped(lines)))
 
 
 def dumped(lines: list[str]) -> list[str]:
     """The lines that xxd or hexdump shows in these, if any."""
-    rows = [found[1] for line in lines if (found := _DUMPED.fullmatch(line))]
+    rows = [found[1] for found in filter(None, map(_DUMPED.fullmatch, lines))]
     if not rows or len(rows[0].replace(" ", "")) < 32:
         return []
     return bytes.fromhex("".join(rows)).decode(errors="replace").splitlines()
@@ -64,9 +65,9 @@ def _without_diff_marks(lines: list[str]) -> list[str]:
 
 def _without_numbers(lines: list[str]) -> list[str]:
     """Numbers are dress only down a run of lines, and if they rise as line numbers do."""
-    gutters = [*zip(lines, map(_GUTTER.match, lines), strict=True)]
-    if not any(gutter for _, gutter in gutters):
+    if not any(map(_GUTTER.match, lines)):
         return lines
+    gutters = zip(lines, map(_GUTTER.match, lines), strict=True)
     bare: list[str] = []
     for _, group in groupby(gutters, key=lambda pair: pair[1] is not None):
         run = list(group)

@@ -99,13 +99,14 @@ def _sorted(lines: list[str]) -> Parts:
     parts.passages = parts.code
     unsorted = unfolded("\n".join(rest)).split("\n")
     coded = sum(len(run.lines) for run in parts.code)
-    if remarks.is_manual(lines) or remarks.is_technical(coded, unsorted):
+    is_manual = remarks.is_manual(lines)
+    if is_manual or remarks.is_technical(coded, unsorted):
         source = sum(len(run.lines) for run in parts.code if run.kind == "source")
         parts.is_technical = True
         parts.secrets = [one for one in parts.secrets if not remarks.VERSION.fullmatch(one)]
         parts.passages = [code_lines.Run("source" if source else "log", lines)]
         parts.tables = [one for one in parts.tables if _is_data(one, coded, len(lines))]
-        is_source = 3 * source > len(lines) and not remarks.is_manual(lines)
+        is_source = 3 * source > len(lines) and not is_manual
         said = remarks.remarks(unsorted if left is None else left, is_source=is_source)
         parts.prose = "\n".join([*said, *personal])
     parts.all_prose = rest == lines and left is None and not parts.is_technical

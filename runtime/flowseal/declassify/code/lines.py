@@ -55,6 +55,7 @@ _KEYWORD = re.compile(
     r"|\(?\d[\d ()x]*+,[\d ,()x]++(?<=,)$|(?:if|for) .*; (?:then|do)$"
     r"|(?:SELECT|FROM|WHERE|INSERT INTO|CREATE|UPDATE|ALTER|(?:LEFT |INNER )?JOIN|RUN|COPY) )"
 )
+_CALL = re.compile(r"\s++[\w.]++(?: = [\w.]++)?\((?!\w\))")  # the commonest line, so tried first
 _SIGNS = re.compile(r"[\w\])]\((?!\w\))|[;{(\[]$| (?:[-+*/|&:!<>=]{0,2}=|=>|->|&&|\|\|) |\$[{(]")
 _PERSONAL = re.compile(
     r"(?=[IMmSsHh])\b(?:I(?: |')(?:am|m|was|have|ve|had|got)|[Mm]y|[Ss]?[Hh]e|[Hh](?:is|er)) "
@@ -125,6 +126,8 @@ def _kinds(lines: Sequence[str]) -> Iterator[_Line]:
 
 
 def _kind(line: str) -> _Line:
+    if line[-1] in "(),;" and _CALL.match(line):
+        return "source"
     if line.lstrip().startswith(('"""', "'''", 'r"""')):
         return "comment"
     if _SECTION.fullmatch(line):
