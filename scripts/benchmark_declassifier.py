@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import psutil
 from scripts.calibration import cases
 
 from flowseal.declassify.engine import Engine
@@ -61,11 +62,14 @@ def main() -> None:
     for size in SIZES:
         start = time.process_time()
         engines[size] = Engine([ModelStage(options.models)])
-        loaded = time.process_time()
+        loaded, resident, held = time.process_time(), psutil.Process().memory_info().rss, 0
         for record, text in zip(range(size), varied(cases.crowd(told)), strict=False):
             engines[size].add(record, Content(Label(), text))
+            held += len(text.encode())
         indexed = time.process_time()
         print(f"loading {loaded - start:.2f} s, indexing {size} records {indexed - loaded:.1f} s")
+        grown = psutil.Process().memory_info().rss - resident
+        print(f"  they are {held / 1e6:.1f} MB, and take {grown / 2**20:.0f} MiB")
     compare("emails not seen before", engines, sample)
     compare("the same emails again", engines, sample)
     notes = [max(text.splitlines(), key=len)[:120] for text in emails[-EMAILS:]]

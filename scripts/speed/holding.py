@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 import statistics
+import subprocess
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -83,6 +84,8 @@ async def text(run: Run) -> None:
         held = sum(len(text.encode()) for text in set(texts)) / 1e6
         client = await (broker := Broker(run, f"{kind}{megabytes}", _POLICY)).session("main")
         await call(client, "echo", text="The cafe is where Ann met her solicitor.")
+        # Enough for the worker to give back what loading left over, which would hide growth.
+        await call(client, "echo", text="INFO ready\n" * 20_000)
         await _mail(client)
         worker = _processes(broker)[-1]
         before = worker.memory_info().rss
@@ -95,4 +98,6 @@ async def text(run: Run) -> None:
             f"{grown / held:.1f} MiB for each; then the first check {first:.2f} s",
             flush=True,
         )
-        broker.admin.stop()
+        await asyncio.to_thread(
+            subprocess.run, broker.command("session", "reset", "main"), capture_output=True
+        )
