@@ -14,6 +14,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from flowseal.broker.assembly import Broker, Variation, open_broker
 from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.journal import Journal
+from flowseal.broker.sessions.conversations import Conversations
 from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
@@ -35,6 +36,7 @@ class Lifetime:
 
     def __init__(self, folder: StateFolder, state: State, variation: Variation) -> None:
         self.folder, self.state, self._variation = folder, state, variation
+        self.conversations = Conversations(state)
         self.stopping = asyncio.Event()
         self.lost: FlowsealError | None = None  # why no policy could be put back in force
         self.refused = ""  # why the policy file is not the one in force

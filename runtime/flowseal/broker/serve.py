@@ -1,4 +1,4 @@
-"""Runs the broker on its three sockets until it is told to stop."""
+"""Runs the broker on its sockets until it is told to stop."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ import socket
 import stat
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -16,6 +17,7 @@ from grpc_health.v1.health import aio as health
 
 from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc import hooks
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
 from flowseal.broker.rpc.sign_in import SignInService
@@ -130,6 +132,15 @@ def _bind(server: grpc.aio.Server, path: Path, mode: int, sockets: AsyncExitStac
     path.chmod(mode)
 
 
+async def _listen_for_hooks(lifetime: Lifetime, sockets: AsyncExitStack) -> None:
+    (path := lifetime.folder.hook_socket).unlink(missing_ok=True)
+    address, serve = socket_target(path).removeprefix("unix:"), partial(hooks.serve_line, lifetime)
+    server = await asyncio.start_unix_server(serve, address, limit=2 * MAX_MESSAGE_BYTES)
+    sockets.callback(server.close)
+    sockets.callback(path.unlink, missing_ok=True)
+    path.chmod(0o600)
+
+
 async def _listen(
     lifetime: Lifetime, shared_socket: Path | None, sockets: AsyncExitStack
 ) -> list[health.HealthServicer]:
@@ -144,6 +155,7 @@ async def _listen(
         _bind(agent, shared_socket, 0o666, sockets)
     # Clients wait for the agent socket, so it is the last to listen and the first to stop. None
     # answers until all listen, so whoever has had an answer can use any of them.
+    await _listen_for_hooks(lifetime, sockets)
     _bind(sign_in, folder.sign_in_socket, 0o600, sockets)
     _bind(admin, folder.admin_socket, 0o600, sockets)
     _bind(agent, folder.agent_socket, 0o600, sockets)

@@ -42,7 +42,7 @@ def mcp(
     # Clients end a server with a signal as often as by closing its input; the token must go too.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))
-    with closing(Link(Access(session, policy, state))) as link:
+    with closing(Link(Access(session, policy, state, roams=True))) as link:
         if http:
             _serve_http(link, port or 0, token_file)
             return

@@ -46,6 +46,10 @@ class StateFolder:
         return self.path / "sign-in.sock"
 
     @property
+    def hook_socket(self) -> Path:
+        return self.path / "hook.sock"
+
+    @property
     def admin_socket(self) -> Path:
         return self.path / "admin.sock"
 

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flowseal.flow import Label, RecordId
@@ -26,11 +26,21 @@ class Session:
     holds: dict[RecordId, Label] = field(default_factory=dict)
     by_label: dict[Label, list[RecordId]] = field(default_factory=dict)
     ended: bool = False
+    # Of a joint session: those that its calls may belong to, and that get its results too.
+    members: tuple["Session", ...] = ()
 
     def take(self, labels: Mapping[RecordId, Label]) -> None:
         self.holds.update(labels)
         for record, label in labels.items():
             self.by_label.setdefault(label, []).append(record)
+
+
+@dataclass(frozen=True, slots=True)
+class Bearer:
+    """What a token opens."""
+
+    session: Session
+    roams: bool  # whether it reaches conversations' sessions too
 
 
 class Sessions:
@@ -40,7 +50,7 @@ class Sessions:
 
     async def names(self) -> list[str]:
         return await self._database.column(
-            "SELECT name FROM sessions WHERE name NOT NULL ORDER BY name"
+            "SELECT name FROM sessions WHERE name NOT NULL AND NOT is_joint ORDER BY name"
         )
 
     async def find(self, name: str) -> Session | None:
@@ -146,11 +156,27 @@ class Sessions:
             self._database.after_commit(lambda: self._loaded.update({name: made}))
         return made
 
-    async def issue_token(self, name: str, lease: int = 0) -> str:
+    async def joint(self, members: Sequence[Session]) -> Session:
+        """One that holds all that these hold now. It is another once any of them is reset."""
+        numbers = sorted(one.id for one in members)
+        name = f"{members[0].name[:100]}+{hashlib.sha256(str(numbers).encode()).hexdigest()[:16]}"
+        if (joint := await self.find(name)) is None:
+            async with self._database.transaction():
+                joint = await self.open(name)
+                await self._database.run("UPDATE sessions SET is_joint = 1 WHERE id = ?", joint.id)
+        joint.members = tuple(members)
+        await self.inherit(joint, members)
+        return joint
+
+    async def inherit(self, session: Session, others: Iterable[Session]) -> None:
+        if new := [record for one in others for record in one.holds if record not in session.holds]:
+            await self.add_taint(session, dict.fromkeys(new))
+
+    async def issue_token(self, name: str, lease: int = 0, *, roams: bool = False) -> str:
         token = f"fls_{secrets.token_urlsafe(32)}"
         async with self._database.transaction():
-            row = _digest(token), (await self.open(name)).id, time.time(), lease
-            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?)", *row)
+            row = _digest(token), (await self.open(name)).id, time.time(), lease, roams
+            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", *row)
         return token
 
     async def delete_lapsed_tokens(self) -> None:
@@ -168,11 +194,17 @@ class Sessions:
         return session
 
     async def for_token(self, token: str) -> Session | None:
-        query = "SELECT id, name, lease FROM tokens JOIN sessions ON id = session WHERE digest = ?"
-        for number, name, lease in await self._database.run(query, _digest(token)):
+        return bearer.session if (bearer := await self.bearer(token)) else None
+
+    async def bearer(self, token: str) -> Bearer | None:
+        query = (
+            "SELECT id, name, lease, roams FROM tokens JOIN sessions ON id = session "
+            "WHERE digest = ?"
+        )
+        for number, name, lease, roams in await self._database.run(query, _digest(token)):
             session = None if name is None or self._has_lapsed(lease) else await self.find(name)
             if session is not None and session.id == number:  # or it was reset meanwhile
-                return session
+                return Bearer(session, bool(roams))
         return None
 
     def _has_lapsed(self, lease: int) -> bool:

@@ -5,6 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 
 from flowseal.places.folders import StateFolder
 from flowseal.state.consents import Consents
+from flowseal.state.conversations import Conversations
 from flowseal.state.database import Database
 from flowseal.state.definitions import Definitions
 from flowseal.state.log import Log
@@ -24,6 +25,7 @@ class State:
         self.transaction, self.after_commit = database.transaction, database.after_commit
         self.records = Records(database)
         self.sessions = Sessions(database, self.records, folder)
+        self.conversations = Conversations(database)
         self.stores = Stores(database)
         self.retries = Retries(database)
         self.sent = Sent(database)

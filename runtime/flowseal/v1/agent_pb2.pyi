@@ -58,6 +58,246 @@ METHOD_LIST_RESOURCES: Method.ValueType  # 4
 Global___Method: _TypeAlias = Method  # noqa: Y015
 
 @_typing.final
+class Origin(_message.Message):
+    """What a client says of the conversation that something belongs to. Any field may be empty.
+    It chooses the session only on the hook socket, and for a token that was opened with `roams`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Start:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Origin._Start.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        START_UNKNOWN: Origin._Start.ValueType  # 0
+        START_FRESH: Origin._Start.ValueType  # 1
+        """it begins here, knowing nothing"""
+        START_CONTINUED: Origin._Start.ValueType  # 2
+        """it was resumed, compacted or forked"""
+
+    class Start(_Start, metaclass=_StartEnumTypeWrapper): ...
+    START_UNKNOWN: Origin.Start.ValueType  # 0
+    START_FRESH: Origin.Start.ValueType  # 1
+    """it begins here, knowing nothing"""
+    START_CONTINUED: Origin.Start.ValueType  # 2
+    """it was resumed, compacted or forked"""
+
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    CLIENT_FIELD_NUMBER: _builtins.int
+    TOOL_USE_FIELD_NUMBER: _builtins.int
+    PART_OF_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    CONTINUES_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    conversation: _builtins.str
+    client: _builtins.str
+    """"claude-code", "codex", "cursor", "gemini", "vscode", or "other" for a known client that has
+    no hooks. Empty may be any.
+    """
+    tool_use: _builtins.str
+    """The client's id for this use of a tool."""
+    part_of: _builtins.str
+    """For a subagent: the conversation that it works for, whose session it shares."""
+    start: Global___Origin.Start.ValueType
+    folder: _builtins.str
+    """The client's working folder."""
+    @_builtins.property
+    def continues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The conversations that it was continued from, where the client tells."""
+
+    def __init__(
+        self,
+        *,
+        conversation: _builtins.str = ...,
+        client: _builtins.str = ...,
+        tool_use: _builtins.str = ...,
+        part_of: _builtins.str = ...,
+        start: Global___Origin.Start.ValueType = ...,
+        continues: _abc.Iterable[_builtins.str] | None = ...,
+        folder: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "continues", b"continues", "conversation", b"conversation", "folder", b"folder", "part_of", b"part_of", "start", b"start", "tool_use", b"tool_use"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Origin: _TypeAlias = Origin  # noqa: Y015
+
+@_typing.final
+class HookEvent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Phase:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _PhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[HookEvent._Phase.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        PHASE_UNSPECIFIED: HookEvent._Phase.ValueType  # 0
+        PHASE_START: HookEvent._Phase.ValueType  # 1
+        """of a conversation or a subagent"""
+        PHASE_PROMPT: HookEvent._Phase.ValueType  # 2
+        """the user has typed `text`"""
+        PHASE_BEFORE: HookEvent._Phase.ValueType  # 3
+        """a tool is about to run"""
+        PHASE_AFTER: HookEvent._Phase.ValueType  # 4
+        """it has run or failed, and the model is given `output`"""
+
+    class Phase(_Phase, metaclass=_PhaseEnumTypeWrapper): ...
+    PHASE_UNSPECIFIED: HookEvent.Phase.ValueType  # 0
+    PHASE_START: HookEvent.Phase.ValueType  # 1
+    """of a conversation or a subagent"""
+    PHASE_PROMPT: HookEvent.Phase.ValueType  # 2
+    """the user has typed `text`"""
+    PHASE_BEFORE: HookEvent.Phase.ValueType  # 3
+    """a tool is about to run"""
+    PHASE_AFTER: HookEvent.Phase.ValueType  # 4
+    """it has run or failed, and the model is given `output`"""
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[HookEvent._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNKNOWN: HookEvent._Kind.ValueType  # 0
+        """such as an MCP server outside flowseal: it may reach anything"""
+        KIND_NONE: HookEvent._Kind.ValueType  # 1
+        """reads nothing and tells nobody, such as a to-do list"""
+        KIND_READ: HookEvent._Kind.ValueType  # 2
+        """reads, lists or searches `paths`"""
+        KIND_WRITE: HookEvent._Kind.ValueType  # 3
+        """changes `paths`"""
+        KIND_FETCH: HookEvent._Kind.ValueType  # 4
+        """fetches the URLs in `text`"""
+        KIND_SEARCH: HookEvent._Kind.ValueType  # 5
+        """searches the web"""
+        KIND_SHELL: HookEvent._Kind.ValueType  # 6
+        """runs the command `text` in `folder`"""
+        KIND_GATEWAY: HookEvent._Kind.ValueType  # 7
+        """one of flowseal's tools, which will pass the broker anyway"""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    KIND_UNKNOWN: HookEvent.Kind.ValueType  # 0
+    """such as an MCP server outside flowseal: it may reach anything"""
+    KIND_NONE: HookEvent.Kind.ValueType  # 1
+    """reads nothing and tells nobody, such as a to-do list"""
+    KIND_READ: HookEvent.Kind.ValueType  # 2
+    """reads, lists or searches `paths`"""
+    KIND_WRITE: HookEvent.Kind.ValueType  # 3
+    """changes `paths`"""
+    KIND_FETCH: HookEvent.Kind.ValueType  # 4
+    """fetches the URLs in `text`"""
+    KIND_SEARCH: HookEvent.Kind.ValueType  # 5
+    """searches the web"""
+    KIND_SHELL: HookEvent.Kind.ValueType  # 6
+    """runs the command `text` in `folder`"""
+    KIND_GATEWAY: HookEvent.Kind.ValueType  # 7
+    """one of flowseal's tools, which will pass the broker anyway"""
+
+    POLICY_PATH_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    CAN_ASK_FIELD_NUMBER: _builtins.int
+    policy_path: _builtins.str
+    """These two count only on the hook socket. As in the admin service."""
+    session: _builtins.str
+    phase: Global___HookEvent.Phase.ValueType
+    kind: Global___HookEvent.Kind.ValueType
+    tool: _builtins.str
+    """The client's name for the tool."""
+    arguments_json: _builtins.str
+    """A JSON object: all that the model gave the tool which somebody else could learn from it."""
+    text: _builtins.str
+    folder: _builtins.str
+    output_json: _builtins.str
+    """A JSON array of MCP content blocks."""
+    can_ask: _builtins.bool
+    """Whether the client would show a question to its user, and run the tool only on a yes."""
+    @_builtins.property
+    def origin(self) -> Global___Origin: ...
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Absolute."""
+
+    def __init__(
+        self,
+        *,
+        policy_path: _builtins.str = ...,
+        session: _builtins.str = ...,
+        origin: Global___Origin | None = ...,
+        phase: Global___HookEvent.Phase.ValueType = ...,
+        kind: Global___HookEvent.Kind.ValueType = ...,
+        tool: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
+        text: _builtins.str = ...,
+        folder: _builtins.str = ...,
+        output_json: _builtins.str = ...,
+        can_ask: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "kind", b"kind", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HookEvent: _TypeAlias = HookEvent  # noqa: Y015
+
+@_typing.final
+class HookAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Decision:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _DecisionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[HookAnswer._Decision.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        DECISION_DENY: HookAnswer._Decision.ValueType  # 0
+        DECISION_ALLOW: HookAnswer._Decision.ValueType  # 1
+        DECISION_ASK: HookAnswer._Decision.ValueType  # 2
+
+    class Decision(_Decision, metaclass=_DecisionEnumTypeWrapper): ...
+    DECISION_DENY: HookAnswer.Decision.ValueType  # 0
+    DECISION_ALLOW: HookAnswer.Decision.ValueType  # 1
+    DECISION_ASK: HookAnswer.Decision.ValueType  # 2
+
+    DECISION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    decision: Global___HookAnswer.Decision.ValueType
+    reason: _builtins.str
+    """For the model. It quotes no record."""
+    question: _builtins.str
+    """For the user alone."""
+    def __init__(
+        self,
+        *,
+        decision: Global___HookAnswer.Decision.ValueType = ...,
+        reason: _builtins.str = ...,
+        question: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "question", b"question", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HookAnswer: _TypeAlias = HookAnswer  # noqa: Y015
+
+@_typing.final
 class ReleaseRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -179,6 +419,7 @@ class CallRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     WANT_PROGRESS_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client; unique among the calls in flight on a stream."""
     method: Global___Method.ValueType
@@ -187,6 +428,8 @@ class CallRequest(_message.Message):
     arguments_json: _builtins.bytes
     """A JSON object; empty means {}."""
     want_progress: _builtins.bool
+    @_builtins.property
+    def origin(self) -> Global___Origin: ...
     def __init__(
         self,
         *,
@@ -195,10 +438,11 @@ class CallRequest(_message.Message):
         name: _builtins.str = ...,
         arguments_json: _builtins.bytes = ...,
         want_progress: _builtins.bool = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "method", b"method", "name", b"name", "want_progress", b"want_progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "method", b"method", "name", b"name", "origin", b"origin", "want_progress", b"want_progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

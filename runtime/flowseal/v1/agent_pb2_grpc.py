@@ -54,6 +54,11 @@ class AgentStub:
                 request_serializer=flowseal_dot_v1_dot_agent__pb2.ReleaseRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_agent__pb2.ReleaseResponse.FromString,
                 _registered_method=True)
+        self.Hook = channel.unary_unary(
+                '/flowseal.v1.Agent/Hook',
+                request_serializer=flowseal_dot_v1_dot_agent__pb2.HookEvent.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_agent__pb2.HookAnswer.FromString,
+                _registered_method=True)
 
 
 class AgentServicer:
@@ -89,6 +94,14 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Hook(self, request, context):
+        """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
+        same messages as a line of JSON each, with no token, for a hook that cannot wait for gRPC to load.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +124,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Release,
                     request_deserializer=flowseal_dot_v1_dot_agent__pb2.ReleaseRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_agent__pb2.ReleaseResponse.SerializeToString,
+            ),
+            'Hook': grpc.unary_unary_rpc_method_handler(
+                    servicer.Hook,
+                    request_deserializer=flowseal_dot_v1_dot_agent__pb2.HookEvent.FromString,
+                    response_serializer=flowseal_dot_v1_dot_agent__pb2.HookAnswer.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -221,6 +239,33 @@ class Agent:
             '/flowseal.v1.Agent/Release',
             flowseal_dot_v1_dot_agent__pb2.ReleaseRequest.SerializeToString,
             flowseal_dot_v1_dot_agent__pb2.ReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Hook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Agent/Hook',
+            flowseal_dot_v1_dot_agent__pb2.HookEvent.SerializeToString,
+            flowseal_dot_v1_dot_agent__pb2.HookAnswer.FromString,
             options,
             channel_credentials,
             insecure,

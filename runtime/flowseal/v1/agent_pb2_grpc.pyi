@@ -51,6 +51,10 @@ class AgentStub:
     """Asks whether the caller may itself say something to an outside party, as an agent that answers
     a stranger does. It is decided, logged and remembered like a call to that audience.
     """
+    Hook: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HookEvent, _agent_pb2.HookAnswer]
+    """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
+    same messages as a line of JSON each, with no token, for a hook that cannot wait for gRPC to load.
+    """
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -66,6 +70,10 @@ class AgentAsyncStub(AgentStub):
     Release: _aio.UnaryUnaryMultiCallable[_agent_pb2.ReleaseRequest, _agent_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Asks whether the caller may itself say something to an outside party, as an agent that answers
     a stranger does. It is decided, logged and remembered like a call to that audience.
+    """
+    Hook: _aio.UnaryUnaryMultiCallable[_agent_pb2.HookEvent, _agent_pb2.HookAnswer]  # type: ignore[assignment]
+    """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
+    same messages as a line of JSON each, with no token, for a hook that cannot wait for gRPC to load.
     """
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
@@ -103,6 +111,16 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agent_pb2.ReleaseResponse, _abc.Awaitable[_agent_pb2.ReleaseResponse]]:
         """Asks whether the caller may itself say something to an outside party, as an agent that answers
         a stranger does. It is decided, logged and remembered like a call to that audience.
+        """
+
+    @_abc_1.abstractmethod
+    def Hook(
+        self,
+        request: _agent_pb2.HookEvent,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.HookAnswer, _abc.Awaitable[_agent_pb2.HookAnswer]]:
+        """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
+        same messages as a line of JSON each, with no token, for a hook that cannot wait for gRPC to load.
         """
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

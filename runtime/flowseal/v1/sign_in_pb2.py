@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66lowseal/v1/sign_in.proto\x12\x0b\x66lowseal.v1\"+\n\x14GetPolicyPathRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\",\n\x15GetPolicyPathResponse\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\"B\n\x0bOpenRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\r\n\x05lease\x18\x03 \x01(\x03\"\x1d\n\x0cOpenResponse\x12\r\n\x05token\x18\x01 \x01(\t\"2\n\x0c\x43loseRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0f\n\rCloseResponse2\xdd\x01\n\x06SignIn\x12V\n\rGetPolicyPath\x12!.flowseal.v1.GetPolicyPathRequest\x1a\".flowseal.v1.GetPolicyPathResponse\x12;\n\x04Open\x12\x18.flowseal.v1.OpenRequest\x1a\x19.flowseal.v1.OpenResponse\x12>\n\x05\x43lose\x12\x19.flowseal.v1.CloseRequest\x1a\x1a.flowseal.v1.CloseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66lowseal/v1/sign_in.proto\x12\x0b\x66lowseal.v1\"+\n\x14GetPolicyPathRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\",\n\x15GetPolicyPathResponse\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\"Q\n\x0bOpenRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\r\n\x05lease\x18\x03 \x01(\x03\x12\r\n\x05roams\x18\x04 \x01(\x08\"\x1d\n\x0cOpenResponse\x12\r\n\x05token\x18\x01 \x01(\t\"2\n\x0c\x43loseRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0f\n\rCloseResponse2\xdd\x01\n\x06SignIn\x12V\n\rGetPolicyPath\x12!.flowseal.v1.GetPolicyPathRequest\x1a\".flowseal.v1.GetPolicyPathResponse\x12;\n\x04Open\x12\x18.flowseal.v1.OpenRequest\x1a\x19.flowseal.v1.OpenResponse\x12>\n\x05\x43lose\x12\x19.flowseal.v1.CloseRequest\x1a\x1a.flowseal.v1.CloseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,13 +36,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETPOLICYPATHRESPONSE']._serialized_start=87
   _globals['_GETPOLICYPATHRESPONSE']._serialized_end=131
   _globals['_OPENREQUEST']._serialized_start=133
-  _globals['_OPENREQUEST']._serialized_end=199
-  _globals['_OPENRESPONSE']._serialized_start=201
-  _globals['_OPENRESPONSE']._serialized_end=230
-  _globals['_CLOSEREQUEST']._serialized_start=232
-  _globals['_CLOSEREQUEST']._serialized_end=282
-  _globals['_CLOSERESPONSE']._serialized_start=284
-  _globals['_CLOSERESPONSE']._serialized_end=299
-  _globals['_SIGNIN']._serialized_start=302
-  _globals['_SIGNIN']._serialized_end=523
+  _globals['_OPENREQUEST']._serialized_end=214
+  _globals['_OPENRESPONSE']._serialized_start=216
+  _globals['_OPENRESPONSE']._serialized_end=245
+  _globals['_CLOSEREQUEST']._serialized_start=247
+  _globals['_CLOSEREQUEST']._serialized_end=297
+  _globals['_CLOSERESPONSE']._serialized_start=299
+  _globals['_CLOSERESPONSE']._serialized_end=314
+  _globals['_SIGNIN']._serialized_start=317
+  _globals['_SIGNIN']._serialized_end=538
 # @@protoc_insertion_point(module_scope)

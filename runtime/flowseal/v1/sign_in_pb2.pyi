@@ -69,6 +69,7 @@ class OpenRequest(_message.Message):
     POLICY_PATH_FIELD_NUMBER: _builtins.int
     SESSION_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
+    ROAMS_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     session: _builtins.str
     """Empty means "default"."""
@@ -76,16 +77,21 @@ class OpenRequest(_message.Message):
     """Above 0. The token lasts only while some process holds an fcntl lock on the byte of the state
     folder at this offset. Only the admin socket issues a token that outlives its holder.
     """
+    roams: _builtins.bool
+    """Each call's `origin` then chooses its session, unless one is named here. Such a token reaches
+    every conversation's session, so it must not be handed on.
+    """
     def __init__(
         self,
         *,
         policy_path: _builtins.str = ...,
         session: _builtins.str = ...,
         lease: _builtins.int = ...,
+        roams: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "policy_path", b"policy_path", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "policy_path", b"policy_path", "roams", b"roams", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

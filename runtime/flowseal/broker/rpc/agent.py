@@ -13,6 +13,7 @@ from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import BadCall, Method
 from flowseal.broker.calls.replies import Reply, failure
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc import hooks
 from flowseal.broker.rpc.outbox import Outbox
 from flowseal.broker.rpc.statuses import Context
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
@@ -22,7 +23,7 @@ from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.messages.instructions import INSTRUCTIONS
 from flowseal.policy import values
 from flowseal.state.records import show_id
-from flowseal.state.sessions import Session
+from flowseal.state.sessions import Bearer
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentServicer
 from flowseal.wire import rpc
@@ -54,7 +55,7 @@ class AgentService(AgentServicer):
         self._streams: Counter[str] = Counter()  # by token
 
     async def GetCatalog(self, request: pb.GetCatalogRequest, context: Context) -> pb.Catalog:
-        session = await self._session(context)
+        session = (await self._bearer(context)).session
         try:
             async with self._lifetime.use() as broker:
                 catalog = broker.catalog
@@ -72,10 +73,10 @@ class AgentService(AgentServicer):
         )
 
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResult:
-        return await self._answer(await self._session(context), request, None)
+        return await self._answer(await self._bearer(context), request, None)
 
     async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
-        session = await self._session(context)
+        session = (await self._bearer(context)).session
         try:
             audience = frozenset(map(values.party, request.audience)) or frozenset({ANYONE})
             async with self._lifetime.use(session) as broker:
@@ -89,10 +90,13 @@ class AgentService(AgentServicer):
             return pb.ReleaseResponse()
         return pb.ReleaseResponse(block=_block(refusal), explanation=refusal.text())
 
+    async def Hook(self, request: pb.HookEvent, context: Context) -> pb.HookAnswer:
+        return await hooks.answer(self._lifetime, request, (await self._bearer(context)).session)
+
     async def Exchange(  # type: ignore[override]  # the stubs know only the generator form
         self, request_iterator: AsyncIterator[pb.ClientMessage], context: Context
     ) -> None:
-        await self._session(context, connecting=True)
+        await self._bearer(context, connecting=True)
         # Left to the first write, this would be sent twice if the stream ended during that write.
         await context.send_initial_metadata(())
         outbox = Outbox()
@@ -105,9 +109,9 @@ class AgentService(AgentServicer):
         def catalog_changed() -> None:
             outbox.put(pb.BrokerMessage(catalog_changed=pb.CatalogChanged()))
 
-        async def answer(session: Session, request: pb.CallRequest) -> None:
+        async def answer(bearer: Bearer, request: pb.CallRequest) -> None:
             on_progress = partial(progress, request.id) if request.want_progress else None
-            result = await self._answer(session, request, on_progress)
+            result = await self._answer(bearer, request, on_progress)
             calls.pop(request.id, None)
             outbox.put(pb.BrokerMessage(result=result))
 
@@ -123,38 +127,40 @@ class AgentService(AgentServicer):
                     continue
                 await outbox.room()
                 # Asked for each call, so that revoking a token ends its open streams too.
-                session = await self._session(context)
+                bearer = await self._bearer(context)
                 if message.call.id in calls:
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
-                calls[message.call.id] = asyncio.create_task(answer(session, message.call))
+                calls[message.call.id] = asyncio.create_task(answer(bearer, message.call))
         finally:
             self._streams -= stream
             self._lifetime.watchers.discard(catalog_changed)
             for task in (writer, *calls.values()):
                 task.cancel()
 
-    async def _session(self, context: Context, *, connecting: bool = False) -> Session:
+    async def _bearer(self, context: Context, *, connecting: bool = False) -> Bearer:
         token = _token(context)
         if (connecting or token not in self._streams) and await self._sessions.for_token(token):
             try:
                 await asyncio.shield(self._lifetime.admit_client())
             except PolicyRefused:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, _POLICY_REFUSED)
-        session = await self._sessions.for_token(token)
-        if session is None:
+        bearer = await self._sessions.bearer(token)
+        if bearer is None:
             message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
-        return session
+        return bearer
 
     async def _answer(
-        self, session: Session, request: pb.CallRequest, on_progress: OnProgress | None
+        self, bearer: Bearer, request: pb.CallRequest, on_progress: OnProgress | None
     ) -> pb.CallResult:
         method = _METHODS.get(request.method)
         if method is None:
             return _encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
         try:
+            name, arguments = request.name, _arguments(request)
+            conversations = self._lifetime.conversations
+            session = await conversations.of_call(bearer, request.origin, name, arguments)
             async with self._lifetime.use(session) as broker:
-                name, arguments = request.name, _arguments(request)
                 reply = await broker.router.route(session, method, name, arguments, on_progress)
             result = _encoded(request.id, reply)
             if len(result.result_json) > MAX_MESSAGE_BYTES:

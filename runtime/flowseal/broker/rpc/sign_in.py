@@ -25,7 +25,8 @@ class SignInService(SignInServicer):
         async with serving(self._lifetime, request.policy_path, context):
             if request.lease <= 0:
                 raise UsageError("A lease above 0 is needed. For none, use `flowseal token issue`.")
-            token = await issue_token(self._lifetime, request.session or "default", request.lease)
+            name = request.session or "default"
+            token = await issue_token(self._lifetime, name, request.lease, roams=request.roams)
         return pb.OpenResponse(token=token)
 
     async def Close(self, request: pb.CloseRequest, context: Context) -> pb.CloseResponse:
@@ -34,7 +35,7 @@ class SignInService(SignInServicer):
         return pb.CloseResponse()
 
 
-async def issue_token(lifetime: Lifetime, name: str, lease: int) -> str:
+async def issue_token(lifetime: Lifetime, name: str, lease: int, *, roams: bool = False) -> str:
     """Applies an edit of the policy first, and makes the session if there is room for it."""
     await asyncio.shield(lifetime.admit_client())
     sessions, most = lifetime.state.sessions, lifetime.broker.policy.broker.max_sessions
@@ -47,4 +48,4 @@ async def issue_token(lifetime: Lifetime, name: str, lease: int) -> str:
                     f"There are {most} sessions (broker.max_sessions), so no other is made. "
                     "Use one of them, or free some with `flowseal session reset`."
                 )
-        return await sessions.issue_token(name, lease)
+        return await sessions.issue_token(name, lease, roams=roams)

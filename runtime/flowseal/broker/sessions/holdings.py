@@ -117,6 +117,8 @@ class Holdings:
 
     async def inherited(self, session: Session, holder: Holder) -> set[RecordId]:
         """What comes with a result, that the session does not hold already."""
+        if session.members:  # one of them may lack what another holds
+            return await self.held(holder)
         return {r for r in await self._held(holder, but=session) if r not in session.holds}
 
     async def held(self, holder: Holder) -> set[RecordId]:

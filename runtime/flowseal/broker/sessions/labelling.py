@@ -81,6 +81,9 @@ class Labelling:
         """Part of a transaction."""
         _refuse_if_ended(session)
         state = self._state
+        for member in session.members:
+            _refuse_if_ended(member)
+            await state.sessions.add_taint(member, records)
         new = await state.sessions.add_taint(session, records)
         if new and (
             owners := owners_of((await state.records.labels(records)).values(), self._trust)

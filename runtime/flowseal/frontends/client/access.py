@@ -31,8 +31,10 @@ class Access:
         state: PathName | None = None,
         token: str | None = None,
         autostart: bool = True,
+        roams: bool = False,
     ) -> None:
-        self._session = session
+        """With `roams`, each call's origin chooses its session, unless a token is given."""
+        self._session, self._roams = session, roams
         self._policy = named_policy(policy)
         self._state = StateFolder.find(state)
         self._confined = confined_token()
@@ -83,7 +85,7 @@ class Access:
             # A restarted broker must run the policy that this client began under, named or not.
             self._policy = broker.policy_path()
         if not self._token:
-            self._token = broker.open(self._session, self._leased())
+            self._token = broker.open(self._session, self._leased(), roams=self._roams)
 
     def _leased(self) -> int:
         with self._lock:

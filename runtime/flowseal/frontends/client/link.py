@@ -72,6 +72,7 @@ class Link:
         arguments: JsonObject | None,
         on_outcome: Callable[[Outcome], None],
         on_progress: Callable[[pb.Progress], None] | None = None,
+        origin: pb.Origin | None = None,
     ) -> Cancel:
         """Sends a call. Unless it is cancelled, `on_outcome` is called exactly once."""
         try:
@@ -82,7 +83,11 @@ class Link:
         except ValueError as error:
             raise UsageError(f"The call cannot be sent: {error}.") from None
         request = pb.CallRequest(
-            method=method, name=name, arguments_json=payload, want_progress=on_progress is not None
+            method=method,
+            name=name,
+            arguments_json=payload,
+            want_progress=on_progress is not None,
+            origin=origin,
         )
         return self._current().start(request, _Waiter(on_outcome, on_progress))
 

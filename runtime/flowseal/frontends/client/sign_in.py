@@ -18,8 +18,8 @@ class SignIn(Service):
     def policy_path(self) -> Path:
         return Path(self._ask("GetPolicyPath", pb.GetPolicyPathResponse).policy_path)
 
-    def open(self, session: str, lease: int) -> str:
-        return self._ask("Open", pb.OpenResponse, session=session, lease=lease).token
+    def open(self, session: str, lease: int, *, roams: bool = False) -> str:
+        return self._ask("Open", pb.OpenResponse, session=session, lease=lease, roams=roams).token
 
     def close(self, token: str) -> None:
         self._ask("Close", pb.CloseResponse, token=token)

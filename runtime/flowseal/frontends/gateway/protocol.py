@@ -11,6 +11,7 @@ from functools import partial
 from flowseal.frontends.client.link import Cancel, Link
 from flowseal.frontends.client.values import CallRefused, payload_of
 from flowseal.frontends.gateway.listings import NOTICE, Listings
+from flowseal.frontends.gateway.origins import origin_of
 from flowseal.frontends.gateway.requests import Refusal, Request, read_request
 from flowseal.frontends.gateway.revisions import suit, suit_code
 from flowseal.messages.errors import FlowsealError
@@ -164,6 +165,7 @@ class Connection:
             request.object("arguments") if key == "name" else None,
             lambda outcome: self._attempt(entry, partial(payload_of, outcome)),
             None if request.progress_token is None else partial(self._report_progress, entry),
+            origin_of(request.object("_meta")),
         )
 
     def _report_progress(self, entry: _Open, report: pb.Progress) -> None:

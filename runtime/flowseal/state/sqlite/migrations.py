@@ -240,6 +240,24 @@ MIGRATIONS: tuple[str, ...] = (
     ) WITHOUT ROWID;
     CREATE INDEX manners_by_call ON manners (sent);
     """,
+    """
+    ALTER TABLE tokens ADD COLUMN roams INTEGER NOT NULL DEFAULT 0;
+
+    -- It stands for several sessions, and holds only what they do.
+    ALTER TABLE sessions ADD COLUMN is_joint INTEGER NOT NULL DEFAULT 0;
+
+    -- A client's id for a conversation or a subagent, and the name of its session.
+    CREATE TABLE conversations (
+        id TEXT PRIMARY KEY,
+        session TEXT NOT NULL,
+        client TEXT NOT NULL,
+        folder TEXT NOT NULL,
+        is_hooked INTEGER NOT NULL,
+        seen REAL NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX conversations_by_time ON conversations (seen);
+    CREATE INDEX conversations_by_folder ON conversations (folder);
+    """,
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

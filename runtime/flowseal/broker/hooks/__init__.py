@@ -1,0 +1,1 @@
+"""A client's own tools, brought under the pipeline by its hooks."""
