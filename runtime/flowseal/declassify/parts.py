@@ -107,7 +107,7 @@ def _sorted(lines: list[str]) -> Parts:
         parts.passages = [code_lines.Run("source" if source else "log", lines)]
         parts.tables = [one for one in parts.tables if _is_data(one, coded, len(lines))]
         is_source = 3 * source > len(lines) and not is_manual
-        said = remarks.remarks(unsorted if left is None else left, is_source=is_source)
+        said = remarks.remarks(left if left and parts.tables else unsorted, is_source=is_source)
         parts.prose = "\n".join([*said, *personal])
     parts.all_prose = rest == lines and left is None and not parts.is_technical
     return parts
@@ -115,7 +115,7 @@ def _sorted(lines: list[str]) -> Parts:
 
 def _is_data(table: Table, coded: int, lines: int) -> bool:
     """In a technical document, as against aligned comments or a list of files or packages."""
-    is_incidental = 2 * coded > lines and len(table.rows) < 8
+    is_incidental = len(table.rows) < (8 if 2 * coded > lines else 3)
     return remarks.names_people(table.rows) or not (
         is_incidental or remarks.holds_terms(table.rows)
     )

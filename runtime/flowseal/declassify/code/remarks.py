@@ -14,7 +14,8 @@ from flowseal.declassify.sentences import split
 from flowseal.declassify.shared.characters import words
 
 MARK = "`"  # stands in a remark for each term, and before one in a list or beside a term
-VERSION = re.compile(r"[~^]\d+\.\d+\.\d+")  # no secret, even of a package named `js-tokens`
+# No secret, even of a package named `js-tokens`.
+VERSION = re.compile(r"[~^=]\d+(?:\.\w+){1,3}(?: ; .*)?")
 
 _FEWEST_LINES = 8
 _FEWEST_FENCES = 4
