@@ -1,0 +1,40 @@
+"""What is known of a shell command before it runs."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from flowseal.flow.parties import Parties
+
+
+class Output(Enum):
+    """Where all that a command prints comes from."""
+
+    FILES = "its own text, and the paths that it reads"
+    HOSTS = "its own text, and what its audience answered"
+    UNKNOWN = "anything that the user can read"
+
+
+@dataclass(frozen=True, slots=True)
+class Push:
+    """The repository that `folder` lies in goes to `remote`: a name, a URL, or "" by default."""
+
+    folder: str
+    remote: str
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    """Paths are absolute. One may be a glob, or a folder with all below it, or not exist at all:
+    only the disk can tell whether a word is a file's name."""
+
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+    # Who may hear it, besides the remotes of `pushes`. With neither, it stays on this machine.
+    audience: Parties = frozenset()
+    # What they get: text of the command, files, and values that neither shows, such as "$API_KEY".
+    observed: tuple[str, ...] = ()
+    sends: frozenset[str] = frozenset()
+    unseen: tuple[str, ...] = ()
+    pushes: frozenset[Push] = frozenset()
+    operates_flowseal: bool = False
+    output: Output = Output.UNKNOWN
