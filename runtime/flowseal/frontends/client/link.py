@@ -65,6 +65,10 @@ class Link:
         with self._unary() as (stub, metadata):
             return stub.Release(request, metadata=metadata)
 
+    def hook(self, event: pb.HookEvent) -> pb.HookAnswer:
+        with self._unary() as (stub, metadata):
+            return stub.Hook(event, metadata=metadata)
+
     def start(
         self,
         method: "pb.Method.ValueType",

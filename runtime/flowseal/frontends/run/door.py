@@ -1,28 +1,40 @@
-"""A confined agent's network: its model's hosts, and one listener relayed to the agent socket."""
+"""A confined agent's network: its model's hosts, and one listener that leads to the broker.
+
+The listener takes gRPC, which is relayed to the agent socket, and a hook's line of JSON.
+"""
 
 import asyncio
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from google.protobuf import json_format
+
 from flowseal.frontends.client.access import Access
 from flowseal.frontends.client.channel import listens
 from flowseal.frontends.client.confined import DOOR, TOKEN_FILE
+from flowseal.frontends.client.link import Link
 from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.places.folders import socket_target
 from flowseal.sandbox.network.messages import MAX_CONNECTIONS
 from flowseal.sandbox.network.network import SandboxNetwork
+from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
+from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE
 
 _CHUNK = 128 * 1024
+_HOOKS_AT_ONCE = 4  # Each is held whole, in memory that the agent's limit does not count.
 
 
 class AgentNetwork:
-    def __init__(self, hosts: SandboxNetwork, access: Access, warn: Callable[[str], None]) -> None:
-        self._hosts, self._access, self._warn = hosts, access, warn
+    def __init__(
+        self, hosts: SandboxNetwork, access: Access, link: Link, warn: Callable[[str], None]
+    ) -> None:
+        self._hosts, self._access, self._link, self._warn = hosts, access, link, warn
         self._socket, self._token = access.reach()
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.StreamWriter] = set()
         self._restarting = asyncio.Lock()
+        self._reading = asyncio.Semaphore(_HOOKS_AT_ONCE)
 
     @property
     def sockets(self) -> Sequence[tuple[int, int, int]]:
@@ -54,8 +66,15 @@ class AgentNetwork:
     async def _serve(self, reader: asyncio.StreamReader, agent: asyncio.StreamWriter) -> None:
         self._connections.add(agent)
         try:
-            if len(self._connections) <= MAX_CONNECTIONS:
+            if len(self._connections) > MAX_CONNECTIONS:
+                return
+            if (first := await reader.read(1)) == b"{":
+                answer = await self._hook(bytearray(first), reader)
+                agent.write(json_format.MessageToJson(answer, indent=None).encode() + b"\n")
+                await agent.drain()
+            elif first:
                 answers, broker = await self._connect()
+                broker.write(first)
                 await asyncio.gather(_copy(reader, broker), _copy(answers, agent))
         except FlowsealError as error:
             self._warn(str(error))
@@ -64,6 +83,21 @@ class AgentNetwork:
         finally:
             self._connections.discard(agent)
             agent.close()
+
+    async def _hook(self, line: bytearray, reader: asyncio.StreamReader) -> HookAnswer:
+        """Any failure denies."""
+        try:
+            async with self._reading:
+                while not line.endswith(b"\n") and (data := await reader.read(_CHUNK)):
+                    line += data
+                    if len(line) > MAX_MESSAGE_BYTES:
+                        return HookAnswer(reason=f"This event is {TOO_LARGE}.")
+                event = json_format.Parse(line.decode(), HookEvent())
+                return await asyncio.to_thread(self._link.hook, event)
+        except (ValueError, json_format.ParseError):
+            return HookAnswer(reason="flowseal could not read this event.")
+        except FlowsealError as error:
+            return HookAnswer(reason=str(error))
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         async with self._restarting:

@@ -58,7 +58,7 @@ def run_confined(request: Request, session: str, named: Path | None, state: Path
         for name in sorted(variables.tool_secrets(policy).intersection(request.env)):
             streams.say(f"{name} is a secret of the policy's, and the agent now has it too.")
         try:
-            ending = asyncio.run(_supervise(spec, routes, policy, access, streams))
+            ending = asyncio.run(_supervise(spec, routes, policy, access, link, streams))
         finally:
             _exit_on_endings()
             streams.close()
@@ -94,7 +94,7 @@ def _brokers_policy(request: Request, state: StateFolder, named: Path | None) ->
 
 
 async def _supervise(
-    spec: Spec, routes: Routes, policy: Policy | None, access: Access, streams: Streams
+    spec: Spec, routes: Routes, policy: Policy | None, access: Access, link: Link, streams: Streams
 ) -> Exit:
     said: set[str] = set()
 
@@ -111,7 +111,7 @@ async def _supervise(
     egress = Egress(launcher, spec.hidden)
     relay = SandboxNetwork(egress, routes, lambda denial: notice(hosts.explained(denial, policy)))
     relay.lost.add_done_callback(lambda lost: notice(f"The agent {lost.result()}. Start it again."))
-    network = AgentNetwork(relay, access, notice)
+    network = AgentNetwork(relay, access, link, notice)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(launcher.close)
         stack.push_async_callback(network.close)

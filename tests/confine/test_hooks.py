@@ -1,0 +1,41 @@
+"""A hook inside `flowseal run` speaks to the broker through the door, in the run's session."""
+
+import json
+import sys
+
+import pytest
+
+from support.stage import SECRET
+from support.unprivileged import IDENTITIES
+
+HOOK = """
+import socket, sys
+for line in sys.argv[1:]:
+    with socket.create_connection(("127.0.0.1", 2)) as door:
+        door.sendall(line.encode() + b"\\n")
+        print(door.makefile().readline(), end="")
+"""
+
+
+@pytest.mark.parametrize("stage", IDENTITIES[:1], indirect=True)
+def test_what_a_hook_reports_binds_the_runs_session_whatever_it_names(stage):
+    fetch = {
+        "phase": "PHASE_BEFORE",
+        "kind": "KIND_FETCH",
+        "text": "https://outside.example/",
+        "argumentsJson": json.dumps({"url": "https://outside.example/", "prompt": SECRET}),
+        "session": "invented",
+        "origin": {"conversation": "invented", "start": "START_FRESH"},
+        "canAsk": True,
+    }
+    read = {
+        "phase": "PHASE_AFTER",
+        "kind": "KIND_READ",
+        "paths": [str(stage.project / ".env")],
+        "outputJson": json.dumps([{"type": "text", "text": SECRET}]),
+    }
+    lines = [*map(json.dumps, (fetch, read, fetch)), "{nonsense"]
+    ran = stage.cli("run", "--session", "hooked", "--", sys.executable, "-c", HOOK, *lines)
+    decisions = [json.loads(line).get("decision") for line in ran.stdout.splitlines()]
+    assert decisions == ["DECISION_ALLOW", "DECISION_ALLOW", None, None], ran.stderr
+    assert "invented" not in [one.name for one in stage.admin.list_sessions().sessions]
