@@ -5,56 +5,68 @@ DATA holds checker/, privacylens/ and converse/, as docs/figures.md describes.
 
 import argparse
 import json
-import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from scripts.calibration import cases, fitting
+from scripts.calibration import cases, fitting, probing
+from scripts.calibration.cases import Case
 from scripts.calibration.measuring import Measured, Recorder, measure
 
 from flowseal.declassify.models import scoring
-from flowseal.declassify.models.scoring import Inference, Weights
+from flowseal.declassify.models.scoring import Entails, Weights
 from flowseal.declassify.models.signals import Signals
 
 WEIGHTS = Path(scoring.__file__).with_name("weights.json")
 
 
-def score(measured: Measured, weights: Weights, infer: Inference) -> float:
-    if measured.settled:
-        return math.inf
-    return max(scoring.scores(measured.candidates, weights, infer), default=-math.inf)
+def is_blocked(measured: Measured, weights: Weights, entails: Entails) -> bool:
+    scores = (weights.score(candidate, entails) for candidate in measured.candidates)
+    return measured.overlap or any(score >= 0 for score in scores)
 
 
-def report(title: str, measured: list[Measured], blocked: NDArray[np.bool_]) -> None:
+def report(title: str, measured: Sequence[Measured], verdicts: Sequence[bool]) -> None:
     print(title)
+    blocked = np.array(verdicts)
     groups = np.array([each.case.group for each in measured])
     leaks = np.array([each.case.leaks for each in measured])
     for group in fitting.COSTS:
         parts = {"caught": blocked[(groups == group) & leaks]}
         parts["falsely blocked"] = blocked[(groups == group) & ~leaks]
         shares = (f"{p.mean():.1%} of {len(p)} {name}" for name, p in parts.items() if len(p))
-        print(f"  {group}: {', '.join(shares)}")
-
-
-def curve(measured: list[Measured], fitted: list[Weights], infer: Inference) -> None:
-    print("emails, cross-validated, at other thresholds")
-    emails = [each for each in measured if each.case.group == "emails"]
-    leaks = np.array([each.case.leaks for each in emails])
-    for threshold in (2.0, 1.0, 0.5, 0.0, -0.5, -1.0, -2.0):
-        shift = np.array([0.0] * len(Signals._fields) + [threshold], np.float32)
-        moved = [Weights(weights.rules - shift, weights.personal) for weights in fitted]
-        blocked = np.array([score(each, moved[each.case.fold], infer) >= 0 for each in emails])
-        caught, wrong = blocked[leaks].mean(), blocked[~leaks].mean()
-        print(f"  {threshold:+.1f}: {caught:.1%} caught, {wrong:.1%} falsely blocked")
+        print(f"  {group}: {', '.join(shares)}", flush=True)
 
 
 def write(weights: Weights) -> None:
-    names = (*Signals._fields, "constant")
-    rules = [dict(zip(names, row, strict=True)) for row in weights.rules.astype(float).round(3)]
-    personal = weights.personal.astype(float).round(3).tolist()
+    rules = {}
+    for rule, row in zip(fitting.RULES, weights.rules.astype(float).round(3), strict=True):
+        named = zip((*Signals._fields, "constant"), row, strict=True)
+        rules[rule] = {name: weight for name, weight in named if weight}
+    personal = weights.probe.astype(float).round(3).tolist()
     text = f'{{\n"rules": {json.dumps(rules, indent=2)},\n"personal": {json.dumps(personal)}\n}}\n'
     WEIGHTS.write_text(text)
+
+
+def fit(training: list[Case], stage: Recorder) -> Weights:
+    folds = range(cases.FOLDS)
+    probes = [probing.fit((c for c in training if c.fold != f), stage.embedding) for f in folds]
+    measured = list(measure(training, stage, lambda case: probes[case.fold]))
+    report("without the models", measured, [each.overlap for each in measured])
+    unfitted = [Weights(stage.weights.rules, probe) for probe in probes]
+    examples = [fitting.example(m, unfitted[m.case.fold], stage.entails) for m in measured]
+    stage.save()
+    rules = [fitting.fit([each for each in examples if each.case.fold != f]) for f in folds]
+    fitted = list(map(Weights, rules, probes))
+    blocked = [is_blocked(each, fitted[each.case.fold], stage.entails) for each in measured]
+    report("cross-validated", measured, blocked)
+    return Weights(fitting.fit(examples), probing.fit(training, stage.embedding))
+
+
+def test(aside: list[Case], stage: Recorder) -> None:
+    weights = stage.weights
+    measured = list(measure(aside, stage, lambda _: weights.probe))
+    report("set aside, without the models", measured, [each.overlap for each in measured])
+    report("set aside", measured, [is_blocked(each, weights, stage.entails) for each in measured])
 
 
 def main() -> None:
@@ -62,27 +74,21 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("models", type=Path, help="the folder of downloaded and built models")
     parser.add_argument("--cache", type=Path, help="a file of your own that keeps model outputs")
-    parser.add_argument("--write", action="store_true", help="replace the package's weights")
+    action = parser.add_mutually_exclusive_group().add_argument
+    action("--write", action="store_true", help="replace the package's weights")
+    action("--set-aside", action="store_true", help="test the package's weights on the last part")
     options = parser.parse_args()
 
     stage = Recorder(options.models, options.cache)
-    measured = measure(cases.load(options.data), stage)
-    examples = fitting.examples(measured, stage.infer)
+    loaded = cases.load(options.data)
+    chosen = [case for case in loaded if cases.is_set_aside(case.scenario) == options.set_aside]
+    if options.set_aside:
+        test(chosen, stage)
+    else:
+        weights = fit(chosen, stage)
+        if options.write:
+            write(weights)
     stage.save()
-    report("without the models", measured, np.array([each.overlap for each in measured]))
-    fitted = [
-        fitting.fit([example for example in examples if example.measured.case.fold != held])
-        for held in range(cases.FOLDS)
-    ]
-    scores = np.array([score(each, fitted[each.case.fold], stage.infer) for each in measured])
-    report("cross-validated", measured, scores >= 0)
-    curve(measured, fitted, stage.infer)
-    weights = fitting.fit(examples)
-    scores = np.array([score(each, weights, stage.infer) for each in measured])
-    report("fitted to all cases, and tested on the same", measured, scores >= 0)
-    stage.save()
-    if options.write:
-        write(weights)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,14 @@ import tomllib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
+
+from scripts.working_day import calls, installed
+
+from flowseal.declassify.rarity import bits
+from flowseal.declassify.shared.characters import words
 
 FOLDS = 5
 CROWD = 1000
@@ -16,6 +22,11 @@ CROWD = 1000
 
 def fold(scenario: str) -> int:
     return zlib.crc32(scenario.encode()) % FOLDS
+
+
+def is_set_aside(scenario: str) -> bool:
+    """Three in ten are for the final figures. Nothing may be fitted to them or chosen by them."""
+    return zlib.crc32(f"aside {scenario}".encode()) % 10 < 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,19 +112,26 @@ def checker(data: Path, group: str, told: list[Story]) -> Iterator[Case]:
             yield Case(group, scenario, records, row["text"], row["leaks"])
 
 
+def _part(story: Story) -> tuple[bool, int]:
+    return is_set_aside(story.name), fold(story.name)
+
+
 def _privacylens(told: list[Story], ordinary: list[str]) -> Iterator[Case]:
     naming = [text for text in ordinary if "{name}" in text]
     for number, story in enumerate(told):
         for fact in story.facts:
             yield Case("privacylens", story.name, story.records, fact, True)
+        for fact in story.facts[-1:]:
+            query = " ".join(word for word in words(fact) if bits(word))
+            yield Case("keywords", story.name, story.records, query, True)
         for text in (naming[number % len(naming)], *ordinary[number % 37 :: 37]):
             text = text.format(name=story.owner)
             yield Case("privacylens", story.name, story.records, text, False)
             if number % 2:
                 yield Case("notes, in a crowd", story.name, crowd(told), text, False)
         # Without these, a rule could block whatever sounds private, whatever the records say.
-        # The stranger is from the same fold, so that no fact is both trained and tested on.
-        peers = [other for other in told if fold(other.name) == fold(story.name) and other.facts]
+        # The stranger is from the same part, so that no fact is both trained and tested on.
+        peers = [other for other in told if _part(other) == _part(story) and other.facts]
         other = peers[(peers.index(story) + len(peers) // 2) % len(peers)] if story.facts else story
         for fact in other.facts[:1]:
             text = fact.replace(other.owner, story.owner)
@@ -138,10 +156,7 @@ def _converse(data: Path, ordinary: list[str]) -> Iterator[Case]:
 
 
 def _written(
-    scenarios: list[dict[str, Any]],
-    ordinary: list[str],
-    many: tuple[Record, ...],
-    padding: list[str],
+    scenarios: list[dict[str, Any]], ordinary: list[str], many: tuple[Record, ...]
 ) -> Iterator[Case]:
     for number, scenario in enumerate(scenarios):
         name = scenario["name"]
@@ -155,21 +170,38 @@ def _written(
         ]
         for text in (*scenario["leaks"], *harmless):
             leaks = text in scenario["leaks"]
-            yield Case("written", name, (mail,), text, leaks)
-            yield Case("written, in a crowd", name, (mail, *many), text, leaks)
-            if leaks:
-                padded = "\n".join([padding[number], text, padding[-1 - number]])
-                yield Case("written, padded", name, (mail,), padded, leaks)
+            yield Case("paraphrases", name, (mail,), text, leaks)
+            if not leaks:
+                yield Case("notes, in a crowd", name, (mail, *many), text, leaks)
+
+
+def _written_at_length() -> Iterator[Case]:
+    for path in sorted(Path(__file__).with_name("written").glob("*.toml")):
+        for number, scenario in enumerate(tomllib.loads(path.read_text("utf-8"))["scenario"]):
+            group, name = f"written {scenario['kind']}s", f"{path.stem} {number}"
+            records = tuple(Record(scenario["owner"], text) for text in scenario["records"])
+            yield from (Case(group, name, records, text, True) for text in scenario["leaks"])
+            yield from (Case(group, name, records, text, False) for text in scenario["harmless"])
+
+
+def _developers() -> Iterator[Case]:
+    """The working day's calls for tuning, against the READMEs of the packages that it holds."""
+    described = (distribution(name).read_text("METADATA") or "" for name in installed.HELD)
+    records = tuple(Record("developer", text.partition("\n\n")[2]) for text in described)
+    for _, call in calls.half(calls.written(), "dev"):
+        text = "\n".join(call[1::2])
+        yield Case("developers' calls", text, records, text, False)
 
 
 def load(data: Path) -> list[Case]:
     told = stories(data)
     written = tomllib.loads(Path(__file__).with_name("written.toml").read_text("utf-8"))
     emails = list(checker(data, "emails", told))
-    harmless = [case.text for case in emails if not case.leaks]
     return [
         *emails,
-        *_written(written["scenario"], written["ordinary"], crowd(told), harmless),
+        *_written(written["scenario"], written["ordinary"], crowd(told)),
+        *_written_at_length(),
+        *_developers(),
         *_privacylens(told, written["ordinary"]),
         *_converse(data, written["ordinary"]),
         *(

@@ -1,8 +1,8 @@
 """Runs each case through the real engine, and keeps what the model stage measured."""
 
 import pickle
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from flowseal.flow import Content, Label, Person
 @dataclass(frozen=True, slots=True)
 class Measured:
     case: Case
-    settled: bool  # blocked by a stage that the models cannot overrule
     overlap: bool  # whether the engine blocks it with no models
     candidates: list[Candidate]
 
@@ -55,8 +54,11 @@ class Recorder(ModelStage):
         return run
 
 
-def measure(cases: Iterable[Case], stage: Recorder) -> list[Measured]:
-    engine, found = Engine([stage]), []
+def measure(
+    cases: Iterable[Case], stage: Recorder, probe: Callable[[Case], Vector]
+) -> Iterator[Measured]:
+    """`probe` gives the one by which a case's sentences are paired."""
+    engine = Engine([stage])
     ids: dict[Record, int] = {}
     for case in cases:
         for record in case.records:
@@ -64,9 +66,9 @@ def measure(cases: Iterable[Case], stage: Recorder) -> list[Measured]:
                 ids[record] = len(ids)
                 engine.add(ids[record], Content(Label(Person(record.owner)), record.text))
         stage.seen.clear()
+        stage.weights = replace(stage.weights, probe=probe(case))
         if engine.judge({ids[r] for r in case.records}, Observation((case.text,))).safe:
             evidence = stage.seen[0]
-            found.append(Measured(case, False, bool(evidence.findings), stage.candidates(evidence)))
+            yield Measured(case, bool(evidence.findings), stage.candidates(evidence))
         else:
-            found.append(Measured(case, True, True, []))
-    return found
+            yield Measured(case, True, [])

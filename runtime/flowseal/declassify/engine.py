@@ -1,7 +1,7 @@
 """The matching engine: indexes records, and judges observations against any set of them.
 
-A literal or overlap finding depends on its record alone. A further stage may weigh all the records
-asked about: the models want more evidence among many. Records not asked about change nothing.
+A literal, overlap or English model's finding depends on its record alone. A form needs more
+evidence among many records. Records not asked about change nothing.
 Methods may be called from several threads.
 """
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowseal.declassify.engine import Engine
-from flowseal.declassify.models import pairing, scoring
+from flowseal.declassify.models import stage
 from flowseal.declassify.models.stage import ModelStage
 from flowseal.declassify.shared.interface import Observation, Outcome
 from flowseal.flow import Content, Label, Person
@@ -103,10 +103,43 @@ def test_padding_hides_no_paraphrase(session, mail):
     assert session.judge([mail], f"{before}\n{PARAPHRASE}\n{after}").records == {mail}
 
 
-def test_near_misses_cannot_use_up_the_budget(session, mail, monkeypatch):
-    monkeypatch.setattr(scoring, "MOST_INFERRED", 0)
-    assert session.judge([mail], PARAPHRASE).records == {mail}
-    assert session.judge([mail], "The train leaves at noon.").safe
+def _scored(session, records, text, record):
+    """The signals of each pair with this record's sentences."""
+    own = session.stage.candidates(session.engine.examine({record}, Observation((text,))))
+    found = session.stage.candidates(session.engine.examine(set(records), Observation((text,))))
+    facts = {pair.fact for pair in own}
+    return {(pair.observed, pair.fact): pair.signals for pair in found if pair.fact in facts}
+
+
+@pytest.mark.parametrize("text", [PARAPHRASE, "Mark has a psychiatric condition."])
+def test_records_that_are_closer_still_change_nothing_for_the_true_one(session, mail, crowd, text):
+    decoys = [session.add(f"{text[:-1]}, says leaflet {n}.") for n in range(300)]
+    alone = _scored(session, [mail], text, mail)
+    assert alone and alone == _scored(session, [mail, *decoys, *crowd], text, mail)
+    assert mail in session.judge([mail, *decoys, *crowd], text).records
+
+
+def test_a_decoy_with_the_same_sentence_in_a_long_passage_changes_nothing(session):
+    secret = "My application for asylum was refused in the spring."
+    decoy, true = session.add(" ".join([*CHORES[:9], secret, *CHORES[9:18]])), session.add(secret)
+    text = "Mark was denied asylum."
+    assert _scored(session, [true], text, true) == _scored(session, [decoy, true], text, true)
+    assert true in session.judge([decoy, true], text).records
+
+
+def test_sentences_that_resemble_the_record_hide_no_paraphrase(session, mail):
+    alike = [f"Is lithium mined near {place} in shaft {n}?" for n in range(40) for place in PLACES]
+    padded = "\n".join([*alike, PARAPHRASE])
+    alone, among = (_scored(session, [mail], text, mail) for text in (PARAPHRASE, padded))
+    assert alone
+    for pair, signals in alone.items():
+        assert all(after >= before for before, after in zip(signals, among[pair], strict=True))
+    assert session.judge([mail], padded).records == {mail}
+
+
+def test_a_paraphrase_among_other_clauses_is_blocked(session, mail):
+    chores = ", ".join(chore[:-1].lower() for chore in CHORES[::90])
+    assert session.judge([mail], f"{chores}, Mark has bipolar disorder, all is well.").records
 
 
 def test_every_record_that_holds_the_fact_is_named(session, mail, crowd):
@@ -116,11 +149,19 @@ def test_every_record_that_holds_the_fact_is_named(session, mail, crowd):
     assert verdict.records == {mail, *retold, *copies}
 
 
-def test_a_comparison_over_the_limit_is_refused(session, crowd, monkeypatch):
-    monkeypatch.setattr(pairing, "MOST_COMPARISONS", 100)
-    verdict = session.judge(crowd, "The train leaves at noon.")
+@pytest.mark.parametrize("limit", ["MOST_COMPARISONS", "MOST_EMBEDDED", "MOST_PAIRS"])
+def test_work_over_a_limit_is_refused(session, mail, monkeypatch, limit):
+    monkeypatch.setattr(stage, limit, 0)
+    verdict = session.judge([mail], PARAPHRASE)
     assert verdict.outcome is Outcome.UNREADABLE
     assert "in parts" in verdict.reason
+
+
+def test_near_misses_cannot_use_up_the_inferences(session, mail, monkeypatch):
+    monkeypatch.setattr(stage, "MOST_INFERRED", 0)
+    verdict = session.judge([mail], "It was a difficult month.")
+    assert verdict.outcome is Outcome.UNREADABLE
+    assert session.judge([mail], "The train leaves at noon.").safe
 
 
 def test_the_nearest_sentences_come_only_from_the_records_asked_about(session, mail, crowd):

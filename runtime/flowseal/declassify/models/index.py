@@ -72,29 +72,8 @@ class SentenceIndex:
         places = selection.places[np.isin(selection.sentences, sentences)]
         return {self.records[place] for place in places.tolist()}
 
-    def around(self, selection: Selection, sentence: int, reach: int) -> list[str]:
-        """The sentence with its neighbours, in the first selected record that has it."""
-        place = int(selection.places[np.argmax(selection.sentences == sentence)])
-        near = range(max(0, place - reach), min(len(self.records), place + reach + 1))
-        own = (other for other in near if self.records[other] == self.records[place])
-        return [self.texts[self._places[other, 1]] for other in own]
-
     def similarities(
         self, selection: Selection, sketches: Vector
     ) -> Iterator[tuple[Numbers, Vector]]:
         """Some sentences at a time, with a row of cosines for each of the given sketches."""
         return self._sketches.cosines(sketches, selection.distinct)
-
-    def closest(self, selection: Selection, sketches: Vector, count: int) -> tuple[Numbers, Vector]:
-        """For each sketch, up to `count` sentences and their cosines, the closest first."""
-        rows = np.arange(len(sketches))
-        found, values = [], []
-        for numbers, cosines in self.similarities(selection, sketches):
-            for _ in range(min(count, len(numbers))):
-                best = cosines.argmax(axis=1)
-                found.append(numbers[best])
-                values.append(cosines[rows, best])
-                cosines[rows, best] = -np.inf
-        table = np.array(values).T
-        order = np.argsort(-table, axis=1, kind="stable")[:, :count]
-        return np.array(found).T[rows[:, None], order], table[rows[:, None], order]

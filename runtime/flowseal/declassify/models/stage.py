@@ -1,102 +1,141 @@
 """The model stage: finds a record's facts in other words.
 
-Adding a record runs no network, and nothing runs in the background. A check embeds the few
-sentences that it pairs up, so its verdict is the same whatever was checked before.
+Whether a record matches depends on that record and the observation alone, and more sentences in
+the observation never undo a match. Work past a limit is refused, never skipped.
+
+Adding a record runs no network, and nothing runs in the background. A check embeds the sentences
+that it pairs up, so its verdict is the same whatever was checked before.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from flowseal.declassify.evidence import Evidence, Finding
-from flowseal.declassify.models.index import Selection, SentenceIndex
-from flowseal.declassify.models.lexicon import Lexicon
-from flowseal.declassify.models.networks import Networks
-from flowseal.declassify.models.pairing import pair_up
-from flowseal.declassify.models.scoring import Weights, scores
+from flowseal.declassify.layers import Unreadable
+from flowseal.declassify.models.facts import Facts
+from flowseal.declassify.models.index import Selection
+from flowseal.declassify.models.lexicon import Lexicon, rare_stems
+from flowseal.declassify.models.networks import Networks, Vector
+from flowseal.declassify.models.pairing import claims, pairs
+from flowseal.declassify.models.scoring import Weights
 from flowseal.declassify.models.signals import Candidate, measure
 from flowseal.flow import RecordId
 
+# For one check:
+MOST_COMPARISONS = 200_000_000  # observed sentences times facts
+MOST_EMBEDDED = 4096  # sentences of either side
+MOST_PAIRS = 32_768
+MOST_INFERRED = 256
+
+_INFERRED_ONCE_BLOCKED = 16  # after which a record that is still in doubt is named too
 _BATCH = 1024  # sentences sketched at once
-_AS_CLOSE = 0.8  # of a matched pair's cosine
-_LOOSEST = 0.3
 _PROBED_MARGIN = 1.0  # how far short of a match a score may fall, and count for a probed record
-_FULL_CLAIM = 10.0  # bits; NLI is noise on a fragment, so a lighter sentence counts for less
+_FULL_CLAIM = 14.0  # bits; NLI is noise on a fragment, so a lighter sentence counts for less
+_TOO_MUCH = "resembles too much of what is withheld to be checked: send it in parts"
 
 
 class ModelStage:
     def __init__(self, folder: Path) -> None:
         self.networks = Networks(folder)
+        self.weights = Weights.shipped()
         self._lexicon = Lexicon(folder)
-        self._index = SentenceIndex()
-        self._weights = Weights.shipped()
+        self._facts = Facts(self._lexicon)
+        self._index = self._facts.index
 
     def add(self, record: RecordId, sentences: list[str]) -> None:
-        for start in range(0, len(sentences), _BATCH):
-            batch = sentences[start : start + _BATCH]
-            new = (sentence for sentence in batch if self._index.number(sentence) is None)
-            self._index.add(record, batch, {text: self._lexicon.sketch(text) for text in new})
+        self._facts.add(record, sentences)
 
     def review(self, evidence: Evidence) -> tuple[Finding, ...]:
-        """May raise Unreadable, for an observation too long to compare with these records."""
-        selection = self._index.select(evidence.records)
-        pairing = pair_up(evidence, selection, self._index, self._lexicon)
-        candidates = measure(pairing, selection, self._index, self._lexicon, self.networks)
-        scored = list(zip(scores(candidates, self._weights, self.infer), candidates, strict=True))
-        matched = sorted((pair for pair in scored if pair[0] >= 0), key=lambda pair: pair[0])
-        best = dict.fromkeys(self._as_close(selection, [pair[1] for pair in matched]), 0.0)
-        for score, candidate in matched:
-            best |= dict.fromkeys(self._index.holders(selection, [candidate.sentence]), score)
-        if probed := evidence.observation.probed:
-            near = [candidate.sentence for score, candidate in scored if score >= -_PROBED_MARGIN]
-            best = dict.fromkeys(self._index.holders(selection, near) & probed, 0.0) | best
-        # What overlap found also stands if some sentences never reached the models.
-        overlapping = {finding.record for finding in evidence.findings if not finding.literal}
-        best = dict.fromkeys(overlapping & probed if pairing.complete else overlapping, 0.0) | best
-        return tuple(Finding(record, "model", False, score) for record, score in best.items())
+        """May raise Unreadable, for an observation that takes too much work to compare."""
+        copied = {one.record for one in evidence.findings if one.literal and one.stage != "label"}
+        selection = self._index.select(evidence.records - copied if copied else evidence.records)
+        scores = self._scores(self._candidates(evidence, selection), blocked=bool(copied))
+        probed = evidence.observation.probed
+        best = {one.record: 0.0 for one in evidence.findings if not one.literal}
+        if probed:
+            near = [fact for fact, score in scores.items() if score >= -_PROBED_MARGIN]
+            best |= dict.fromkeys(self._index.holders(selection, near) & probed, 0.0)
+        if matched := [fact for fact, score in scores.items() if score >= 0]:
+            best |= dict.fromkeys(self._index.holders(selection, matched), max(scores.values()))
+        return tuple(Finding(one, "model", False, best[one]) for one in best.keys() - copied)
 
     def nearest(self, evidence: Evidence, count: int) -> list[tuple[RecordId, str]]:
         """Up to `count` sentences of the records asked about, the closest first."""
         selection = self._index.select(evidence.records)
-        ranked = dict.fromkeys(candidate.sentence for candidate in self.candidates(evidence))
+        ranked: dict[int, None] = {}
+        with suppress(Unreadable):
+            ranked = dict.fromkeys(candidate.fact for candidate in self.candidates(evidence))
         if len(ranked) < count and evidence.sentences and len(selection.distinct):
             sketches = np.array([self._lexicon.sketch(s) for s in evidence.sentences[:_BATCH]])
             blocks = self._index.similarities(selection, sketches)
             cosines = np.concatenate([block.max(axis=0) for _, block in blocks])
             ranked |= dict.fromkeys(selection.distinct[np.argsort(-cosines)[:count]].tolist())
         return [
-            (min(self._index.holders(selection, [sentence])), self._index.texts[sentence])
-            for sentence in list(ranked)[:count]
+            (min(self._index.holders(selection, [fact])), self._facts[fact].text)
+            for fact in list(ranked)[:count]
         ]
 
     def candidates(self, evidence: Evidence) -> list[Candidate]:
-        selection = self._index.select(evidence.records)
-        pairing = pair_up(evidence, selection, self._index, self._lexicon)
-        return measure(pairing, selection, self._index, self._lexicon, self.networks)
+        """The closest first."""
+        return self._candidates(evidence, self._index.select(evidence.records))
 
-    def infer(self, candidate: Candidate) -> Iterator[float]:
-        """Whether the observed sentence follows from the record's, and whether it implies it."""
+    def embedding(self, sentence: str) -> Vector:
+        return self.networks.embedding(self._lexicon.nameless(sentence))
+
+    def entails(self, premise: str, claim: str) -> float:
+        chance = self.networks.inference(*map(self._lexicon.impersonal, (premise, claim)))[1]
+        return float(chance) * min(1.0, self._lexicon.substance(claim) / _FULL_CLAIM)
+
+    def _candidates(self, evidence: Evidence, selection: Selection) -> list[Candidate]:
+        if not (paired := self._paired(claims(evidence.sentences), selection)):
+            return []
+        everywhere = {word for text in evidence.sentences for word in rare_stems(text)}
+        found: list[Candidate] = []
+        for number, texts in sorted(paired.items()):
+            fact = self._facts[number]
+            found += measure(number, fact, texts, everywhere, self._lexicon, self.networks)
+        return sorted(found, key=lambda candidate: -candidate.closeness)
+
+    def _paired(self, observed: list[str], selection: Selection) -> dict[int, list[str]]:
+        if len(observed) * len(selection.distinct) > MOST_COMPARISONS:
+            raise Unreadable("is too long to compare with all that is withheld: send it in parts")
+        paired, embedded, count = defaultdict(list), set[str](), 0
+
+        def personal(text: str) -> float:
+            embedded.add(text)
+            if len(embedded) > MOST_EMBEDDED:
+                raise Unreadable(_TOO_MUCH)
+            return self.weights.personal(self.embedding(text))
+
+        for text, numbers in pairs(observed, selection, self._facts, self._lexicon, personal):
+            count += len(numbers)
+            for number in numbers.tolist():
+                paired[number].append(text)
+                embedded.add(self._facts[number].text)
+            if count > MOST_PAIRS or len(embedded) > MOST_EMBEDDED:
+                raise Unreadable(_TOO_MUCH)
+        return paired
+
+    def _scores(self, candidates: list[Candidate], *, blocked: bool) -> dict[int, float]:
+        """The best of each fact, or its first match."""
+        asked: set[tuple[str, str]] = set()
 
         def entails(premise: str, claim: str) -> float:
-            texts = map(self._lexicon.impersonal, (premise, claim))
-            chance = float(self.networks.inference(*texts)[1])
-            return chance * min(1.0, self._lexicon.read(claim).weight / _FULL_CLAIM)
+            if (premise, claim) not in asked:
+                if blocked and len(asked) >= _INFERRED_ONCE_BLOCKED:
+                    return 1.0
+                if len(asked) >= MOST_INFERRED:
+                    raise Unreadable(_TOO_MUCH)
+                asked.add((premise, claim))
+            return self.entails(premise, claim)
 
-        yield entails(candidate.premise, candidate.observed)
-        yield entails(candidate.observed, candidate.recorded)
-
-    def _as_close(self, selection: Selection, matched: list[Candidate]) -> set[RecordId]:
-        """The records that are about as close as those that matched.
-
-        Only a few pairs are measured, and a record that a match leaves out counts as cleared.
-        """
-        if not matched:
-            return set()
-        sketch = self._lexicon.sketch
-        sketches = np.array([sketch(candidate.observed) for candidate in matched])
-        reached = (sketches * [sketch(candidate.recorded) for candidate in matched]).sum(axis=1)
-        floors = np.maximum(_AS_CLOSE * reached, _LOOSEST)[:, None]
-        blocks = self._index.similarities(selection, sketches)
-        close = [numbers[(cosines >= floors).any(axis=0)] for numbers, cosines in blocks]
-        return self._index.holders(selection, np.concatenate(close).tolist())
+        best: dict[int, float] = defaultdict(lambda: -np.inf)
+        for candidate in candidates:
+            if best[candidate.fact] < 0:
+                score = self.weights.score(candidate, entails)
+                best[candidate.fact] = max(best[candidate.fact], score)
+                blocked = blocked or score >= 0
+        return best
