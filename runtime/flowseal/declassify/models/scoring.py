@@ -8,11 +8,12 @@ from typing import Self
 
 import numpy as np
 
+from flowseal.declassify.models.lexicon import is_statement
 from flowseal.declassify.models.networks import Vector
 from flowseal.declassify.models.pairing import MOST_PERSONAL
 from flowseal.declassify.models.signals import Candidate, Signals
 
-# Under these, NLI gives noise.
+# Under these NLI gives noise, as it does when the claim is a heading.
 _LEAST_COSINE, _LEAST_KEPT = 0.3, 0.35
 _DOUBT = 2.5  # how far short of a match a rule may fall, for NLI to make up
 
@@ -51,7 +52,7 @@ class Weights:
 def questions(candidate: Candidate) -> dict[str, tuple[str, str]]:
     """The premise and the claim for each signal that is worth inferring. No rule has both."""
     found = {}
-    if candidate.signals.cosine >= _LEAST_COSINE:
+    if candidate.signals.cosine >= _LEAST_COSINE and is_statement(candidate.observed):
         found["follows"] = candidate.recorded, candidate.observed
     if candidate.signals.kept >= _LEAST_KEPT:
         found["implies"] = candidate.observed, candidate.recorded

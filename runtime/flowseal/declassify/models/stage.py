@@ -54,7 +54,7 @@ class ModelStage:
         selection = self._index.select(evidence.records - copied if copied else evidence.records)
         scores = self._scores(self._candidates(evidence, selection), blocked=bool(copied))
         probed = evidence.observation.probed
-        best = {one.record: 0.0 for one in evidence.findings if not one.literal}
+        best = {one.record: 0.0 for one in evidence.findings if one.stage == "overlap"}
         if probed:
             near = [fact for fact, score in scores.items() if score >= -_PROBED_MARGIN]
             best |= dict.fromkeys(self._index.holders(selection, near) & probed, 0.0)
