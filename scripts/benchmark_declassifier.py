@@ -19,7 +19,7 @@ from flowseal.declassify.shared.interface import Observation
 from flowseal.flow import Content, Label
 
 SIZES = (100, 10_000)
-EMAILS = 40
+EMAILS = 12
 
 
 def varied(records: tuple[cases.Record, ...]) -> Iterator[str]:
