@@ -117,6 +117,13 @@ def clients() -> None:
     run(python.PYTHON, "-c", script, cwd=ROOT / "tests")
 
 
+def coding_agents() -> None:
+    node()
+    if not (CACHE / "interop/agents").exists():
+        announce("installing Claude Code, Codex and Gemini CLI into .cache/interop (900 MB, once)")
+    run(python.PYTHON, "-c", "from clients.programs import *; packages()", cwd=ROOT / "tests")
+
+
 def systemd_analyze() -> None:
     def unpack() -> None:
         if debian.can_unpack():
@@ -147,6 +154,7 @@ FOR_ALL_TESTS = FOR_TESTS | {
     "dovecot": dovecot,
     "servers": servers,
     "clients": clients,
+    "coding-agents": coding_agents,
 }
 
 
