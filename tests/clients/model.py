@@ -39,6 +39,10 @@ class Model:
                 path = self.path.partition("?")[0]
                 forms = {"/messages": model._anthropic, "/responses": model._openai}
                 forms[":streamGenerateContent"] = model._google
+                if path.endswith(":generateContent"):
+                    self.send_response(200)
+                    self.end_headers()
+                    return self.wfile.write(json.dumps(next(model._google(request))).encode())
                 form = next((form for end, form in forms.items() if path.endswith(end)), None)
                 if form is None:
                     return self.send_error(404)

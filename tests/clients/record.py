@@ -111,6 +111,7 @@ def record(client, folder):
         CLIENTS[client](machine, log)
         home = str(machine.home)
         text = log.read_text().replace(home, "/home/user").replace(str(machine.folder), "")
+        text = text.replace(RECORDER[0], "python").replace(RECORDER[-1], "recorder.py")
         return text.replace(home.replace("/", "-").replace("_", "-"), "-home-user")
 
 
