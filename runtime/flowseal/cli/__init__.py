@@ -18,6 +18,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     # gRPC's C core would otherwise print its own notices among ours.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if "hook" in sys.argv:
+        from flowseal.frontends.hooks.command import run_if_asked
+
+        run_if_asked(sys.argv[1:])
     from flowseal.cli.app import app
 
     try:

@@ -20,6 +20,7 @@ COMMANDS = {
     "declassify": "declassify.command:declassify",
     "models": "models:app",
     "mcp": "mcp:mcp",
+    "hook": "hook:hook",
     "agent": "agent:agent",
     "run": "run:run",
     "call": "call:call",

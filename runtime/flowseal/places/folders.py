@@ -5,17 +5,16 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from flowseal.places import names
+
 
 def xdg(variable: str, fallback: str) -> Path:
-    """flowseal's folder under an XDG base directory. The standard ignores relative values."""
-    base = os.environ.get(variable, "")
-    return (Path(base) if os.path.isabs(base) else Path.home() / fallback) / "flowseal"
+    return Path(names.xdg(variable, fallback))
 
 
 def named_policy(given: str | os.PathLike[str] | None = None) -> Path | None:
     """The policy named by an argument or by FLOWSEAL_POLICY, if any."""
-    name = given or os.environ.get("FLOWSEAL_POLICY")
-    return Path(name).expanduser().absolute() if name else None
+    return Path(name) if (name := names.policy(given)) else None
 
 
 def policy_path(given: str | os.PathLike[str] | None = None) -> Path:
@@ -34,8 +33,7 @@ class StateFolder:
 
     @classmethod
     def find(cls, given: str | os.PathLike[str] | None = None) -> "StateFolder":
-        name = given or os.environ.get("FLOWSEAL_STATE") or xdg("XDG_STATE_HOME", ".local/state")
-        return cls(Path(name).expanduser().resolve())
+        return cls(Path(names.state(given)))
 
     @property
     def agent_socket(self) -> Path:

@@ -210,6 +210,7 @@ class HookEvent(_message.Message):
     FOLDER_FIELD_NUMBER: _builtins.int
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     CAN_ASK_FIELD_NUMBER: _builtins.int
+    OFFERED_AS_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     """These two count only on the hook socket. As in the admin service."""
     session: _builtins.str
@@ -225,6 +226,10 @@ class HookEvent(_message.Message):
     """A JSON array of MCP content blocks."""
     can_ask: _builtins.bool
     """Whether the client would show a question to its user, and run the tool only on a yes."""
+    offered_as: _builtins.str
+    """With KIND_UNKNOWN, for an MCP tool whose server the client does not name for certain: if the
+    gateway has a tool of this name, it is KIND_GATEWAY.
+    """
     @_builtins.property
     def origin(self) -> Global___Origin: ...
     @_builtins.property
@@ -246,10 +251,11 @@ class HookEvent(_message.Message):
         folder: _builtins.str = ...,
         output_json: _builtins.str = ...,
         can_ask: _builtins.bool = ...,
+        offered_as: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "kind", b"kind", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "kind", b"kind", "offered_as", b"offered_as", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

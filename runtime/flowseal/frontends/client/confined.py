@@ -1,7 +1,5 @@
 """How a client inside `flowseal run` finds its session, whatever its environment and arguments."""
 
-from pathlib import Path
-
 TOKEN_FILE = "/dev/flowseal-token"
 """No path that the user shares can cover a file under /dev."""
 DOOR = ("127.0.0.1", 2)
@@ -11,6 +9,7 @@ DOOR = ("127.0.0.1", 2)
 def confined_token() -> str | None:
     """None outside `flowseal run`."""
     try:
-        return Path(TOKEN_FILE).read_text()
+        with open(TOKEN_FILE) as file:
+            return file.read()
     except OSError:
         return None

@@ -1,0 +1,57 @@
+"""Codex. It runs a tool whose hook answers "ask", so it is never asked."""
+
+from __future__ import annotations
+
+import json
+
+from flowseal.frontends.hooks.client import Client, table
+from flowseal.wire.hooks import START
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from flowseal.wire.json import JsonObject
+
+_FIRST_LINE_BYTES = 1024 * 1024
+
+
+class Codex(Client):
+    NAME = "codex"
+    TOOLS = table(
+        open="view_image read_file",
+        read="list_dir grep_files",
+        patch="apply_patch",
+        shell="Bash shell shell_command local_shell exec_command",
+        type="write_stdin",
+        search="web_search",
+        resource="list_mcp_resources list_mcp_resource_templates read_mcp_resource",
+        none="""update_plan request_user_input request_user_input_async request_permissions
+            send_message_to_user_async tool_search sleep current_time get_context_remaining
+            new_context get_goal create_goal update_goal spawn_agent send_input send_message
+            followup_task wait_agent resume_agent interrupt_agent close_agent list_agents""",
+    )
+    PATHS = "path file_path dir_path"
+    IDLE = "Stop SubagentStop SessionEnd Interrupt PreCompact PostCompact PermissionRequest"
+
+    def conversation(self) -> JsonObject:
+        """A subagent's MCP calls carry its own id."""
+        own, parent = self.text("agent_id"), self.text("session_id")
+        if own and parent and own != parent:
+            return {"conversation": own, "part_of": parent}
+        return super().conversation()
+
+    def start(self) -> JsonObject:
+        try:
+            with open(self.text("transcript_path"), "rb") as file:
+                earlier = json.loads(file.readline(_FIRST_LINE_BYTES))["payload"]["forked_from_id"]
+        except (OSError, ValueError, LookupError, TypeError):
+            earlier = None
+        if earlier and isinstance(earlier, str):
+            return {"start": "START_CONTINUED", "continues": [earlier]}
+        return super().start()
+
+    def prompt(self) -> list[JsonObject]:
+        """A subagent's prompt is the model's writing, not the user's. `@name` attaches nothing."""
+        return [{"phase": START} if self.text("agent_id") else {"text": self.text("prompt")}]
+
+
+CLIENT = Codex
