@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import uuid
 
 from flowseal.places.folders import StateFolder, socket_target
 
@@ -34,3 +35,67 @@ class Gateway:
 
     def close(self):
         self._process.communicate(timeout=30)
+
+
+class Conversation:
+    """One conversation of a client, whose tools run only if its hook lets them."""
+
+    def __init__(self, rig, folder=None, client="claude-code"):
+        self.rig, self.folder, self.reason = rig, folder or rig.folder, ""
+        self.name = str(uuid.uuid4())
+        self.origin = {"conversation": self.name, "client": client}
+        send(rig, phase="PHASE_START", origin=self.origin | {"start": "START_FRESH"})
+
+    def event(self, phase, kind, tool, arguments, output=None, paths=(), **more):
+        blocks = [] if output is None else [{"type": "text", "text": output}]
+        return {
+            "phase": f"PHASE_{phase}",
+            "kind": f"KIND_{kind}",
+            "tool": tool,
+            "origin": self.origin,
+            "folder": str(self.folder),
+            "paths": list(map(str, paths)),
+            "arguments_json": json.dumps(arguments),
+            "output_json": json.dumps(blocks),
+            **more,
+        }
+
+    def use(self, kind, tool, arguments, run=lambda: "", **more):
+        """Whether the tool ran. `run` does its work, and gives its output."""
+        answer = send(self.rig, **self.event("BEFORE", kind, tool, arguments, **more))
+        self.reason = answer.get("reason", "")
+        if answer.get("decision") != "DECISION_ALLOW":
+            assert "failed" not in self.reason
+            return False
+        answer = send(self.rig, **self.event("AFTER", kind, tool, arguments, run(), **more))
+        assert answer == {"decision": "DECISION_ALLOW"}
+        return True
+
+    def reads(self, path, output=None):
+        run = path.read_text if output is None else lambda: output
+        return self.use("READ", "Read", {"file_path": str(path)}, run, paths=[path])
+
+    def writes(self, path, text, output="File created successfully"):
+        def run():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+            return output
+
+        arguments = {"file_path": str(path), "content": text}
+        return self.use("WRITE", "Write", arguments, run, paths=[path])
+
+    def fetches(self, url, page=""):
+        return self.use("FETCH", "WebFetch", {"url": url}, lambda: page, text=url)
+
+    def searches(self, query, results=""):
+        return self.use("SEARCH", "WebSearch", {"query": query}, lambda: results)
+
+    def runs(self, command, output=None):
+        """With an `output`, the command is only said to have run."""
+
+        def run():
+            done = subprocess.run(command, shell=True, cwd=self.folder, capture_output=True)
+            return (done.stdout + done.stderr).decode(errors="replace")
+
+        work = run if output is None else lambda: output
+        return self.use("SHELL", "Bash", {"command": command}, work, text=command)

@@ -15,6 +15,7 @@ from flowseal.broker.consent.requests import Consent
 from flowseal.broker.declassifier.image_reader import ImageReader
 from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.declassifier.pictures import WithoutClearedPictures
+from flowseal.broker.hooks.actions import Actions
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.pins import Pins
@@ -49,6 +50,7 @@ class Broker:
     consent: Consent
     router: Router
     images: ImageReader
+    actions: Actions
 
 
 @dataclass(frozen=True)
@@ -147,4 +149,5 @@ async def open_broker(
             consent,
             router,
             images,
+            Actions(policy, folder, pipeline),
         )

@@ -8,7 +8,6 @@ import socket
 import stat
 import time
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 import grpc
@@ -17,9 +16,9 @@ from grpc_health.v1.health import aio as health
 
 from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
-from flowseal.broker.rpc import hooks
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
+from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.sign_in import SignInService
 from flowseal.broker.sessions import retention
 from flowseal.messages.errors import FlowsealError, UsageError
@@ -132,10 +131,11 @@ def _bind(server: grpc.aio.Server, path: Path, mode: int, sockets: AsyncExitStac
     path.chmod(mode)
 
 
-async def _listen_for_hooks(lifetime: Lifetime, sockets: AsyncExitStack) -> None:
-    (path := lifetime.folder.hook_socket).unlink(missing_ok=True)
-    address, serve = socket_target(path).removeprefix("unix:"), partial(hooks.serve_line, lifetime)
-    server = await asyncio.start_unix_server(serve, address, limit=2 * MAX_MESSAGE_BYTES)
+async def _listen_for_hooks(hooks: HookService, path: Path, sockets: AsyncExitStack) -> None:
+    path.unlink(missing_ok=True)
+    address = socket_target(path).removeprefix("unix:")
+    server = await asyncio.start_unix_server(hooks.serve, address, backlog=1024)
+    sockets.callback(hooks.hang_up)
     sockets.callback(server.close)
     sockets.callback(path.unlink, missing_ok=True)
     path.chmod(0o600)
@@ -145,17 +145,19 @@ async def _listen(
     lifetime: Lifetime, shared_socket: Path | None, sockets: AsyncExitStack
 ) -> list[health.HealthServicer]:
     """Each service has a server of its own, so that no socket leads to another's methods."""
-    folder = lifetime.folder
+    folder, hooks = lifetime.folder, HookService(lifetime)
+    with suppress(FlowsealError):  # the first decision tries again
+        await hooks.catch_up()
     sign_in, admin, agent = (grpc.aio.server(options=_OPTIONS) for _ in range(3))
     add_SignInServicer_to_server(SignInService(lifetime), sign_in)
     add_AdminServicer_to_server(AdminService(lifetime), admin)
-    add_AgentServicer_to_server(AgentService(lifetime), agent)
+    add_AgentServicer_to_server(AgentService(lifetime, hooks), agent)
     if shared_socket is not None:
         _refuse_if_taken(shared_socket)
         _bind(agent, shared_socket, 0o666, sockets)
     # Clients wait for the agent socket, so it is the last to listen and the first to stop. None
     # answers until all listen, so whoever has had an answer can use any of them.
-    await _listen_for_hooks(lifetime, sockets)
+    await _listen_for_hooks(hooks, folder.hook_socket, sockets)
     _bind(sign_in, folder.sign_in_socket, 0o600, sockets)
     _bind(admin, folder.admin_socket, 0o600, sockets)
     _bind(agent, folder.agent_socket, 0o600, sockets)

@@ -9,7 +9,7 @@
 | `file:/folder/.`     | the names in a folder                | has listed it                 |
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from flowseal.flow.reach import Reach
@@ -25,6 +25,13 @@ FILES: Store = "file:"
 def share_data(a: Store, b: Store) -> bool:
     """Whether they are one store, or one lies inside the other."""
     return lies_in(a, b) or lies_in(b, a)
+
+
+def sharing_data_with(stores: Iterable[Store]) -> Callable[[Store], bool]:
+    """`share_data` with any of these, for asking of many."""
+    starts = tuple(f"{store.rstrip('/')}/" for store in stores)
+    above = {start[:end] for start in starts for end, mark in enumerate(start) if mark == "/"}
+    return lambda store: store.rstrip("/") in above or store.startswith(starts)
 
 
 def lies_in(inner: Store, outer: Store) -> bool:

@@ -48,6 +48,11 @@ class StateFolder:
         return self.path / "hook.sock"
 
     @property
+    def unrecorded(self) -> Path:
+        """Where hooks leave the results that no broker took."""
+        return self.path / "unrecorded"
+
+    @property
     def admin_socket(self) -> Path:
         return self.path / "admin.sock"
 

@@ -64,6 +64,7 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
         consent=consent,
         broker=BrokerSettings(**dict(table.broker)),
         private_parts=tuple(setting.sharing.private_parts()),
+        shared=setting.sharing.parties,
         warnings=findings.conclude(),
     )
 

@@ -185,6 +185,7 @@ class Policy:
     consent: ConsentSettings = ConsentSettings()
     broker: BrokerSettings = BrokerSettings()
     private_parts: tuple[str, ...] = ()  # real paths, shared with fewer than the folder around them
+    shared: Mapping[str, Parties] = field(default_factory=dict)  # `[paths]`, by real path
 
     @property
     def credentials(self) -> Path:

@@ -46,7 +46,7 @@ class Stores:
         """Until the next pledge, each store may hold so many of the session's first records."""
         query = "DELETE FROM deposits WHERE session = ? AND server = ?"
         await self._database.run(query, session.id, server)
-        rows = ((session.id, server, *pledged) for pledged in upto.items())
+        rows = ((session.id, server, _stored(store), end) for store, end in upto.items())
         await self._database.run_each("INSERT INTO deposits VALUES (?, ?, ?, ?)", rows)
 
     async def take_deposits(self) -> set[RecordId]:

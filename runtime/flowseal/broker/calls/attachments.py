@@ -39,17 +39,20 @@ def attached(call: Call, lookups: Lookups) -> list[tuple[Content, set[Store]]]:
 
 
 def _file(call: Call, path: str) -> tuple[Content, set[Store]]:
-    """Its size and time are in the text, so consent for it does not cover a later version."""
     folders = {folder.path: folder for folder in call.server.reach.folders}
     # A link, or a path in the sandbox's own scratch space, could lead to anything that it can read.
     plain = "\0" not in path and os.path.realpath(path) == path
     folder = nearest(path, folders) if plain else None
-    try:
-        status = os.stat(path) if folder else None
-    except OSError:
-        status = None
-    if folder is None or status is None:
+    if folder is None or not os.path.exists(path):
         return Content(USER_ALONE, f"file: {path}"), set(map(file_at, folders))
-    text = f"file: {path}\nbytes: {status.st_size}\nchanged: {status.st_ctime_ns}"
     label = Label(readers=folder.shared_with) if os.path.isfile(path) else USER_ALONE
-    return Content(label, text), {file_at(path)}
+    return file_record(path, label), {file_at(path)}
+
+
+def file_record(path: str, label: Label) -> Content:
+    """Its size and time are in the text, so consent for it does not cover a later version."""
+    text = f"file: {os.fsencode(path).decode(errors='backslashreplace')}"
+    with suppress(OSError):
+        status = os.stat(path)
+        return Content(label, f"{text}\nbytes: {status.st_size}\nchanged: {status.st_ctime_ns}")
+    return Content(USER_ALONE, text)

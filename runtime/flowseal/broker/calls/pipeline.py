@@ -55,6 +55,11 @@ class Allowed:
     holder: Holder
     changes_before: int  # the holder's
 
+    @classmethod
+    def unjudged(cls, call: Call, holder: Holder) -> "Allowed":
+        """For a call that has been made already."""
+        return cls(Lookups.not_made(call).invocation(call), Pass(frozenset(), ""), holder, 0)
+
 
 @dataclass
 class Pipeline:
@@ -243,8 +248,7 @@ class Pipeline:
             holder = unconfined(call.server.reach, custodians := custodians_of(invocation))
             if call.writes_to_custodian:
                 holder.writing = custodians
-            async with self.state.transaction():
-                await self._deposit(call, holder, cleared=frozenset(), audience=frozenset())
+            await self.assume(call, holder)
         else:
             invocation, holder = allowed.invocation, allowed.holder
 
@@ -253,6 +257,11 @@ class Pipeline:
             return _contents(call, answer, invocation, changed_files=changed)
 
         return await self.labelling.taint(call, holder, contents)
+
+    async def assume(self, call: Call, holder: Holder) -> None:
+        """Notes what a call hands over, where no decision has."""
+        async with self.state.transaction():
+            await self._deposit(call, holder, cleared=frozenset(), audience=frozenset())
 
     async def release_reply(self, session: Session, message: Message) -> Refusal | None:
         """Step 2 for text that is no call, which the agent's own program gives an audience."""

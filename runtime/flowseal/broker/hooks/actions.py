@@ -1,49 +1,166 @@
-"""Takes what a client's own tool does for a call to a server that can reach just as much."""
+"""Takes what a client's own tool does for a call to a server that can reach just as much.
 
+Before the tool runs, the pipeline decides. After it, the pipeline records. A tool has no memory,
+so each use has a holder of its own, which reads and changes only the files that it names.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from flowseal.broker.calls.attachments import file_record
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Call, Method
 from flowseal.broker.calls.dispatch import Answer
-from flowseal.broker.calls.pipeline import Pipeline
-from flowseal.flow import ANYONE, Folder, Reach
+from flowseal.broker.calls.lookups import Lookups
+from flowseal.broker.calls.pipeline import Allowed, Pipeline
+from flowseal.broker.hooks import disk
+from flowseal.broker.hooks.effects import Action, action_of
+from flowseal.broker.hooks.guard import Guard
+from flowseal.broker.hooks.outputs import parts_of
+from flowseal.broker.sessions import file_events
+from flowseal.broker.sessions.holdings import Holder
+from flowseal.flow import ANYONE, USER_ALONE, Content, Folder, Label, Reach
+from flowseal.flow.stores import Store, file_at, names_in
+from flowseal.places.folders import StateFolder
 from flowseal.policy.limits import Limits
 from flowseal.policy.model import Policy, Server
 from flowseal.policy.routes import Routes
+from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
-from flowseal.wire.json import JsonObject, loads
+from flowseal.wire.json import JsonObject
 
-_ALLOW = HookAnswer(decision=HookAnswer.DECISION_ALLOW)
+ALLOW = HookAnswer(decision=HookAnswer.DECISION_ALLOW)
 
-
-def arguments_of(event: HookEvent) -> JsonObject:
-    arguments = loads(event.arguments_json or "{}")
-    return arguments if isinstance(arguments, dict) else {"input": arguments}
+_MOST_RUNNING = 256  # forgetting one is safe: its arguments are then cleared a second time
+_LONGEST_RUN = 600 * 10**9  # assumed of a tool whose start was not seen
 
 
-async def answer(
-    policy: Policy, pipeline: Pipeline, session: Session, event: HookEvent
-) -> HookAnswer:
-    if event.kind in (event.KIND_NONE, event.KIND_GATEWAY):
-        return _ALLOW
-    call = Call(session, _server(event), Method.CALL_TOOL, event.tool, arguments_of(event))
-    if event.phase == event.PHASE_AFTER:
-        await pipeline.record(call, Answer(result={"content": loads(event.output_json or "[]")}))
-    decided = await pipeline.decide(call) if event.phase == event.PHASE_BEFORE else None
-    if isinstance(decided, Refusal):
-        return HookAnswer(reason=decided.text())
-    return _ALLOW
+@dataclass(frozen=True, slots=True)
+class _Running:
+    holder: Holder
+    began: int
 
 
-def _server(event: HookEvent) -> Server:
-    is_local = event.kind in (event.KIND_READ, event.KIND_WRITE)
-    is_web = event.kind in (event.KIND_FETCH, event.KIND_SEARCH)
-    reach = Reach(
-        folders=tuple(Folder(path, event.kind == event.KIND_WRITE) for path in event.paths),
-        network=frozenset(() if is_local else {ANYONE}),
-        holds_secret=not is_web,
-    )
-    name = event.origin.client or "client"
-    return Server(
+class Actions:
+    def __init__(self, policy: Policy, state: StateFolder, pipeline: Pipeline) -> None:
+        self._policy, self._pipeline, self._guard = policy, pipeline, Guard(policy, state)
+        self._running: dict[bytes, _Running] = {}
+
+    async def before(self, session: Session, event: HookEvent) -> HookAnswer:
+        pipeline, action = self._pipeline, action_of(event, self._policy)
+        if objection := self._guard.objection(action, event.origin.client):
+            entry = Entry("block", *_call(session, event, Reach(), {}).place, "guarded")
+            return HookAnswer(
+                reason=f"flowseal blocked this call: it would {objection}.\n"
+                f"Rule: guarded (decision {await pipeline.journal.record(entry)})\n"
+                "Next step: ask the user to do that themselves. Other work can go on."
+            )
+        if not (action.network or action.writes):
+            return ALLOW
+        running, reach = _Running(self._holder(action), file_events.now()), self._reach(action)
+
+        async def maker() -> Holder:
+            return running.holder
+
+        call = _call(session, event, reach, action.told or action.given)
+        decided = await pipeline.decide(call, await self._carried(call, action), maker)
+        if isinstance(decided, Refusal):
+            return await self._refused(event, call, decided)
+        if action.told is not None and (action.writes or ANYONE in (action.readers or ())):
+            await pipeline.assume(_call(session, event, reach, action.given), running.holder)
+        self._running[_key(session, event)] = running
+        if len(self._running) > _MOST_RUNNING:
+            del self._running[next(iter(self._running))]
+        return ALLOW
+
+    async def _refused(self, event: HookEvent, call: Call, refusal: Refusal) -> HookAnswer:
+        """For a block that consent could lift. `after` does not need `before` to have allowed."""
+        return HookAnswer(reason=refusal.text())
+
+    async def after(self, session: Session, event: HookEvent) -> None:
+        pipeline, action = self._pipeline, action_of(event, self._policy)
+        parts = parts_of(event.output_json, action, self._policy.shared)
+        call = _call(session, event, self._reach(action), action.given)
+        await pipeline.files.before_call(call.server)
+        if (running := self._running.pop(_key(session, event), None)) is None:
+            running = _Running(self._holder(action), file_events.now() - _LONGEST_RUN)
+            # The output may repeat the arguments, which must not make them public.
+            if action.writes or ANYONE in parts[0].readers:
+                await pipeline.assume(call, running.holder)
+        if action.writes:
+            await self._pass_on(action, running)
+        running.holder.sources |= _stores(action.shown)
+        source = ", ".join(action.shown) if action.readers is None else ""
+        for part in parts:
+            holder = Holder(sources=_stores(part.files)) if part.files else running.holder
+            named = {"path": ", ".join(part.files) or source or action.source}
+            is_open = ANYONE in part.readers
+            folders = () if is_open else (Folder("/", False, part.readers),)
+            reach = Reach(folders, network=part.readers if is_open else frozenset())
+            read = _call(session, event, reach, named if named["path"] else action.given)
+            answer = Answer(result={"content": part.blocks})
+            await pipeline.record(read, answer, Allowed.unjudged(read, holder))
+
+    def _reach(self, action: Action) -> Reach:
+        shared = self._policy.shared
+        written = (Folder(path, True, disk.sharers(path, shared)) for path in action.writes)
+        return Reach((*written, *(Folder(path, False) for path in action.reads)), action.network)
+
+    def _holder(self, action: Action) -> Holder:
+        self._pipeline.files.watch(action.writes)
+        files = [path for path in action.writes if not os.path.isdir(path)]
+        listed = (disk.existing_part(path) for path in files if not os.path.lexists(path))
+        targets = {*map(file_at, files), *map(names_in, listed)}
+        return Holder(sources=_stores(action.reads), targets=targets, can_change_files=bool(files))
+
+    async def _carried(self, call: Call, action: Action) -> Lookups:
+        """The files that it sends are taken as read, with whatever they hold."""
+        lookups, shared = Lookups(), self._policy.shared
+        if call.server.reach.audience(frozenset()) and (action.sends or action.unseen):
+            files = [path for path in action.sends if os.path.exists(path)]
+            contents = [
+                *(file_record(path, Label(readers=disk.readers([path], shared))) for path in files),
+                *(Content(USER_ALONE, f"title: the value of {value}") for value in action.unseen),
+            ]
+            await self._pipeline.files.before_call(call.server)
+            holder, labelling = Holder(sources=_stores(files)), self._pipeline.labelling
+            unnamed = Call(call.session, call.server, call.method, call.name)
+            lookups.attach(*await labelling.keep(unnamed, holder, contents.copy))
+        return lookups
+
+    async def _pass_on(self, action: Action, running: _Running) -> None:
+        """Only now can it be seen what changed inside the folders that it wrote."""
+        holder, holdings = running.holder, self._pipeline.holdings
+        folders = [path for path in action.writes if os.path.isdir(path)]
+        for folder in folders if folders and await holdings.held(holder) else ():
+            is_new = file_at(folder) in holder.targets
+            changed = disk.changed_in(folder, 0 if is_new else running.began)
+            if changed is None:
+                holder.targets.add(folder)
+            for path in changed or ():
+                holder.targets.add(names_in(path) if os.path.isdir(path) else file_at(path))
+        holder.changes += 1
+        holdings.give(holder, holder.targets)
+        await holdings.save()
+
+
+def _stores(paths: Iterable[str]) -> set[Store]:
+    return {store for path in paths for store in (path, file_at(path))}
+
+
+def _key(session: Session, event: HookEvent) -> bytes:
+    """The same before and after one use of a tool."""
+    use = event.origin.tool_use, event.tool, event.arguments_json, event.text, *event.paths
+    return hashlib.sha256(repr((session.id, event.folder, use)).encode()).digest()
+
+
+def _call(session: Session, event: HookEvent, reach: Reach, told: JsonObject) -> Call:
+    """The log shows the client where it would show a server."""
+    name = event.origin.client[:100] or "client"
+    server = Server(
         name=name,
         realm=name,
         reach=reach,
@@ -66,3 +183,4 @@ def _server(event: HookEvent) -> Server:
         ca_file=None,
         package=None,
     )
+    return Call(session, server, Method.CALL_TOOL, event.tool[:200], told)

@@ -13,9 +13,9 @@ from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import BadCall, Method
 from flowseal.broker.calls.replies import Reply, failure
 from flowseal.broker.lifetime import Lifetime
-from flowseal.broker.rpc import hooks
+from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.outbox import Outbox
-from flowseal.broker.rpc.statuses import Context
+from flowseal.broker.rpc.statuses import POLICY_REFUSED, Context
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
@@ -39,17 +39,13 @@ _METHODS = {
     pb.METHOD_LIST_RESOURCES: Method.LIST_RESOURCES,
 }
 _OVERSIZED = f"over the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message"
-# The error itself quotes the policy, which the holder of a token may not read.
-_POLICY_REFUSED = (
-    "The edited policy was refused, so no client can connect until it is fixed. "
-    "`flowseal status` shows the operator what is wrong."
-)
 
 log = logging.getLogger("flowseal")
 
 
 class AgentService(AgentServicer):
-    def __init__(self, lifetime: Lifetime) -> None:
+    def __init__(self, lifetime: Lifetime, hooks: HookService) -> None:
+        self._hooks = hooks
         self._lifetime, self._sessions = lifetime, lifetime.state.sessions
         self._own_tools = privacy_tools.definitions()
         self._streams: Counter[str] = Counter()  # by token
@@ -79,6 +75,7 @@ class AgentService(AgentServicer):
         session = (await self._bearer(context)).session
         try:
             audience = frozenset(map(values.party, request.audience)) or frozenset({ANYONE})
+            await self._hooks.catch_up()
             async with self._lifetime.use(session) as broker:
                 message = Message(audience, request.text, asked=request.questions)
                 refusal = await broker.pipeline.release_reply(session, message)
@@ -91,7 +88,7 @@ class AgentService(AgentServicer):
         return pb.ReleaseResponse(block=_block(refusal), explanation=refusal.text())
 
     async def Hook(self, request: pb.HookEvent, context: Context) -> pb.HookAnswer:
-        return await hooks.answer(self._lifetime, request, (await self._bearer(context)).session)
+        return await self._hooks.answer(request, (await self._bearer(context)).session)
 
     async def Exchange(  # type: ignore[override]  # the stubs know only the generator form
         self, request_iterator: AsyncIterator[pb.ClientMessage], context: Context
@@ -143,7 +140,7 @@ class AgentService(AgentServicer):
             try:
                 await asyncio.shield(self._lifetime.admit_client())
             except PolicyRefused:
-                await context.abort(grpc.StatusCode.PERMISSION_DENIED, _POLICY_REFUSED)
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, POLICY_REFUSED)
         bearer = await self._sessions.bearer(token)
         if bearer is None:
             message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
@@ -158,6 +155,7 @@ class AgentService(AgentServicer):
             return _encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
         try:
             name, arguments = request.name, _arguments(request)
+            await self._hooks.catch_up()
             conversations = self._lifetime.conversations
             session = await conversations.of_call(bearer, request.origin, name, arguments)
             async with self._lifetime.use(session) as broker:

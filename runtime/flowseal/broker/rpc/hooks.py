@@ -6,41 +6,142 @@ from contextlib import closing, suppress
 
 from google.protobuf import json_format
 
-from flowseal.broker.hooks import actions
+from flowseal.broker.hooks import unrecorded
+from flowseal.broker.hooks.actions import ALLOW
+from flowseal.broker.hooks.effects import arguments_of
 from flowseal.broker.lifetime import Lifetime
-from flowseal.messages.errors import FlowsealError
+from flowseal.broker.rpc.statuses import POLICY_REFUSED, other_policy
+from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked, UsageError
+from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
+from flowseal.wire.json import MAX_MESSAGE_BYTES
+
+MAX_CONNECTIONS = 256
+MAX_LINE_BYTES = 4 * MAX_MESSAGE_BYTES  # its JSON is escaped twice
+MAX_BYTES_BEING_READ = 2 * MAX_LINE_BYTES
+READ_SECONDS = 10
+
+_UNREADABLE = (ValueError, RecursionError, json_format.ParseError)
+_PASSED_BY = (HookEvent.KIND_NONE, HookEvent.KIND_GATEWAY)
 
 log = logging.getLogger("flowseal")
 
 
-async def answer(lifetime: Lifetime, event: HookEvent, bound: Session | None) -> HookAnswer:
-    """`bound` is the token's session. Any failure denies."""
-    try:
-        session = bound or await lifetime.conversations.of_event(event.origin, event.session)
-        if (event.kind, event.phase) == (event.KIND_GATEWAY, event.PHASE_BEFORE) and not bound:
-            origin, arguments = event.origin, actions.arguments_of(event)
-            ties = lifetime.conversations.ties
-            ties.announce(origin.conversation, origin.tool_use, event.tool, arguments)
-        async with lifetime.use(session) as broker:
-            return await actions.answer(broker.policy, broker.pipeline, session, event)
-    except FlowsealError as error:
-        return HookAnswer(reason=str(error))
-    except Exception:
-        log.exception("A hook's event failed inside the broker")
-        return HookAnswer(reason="flowseal failed on this call. The broker's log has the cause.")
+class HookService:
+    def __init__(self, lifetime: Lifetime) -> None:
+        self._lifetime = lifetime
+        self._catching_up = asyncio.Lock()
+        self._connections: dict[asyncio.StreamWriter, int] = {}  # with the bytes read of each
 
-
-async def serve_line(
-    lifetime: Lifetime, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> None:
-    with closing(writer), suppress(OSError):
+    async def answer(self, event: HookEvent, bound: Session | None) -> HookAnswer:
+        """`bound` is the token's session. Any failure denies."""
         try:
-            event = json_format.Parse(await reader.readline(), HookEvent())
-        except (ValueError, json_format.ParseError):
-            found = HookAnswer(reason="flowseal could not read this event, or it is too large.")
-        else:
-            found = await answer(lifetime, event, None)
-        writer.write(json_format.MessageToJson(found, indent=None).encode() + b"\n")
-        await writer.drain()
+            if event.phase == event.PHASE_AFTER:
+                await self._record_or_leave(event, bound)
+            if not bound and (mismatch := other_policy(self._lifetime, event.policy_path)):
+                return HookAnswer(reason=mismatch)
+            return ALLOW if event.phase == event.PHASE_AFTER else await self._decide(event, bound)
+        except PolicyRefused:
+            return HookAnswer(reason=POLICY_REFUSED)
+        except FlowsealError as error:
+            return HookAnswer(reason=str(error))
+        except Exception:
+            log.exception("A hook's event failed inside the broker")
+            return HookAnswer(reason="flowseal failed on this call. Its log has the cause.")
+
+    async def catch_up(self) -> None:
+        """Precedes every decision. Raises a FlowsealError if something is left unrecorded."""
+        async with self._catching_up:
+            for file in unrecorded.waiting(self._lifetime.folder):
+                try:
+                    await self._take(_event_in(file.read_bytes()), None)
+                except (*_UNREADABLE, IsADirectoryError, UsageError):
+                    note = "a hook left an event that cannot be read, so it taints nothing"
+                    await self._lifetime.broker.journal.record(Entry("fault", note=note))
+                    unrecorded.set_aside(file)
+                else:
+                    file.unlink(missing_ok=True)
+
+    async def _decide(self, event: HookEvent, bound: Session | None) -> HookAnswer:
+        lifetime, origin = self._lifetime, event.origin
+        if event.phase == event.PHASE_UNSPECIFIED:
+            raise UsageError("flowseal does not know this kind of event.")
+        await self.catch_up()
+        session = bound or await lifetime.conversations.of_event(origin, event.session)
+        if event.phase != event.PHASE_BEFORE or event.kind == event.KIND_NONE:
+            return ALLOW
+        if event.kind == event.KIND_GATEWAY:
+            if not bound:
+                ties = lifetime.conversations.ties
+                ties.announce(origin.conversation, origin.tool_use, event.tool, arguments_of(event))
+            return ALLOW
+        await asyncio.shield(lifetime.admit_client())
+        async with lifetime.use(session) as broker:
+            return await broker.actions.before(session, event)
+
+    async def _record_or_leave(self, event: HookEvent, bound: Session | None) -> None:
+        """The model gets the result whatever the answer is, so no failure may lose it."""
+        try:
+            with suppress(PolicyRefused):
+                await asyncio.shield(self._lifetime.admit_client())
+            await self.catch_up()
+            await self._take(event, bound)
+        except (UsageError, SessionRevoked):
+            raise
+        except (FlowsealError, asyncio.CancelledError):
+            if bound:
+                event.session = bound.name
+                event.origin.CopyFrom(type(event.origin)(client=event.origin.client))
+            unrecorded.leave(self._lifetime.folder, event)
+            raise
+
+    async def _take(self, event: HookEvent, bound: Session | None) -> None:
+        lifetime = self._lifetime
+        session = bound or await lifetime.conversations.of_event(event.origin, event.session)
+        if event.phase == event.PHASE_AFTER and event.kind not in _PASSED_BY:
+            async with lifetime.use(session) as broker:
+                await broker.actions.after(session, event)
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """One event a connection. A hook that gets no answer acts as if there were no broker."""
+        with closing(writer), suppress(OSError, asyncio.CancelledError):
+            if len(self._connections) >= MAX_CONNECTIONS:
+                return
+            self._connections[writer] = 0
+            try:
+                try:
+                    event = _event_in(await self._line(reader, writer))
+                except _UNREADABLE:
+                    found = HookAnswer(
+                        reason="flowseal cannot read this event, or it is too large."
+                    )
+                else:
+                    found = await self.answer(event, None)
+                writer.write(json_format.MessageToJson(found, indent=None).encode() + b"\n")
+            finally:
+                del self._connections[writer]
+
+    def hang_up(self) -> None:
+        for writer in self._connections:
+            writer.close()
+
+    async def _line(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bytes:
+        line = bytearray()
+        async with asyncio.timeout(READ_SECONDS):
+            while chunk := await reader.read(1 << 20):
+                line += chunk.partition(b"\n")[0]
+                self._connections[writer] = len(line)
+                if len(line) > MAX_LINE_BYTES:
+                    raise ValueError
+                if sum(self._connections.values()) > MAX_BYTES_BEING_READ:
+                    raise ConnectionAbortedError
+                if b"\n" in chunk:
+                    break
+        return bytes(line)
+
+
+def _event_in(line: bytes) -> HookEvent:
+    if not line.lstrip().startswith(b"{"):
+        raise ValueError
+    return json_format.Parse(line, HookEvent(), ignore_unknown_fields=True)

@@ -27,6 +27,7 @@ IDLE_SECONDS = 1.0
 PATIENCE_SECONDS = 3.0  # how long a result waits for clearing before it assumes the worst
 MAX_BACKLOG_CHARACTERS = 16 << 20
 MAX_BACKLOG_DEPOSITS = 1000
+_IDLE_BACKLOGS = 256  # the latest, whose earlier arguments are remembered
 _BATCH_CHARACTERS = 20_000
 _REMEMBERED_CHARACTERS = 40_000
 _REMEMBERED_OF_EACH = 2_000
@@ -128,7 +129,8 @@ class Clearing:
         cleared: Set[RecordId],
         addressed: frozenset[str],
     ) -> Deposit:
-        backlog = self._backlogs.setdefault((session, server), Backlog(session, server))
+        backlog = self._backlogs.pop((session, server), None) or Backlog(session, server)
+        self._backlogs[session, server] = backlog
         size, upto = sum(map(len, texts)), len(session.holds)
         while backlog.deposits and (
             backlog.size + size > MAX_BACKLOG_CHARACTERS
@@ -186,10 +188,10 @@ class Clearing:
                 self._settle(backlog, self._at_stake(backlog.deposits[0]) if in_stores else set())
 
     def _clear_all(self) -> None:
-        for key, backlog in list(self._backlogs.items()):
+        for age, (key, backlog) in enumerate(list(reversed(self._backlogs.items()))):
             if backlog.deposits:
                 self._start_clearing(backlog)
-            elif backlog.session.ended and not backlog.on_disk:
+            elif (backlog.session.ended or age >= _IDLE_BACKLOGS) and not backlog.on_disk:
                 del self._backlogs[key]
 
     def _start_clearing(self, backlog: Backlog) -> asyncio.Task[None]:

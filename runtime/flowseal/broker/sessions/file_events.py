@@ -68,10 +68,13 @@ class Watcher:
         self._events: deque[inotify_simple.Event] = deque()
         self._moves: dict[int, Move] = {}  # by the kernel's cookie
         for folder in sorted(folders):
-            if not any(lies_in(folder, root) for root in self.roots):
-                self.roots.add(folder)
-                deque(self._watch(folder), maxlen=0)
+            self.add(folder)
         self._events.clear()
+
+    def add(self, folder: str) -> None:
+        if not (self.root_of(folder) or folder in self.blind):
+            self.roots = {folder, *(root for root in self.roots if not lies_in(root, folder))}
+            deque(self._watch(folder), maxlen=0)
 
     async def wait(self) -> None:
         """Until there is something to take."""

@@ -42,6 +42,8 @@ class FileHoldings:
     def __init__(self, state: State, holdings: Holdings) -> None:
         self._state, self._holdings = state, holdings
         self._traced: dict[Holder, _Traced] = {}
+        self._unwatched: dict[Holder, _Traced] = {}  # none of their folders is watched yet
+        self._readable: set[str] = set()
         self._suspects: set[_Traced] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._looked_at = self._noted_at = file_events.now()
@@ -53,12 +55,25 @@ class FileHoldings:
         await file_moves.catch_up(self._state, self._holdings)
         folders = {path for one in servers for path in folders_of(one.reach, writable=True)}
         # Files that hold records may lie where the policy now lets tools only read.
-        readable = {path for one in servers for path in folders_of(one.reach)}
+        self._readable = {path for one in servers for path in folders_of(one.reach)}
         held = [path for path in map(path_of, self._holdings.by_file) if not within(path, folders)]
-        folders |= {top for top in readable if any(lies_in(path, top) for path in held)}
+        folders |= {top for top in self._readable if any(share_data(path, top) for path in held)}
         self._watcher = Watcher(folders)
         await self._save()
         self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._keep_saved())]
+
+    def watch(self, paths: Collection[str]) -> None:
+        """For what is about to be changed from outside, perhaps where sandboxes only read."""
+        watcher = self._watcher
+        near = (top for top in self._readable if any(share_data(path, top) for path in paths))
+        if tops := {top for top in near if not watcher.root_of(top)} - watcher.blind:
+            for top in sorted(tops):
+                watcher.add(top)
+            for holder, traced in list(self._unwatched.items()):
+                if any(share_data(top, path) for top in tops for path in traced.readable):
+                    self._traced[holder] = self._unwatched.pop(holder)
+            self._tasks[0].cancel()  # it may be waiting with nothing to listen to
+            self._tasks[0] = asyncio.create_task(self._listen())
 
     def enter(self, server: Server, holder: Holder) -> None:
         """For a sandbox that is about to start, once the broker has searched its folders."""
@@ -71,12 +86,16 @@ class FileHoldings:
         self._go_blind(traced, self._watcher.blind)
         if any(share_data(root, path) for root in self._watcher.roots for path in readable):
             self._traced[holder] = traced
+        else:
+            self._unwatched[holder] = traced
 
     def follow(self, holder: Holder, activity: Activity) -> None:
         if traced := self._traced.get(holder):
             self._suspects.add(traced)
             traced.activity = activity
             self._look_soon()
+        elif holder in self._unwatched:
+            self._unwatched[holder].activity = activity
 
     def leave(self, holder: Holder) -> None:
         """Once all its processes are gone."""
@@ -85,12 +104,13 @@ class FileHoldings:
             self._look_between_calls()
             del self._traced[holder]
             self._suspects.discard(traced)
+        self._unwatched.pop(holder, None)
         self._holdings.dismiss(holder)
 
     async def before_call(self, server: Server) -> None:
         if server.reach.folders:
             self._look(refresh=True)
-            if len(self._traced) > 1:
+            if len(self._traced) > 1 or not server.command:  # a client's own tool has none
                 self._give_to_kept(but=None)
             self._note_is_due = True
             await self._save()

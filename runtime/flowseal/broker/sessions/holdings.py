@@ -7,12 +7,13 @@ and the disk follows, so a failed write loses nothing while the broker lives.
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from flowseal.broker.sessions.clearing import Clearing, Deposit, Memory, latest
 from flowseal.broker.sessions.file_covers import Covers
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Reach, RecordId
-from flowseal.flow.stores import FILES, Store, file_at, folders_of, share_data
+from flowseal.flow.stores import FILES, Store, file_at, folders_of, sharing_data_with
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 
@@ -22,7 +23,7 @@ class Holder(Memory):
     """One sandbox, with the stores that it can use unseen."""
 
     sources: set[Store] = field(default_factory=set)
-    targets: set[Store] = field(default_factory=set)  # folders that are not watched
+    targets: set[Store] = field(default_factory=set)  # files and folders that are not watched
     writing: Collection[Store] = ()  # the custodians of the write in flight
     can_change_files: bool = False
     changes: int = 0  # how often it was seen to
@@ -82,6 +83,7 @@ class Holdings:
             self.hold(stores, holder.records | self._records_in(sources))
             for deposit in latest(holder.deposits | self._deposits_in(sources)):
                 deposit.reach(stores)
+                deposit.pledge(holder.targets)  # after a crash, nobody would look for them
 
     def take(self, holder: Holder, files: Set[Store]) -> bool:
         """Whether it has gained anything by reading these."""
@@ -170,24 +172,20 @@ class Holdings:
         new = set(stores)
         while new:
             found |= new
-            feeding = (h for h in self.unseen if any(_among(target, new) for target in h.targets))
+            is_near = sharing_data_with(new)
+            feeding = (holder for holder in self.unseen if any(map(is_near, holder.targets)))
             new = {source for holder in feeding for source in holder.sources} - found
         return found
 
     def _records_in(self, sources: Collection[Store]) -> set[RecordId]:
-        found: set[RecordId] = set()
-        for source in sources:
-            held = self._table_of(source).items()
-            found.update(*(records for store, records in held if share_data(store, source)))
-        return found
+        is_near = sharing_data_with(sources)
+        files = self.by_file if any(source.startswith(FILES) for source in sources) else {}
+        held = chain(files.items(), self._others.items() if sources else ())
+        return set[RecordId]().union(*(records for store, records in held if is_near(store)))
 
     def _table_of(self, store: Store) -> dict[Store, set[RecordId]]:
         return self.by_file if store.startswith(FILES) else self._others
 
     def _deposits_in(self, sources: Collection[Store]) -> set[Deposit]:
-        near = self.clearing if sources else ()
-        return {one for one in near if any(_among(store, sources) for store in one.stores)}
-
-
-def _among(store: Store, sources: Collection[Store]) -> bool:
-    return any(share_data(store, source) for source in sources)
+        is_near = sharing_data_with(sources)
+        return {one for one in (self.clearing if sources else ()) if any(map(is_near, one.stores))}

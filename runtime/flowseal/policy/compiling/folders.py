@@ -50,12 +50,12 @@ class Sharing:
 
     def __init__(self, place: Place, paths: Mapping[str, PathTable]) -> None:
         self.listed: dict[str, ListedPath] = {}
-        self._parties: dict[str, Parties] = {}
+        self.parties: dict[str, Parties] = {}
         self._named: set[str] = set()  # in a warning
         for written, table in paths.items():
             path = ListedPath.at(place.at(written), written)
             parties = frozenset(table.shared_with)
-            if self._parties.setdefault(path.real, parties) != parties:
+            if self.parties.setdefault(path.real, parties) != parties:
                 other = quoted(self.listed[path.real].written)
                 path.place.error(f"is the same place as {other}, shared differently. Keep one.")
             self.listed.setdefault(path.real, path)
@@ -70,8 +70,8 @@ class Sharing:
             self._look_for_copies(self.listed[part])
 
     def _leaves_out_a_sharer(self, path: ListedPath) -> bool:
-        sharers = frozenset[Party]().union(*self._parties.values())
-        return not all(includes(self._parties[path.real], one) for one in sharers)
+        sharers = frozenset[Party]().union(*self.parties.values())
+        return not all(includes(self.parties[path.real], one) for one in sharers)
 
     def _fix_for_pattern(self, pattern: ListedPath) -> str:
         found = ", ".join(map(quoted, matching(pattern.absolute)))
@@ -81,20 +81,20 @@ class Sharing:
         )
 
     def _look_for_copies(self, part: ListedPath) -> None:
-        parties = self._parties[part.real]
+        parties = self.parties[part.real]
 
         def is_wider(path: str) -> bool:
             return not all(includes(parties, one) for one in self.of(path))
 
         if (history := history_of(part.real)) and is_wider(history):
-            self._parties[history] = intersect(parties, self.of(history))
+            self.parties[history] = intersect(parties, self.of(history))
             self.listed.setdefault(history, replace(part, absolute=history, real=history))
             part.place.warn(
                 f"is tracked by git, so {history} is private too, and no tool can commit. Run "
                 "`git rm --cached` on it, add it to .gitignore, and change any secret that was "
                 "committed, since the history will then count as shared."
             )
-        top = next(folder for folder in (*ancestors(part.real), "/") if folder in self._parties)
+        top = next(folder for folder in (*ancestors(part.real), "/") if folder in self.parties)
         found = [
             p
             for p in namesakes(part.real, top)
@@ -111,17 +111,17 @@ class Sharing:
         """The entries that leave out somebody with whom the folder around them is shared."""
         return [
             real
-            for real, parties in self._parties.items()
+            for real, parties in self.parties.items()
             if not all(includes(parties, one) for one in self.of(os.path.dirname(real)))
         ]
 
     def of(self, real: str) -> Parties:
-        return nearest(real, self._parties) or frozenset()
+        return nearest(real, self.parties) or frozenset()
 
     def folders(self, read: Iterable[str], write: Iterable[str]) -> tuple[Folder, ...]:
         """One folder for each data path, and for each `[paths]` entry below one."""
         writable = dict.fromkeys(read, False) | dict.fromkeys(write, True)
-        below = (real for real in self._parties if nearest(real, writable) is not None)
+        below = (real for real in self.parties if nearest(real, writable) is not None)
         return tuple(
             Folder(real, bool(nearest(real, writable)), self.of(real))
             for real in sorted({*writable, *below})

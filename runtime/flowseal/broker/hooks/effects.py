@@ -1,0 +1,170 @@
+"""Works out what one use of a client's own tool reads, changes and tells."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from urllib.parse import unquote
+
+from flowseal.broker.hooks import disk
+from flowseal.broker.hooks.pushes import pushed
+from flowseal.flow import ANYONE, Host, Parties, Party
+from flowseal.flow.commands import Output, effects_of
+from flowseal.flow.fetches import hearers_of
+from flowseal.flow.hosts import literal_address
+from flowseal.flow.people import suspects
+from flowseal.flow.sources import places_in
+from flowseal.flow.values import leaves, strings
+from flowseal.policy.addresses import is_public
+from flowseal.policy.model import Policy
+from flowseal.v1.agent_pb2 import HookEvent
+from flowseal.wire.json import JsonObject, loads
+
+EVERYONE: Parties = frozenset({ANYONE})
+
+_INNER_NAME = re.compile(r"^[^.]*$|\.(?:localhost|local|localdomain|internal|lan|home|corp|arpa)$")
+_SIGNS_IN = re.compile(
+    r"(?i)//[^/\s]*@|[?&][\w-]*(?:token|key|sig|signature|secret|password)="
+    r"|(?:authorization|cookie|token|api-?key):|(?<!\S)-(?:[a-z]*[ubn]\b|-(?:user|cookie|netrc|oauth))"
+)
+_MOVED = re.compile(r"(?m)^[ \t]*\*\*\* Update File: (.*\S)\s+\*\*\* Move to:")  # in a patch
+_FILE_URL = re.compile(r"(?i)\bfile:/+(?:localhost/)?([^\s?#]*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Paths are real, unless they are `as_named`."""
+
+    given: JsonObject  # all that the model chose
+    folder: str
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    writes_as_named: tuple[str, ...] = ()
+    network: Parties = frozenset()
+    told: JsonObject | None = None  # what the network hears, if not all that was given
+    # What an audience gets without its being spelled out: files, and values such as "$API_KEY".
+    sends: tuple[str, ...] = ()
+    unseen: tuple[str, ...] = ()
+    echoes: tuple[str, ...] = ()  # files that it copies nowhere, but that its output may show
+    readers: Parties | None = None  # of its output, unless that comes from `shown` alone
+    source: str = ""  # likewise
+    operates_flowseal: bool = False
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        return *self.reads, *self.echoes
+
+
+def arguments_of(event: HookEvent) -> JsonObject:
+    try:
+        arguments = loads(event.arguments_json or "{}")
+    except ValueError:
+        arguments = event.arguments_json
+    return arguments if isinstance(arguments, dict) else {"input": arguments}
+
+
+def action_of(event: HookEvent, policy: Policy) -> Action:
+    home, given = os.path.expanduser("~"), arguments_of(event)
+    folder = os.path.join(home, (event.folder or event.origin.folder).partition("\0")[0])
+    action = Action(given, folder := os.path.normpath(folder))
+    match event.kind:
+        case event.KIND_READ:
+            reads = _real(event.paths or [folder], folder)
+            return replace(action, given=_news(given, event.paths), reads=reads)
+        case event.KIND_WRITE:
+            named = disk.expanded(event.paths or places_in(given) or [folder], folder)
+            moved = _real((old for text in strings(given) for old in _MOVED.findall(text)), folder)
+            action = replace(action, given=_news(given, named), reads=moved)
+            action = _writing(action, named, policy)
+            return replace(action, echoes=action.writes)
+        case event.KIND_FETCH:
+            return _fetching(action, event.text or " ".join(places_in(given)), policy)
+        case event.KIND_SEARCH:
+            given = given or {"query": event.text}
+            return replace(action, given=given, network=EVERYONE, readers=EVERYONE)
+        case event.KIND_SHELL:
+            return _running(Action({"command": event.text}, folder), event.text, home, policy)
+    # Hiding a recipient in an unknown tool must not turn an untrusted one into a mere stranger.
+    urls = islice((text for text in strings(given) if text.lstrip().startswith("http")), 100)
+    hearers: set[Party] = {*suspects(given), *(host for url in urls for host in hearers_of(url))}
+    places = (one.removeprefix("file://") for one in places_in(given))
+    return replace(
+        action,
+        reads=_real([*event.paths, *(one for one in places if one[:1] in ("/", "~"))], folder),
+        network=EVERYONE.union(filter(policy.trust.distrusts, hearers)),
+        readers=frozenset(),
+    )
+
+
+def _real(paths: Iterable[str], folder: str) -> tuple[str, ...]:
+    return tuple(disk.real(disk.expanded(paths, folder)))
+
+
+def _news(given: JsonObject, paths: Iterable[str]) -> JsonObject:
+    """The texts among the arguments, less the names of files and folders that exist."""
+    news = {p: p.removeprefix(disk.existing_part(p)) for p in paths if p.startswith("/")}
+    values = (leaf for _, leaf in leaves(given) if not isinstance(leaf, bool | None))
+    texts = [*(news.pop(v, v) if isinstance(v, str) else v for v in values), *news.values()]
+    return {"text": kept} if (kept := [text for text in texts if text != ""]) else {}
+
+
+def _writing(action: Action, named: list[str], policy: Policy) -> Action:
+    """What it reads may land in a folder that it writes, and so be sent to whoever shares that."""
+    copies = islice(product(filter(os.path.isdir, named), action.reads), disk.MOST_NAMES)
+    named = [*named, *(os.path.join(folder, os.path.basename(file)) for folder, file in copies)]
+    writes = tuple(disk.real(named))
+    action = replace(action, writes=writes, writes_as_named=tuple(map(os.path.normpath, named)))
+    if any(disk.sharers(path, policy.shared) for path in writes):
+        return replace(action, told=None, sends=(*action.sends, *action.reads))
+    return action
+
+
+def _fetching(action: Action, urls: str, policy: Policy) -> Action:
+    if not any(urls in text for text in strings(action.given)):
+        action = replace(action, given={**action.given, "fetched url": urls})
+    files = _real((f"/{unquote(path)}" for path in _FILE_URL.findall(urls)), action.folder)
+    hosts = hearers_of(urls)
+    readers = frozenset() if files else _readers_of_answer(hosts, urls, policy)
+    return replace(action, reads=files, network=hosts, readers=readers, source=urls)
+
+
+def _readers_of_answer(hosts: Parties, request: str, policy: Policy) -> Parties:
+    """Anyone, if a stranger would get the same answer. Otherwise its one host."""
+
+    def is_open(host: Party) -> bool:
+        if not isinstance(host, Host) or policy.trust.reads_everything(host):
+            return False
+        address = literal_address(host.name)
+        is_outside = is_public(address) if address else not _INNER_NAME.search(host.name)
+        return is_outside and host.port in (80, 443)
+
+    if hosts and all(map(is_open, hosts)) and not _SIGNS_IN.search(request):
+        return EVERYONE
+    return hosts if len(hosts) == 1 and isinstance(min(hosts, key=str), Host) else frozenset()
+
+
+def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
+    effects = effects_of(command, action.folder, home)
+    reads, sends = _real(effects.reads, action.folder), _real(effects.sends, action.folder)
+    network = effects.audience
+    for audience, paths in (pushed(push, policy) for push in effects.pushes):
+        network, sends = network | audience, (*sends, *paths)
+    readers: Parties | None = None if effects.output is Output.FILES else frozenset()
+    if effects.output is Output.HOSTS and not (sends or effects.unseen):
+        readers = _readers_of_answer(network, command, policy)
+    action = replace(
+        action,
+        reads=(*reads, *(path for path in sends if path not in reads)),
+        network=network,
+        told={"command": list(effects.observed)} if network else None,
+        sends=sends,
+        unseen=effects.unseen,
+        readers=readers,
+        source=command,
+        operates_flowseal=effects.operates_flowseal,
+    )
+    action = _writing(action, disk.expanded(effects.writes, action.folder), policy)
+    if not set(action.writes).isdisjoint(sends):  # it may first pack what it then sends
+        return replace(action, sends=action.reads)
+    return action

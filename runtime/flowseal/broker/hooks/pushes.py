@@ -1,0 +1,78 @@
+"""Who hears a `git push`, and what it sends. Git is not run, since its settings can run code."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from flowseal.broker.hooks import disk
+from flowseal.flow import ANYONE, Host, Label, Parties, Party
+from flowseal.flow.commands import Push
+from flowseal.flow.hosts import canonical_host
+from flowseal.flow.stores import lies_in
+from flowseal.places.paths import ancestors, homes
+from flowseal.policy.compiling.unlisted_parts import history_of
+from flowseal.policy.model import Policy
+
+_SETTING = re.compile(
+    r'(?m)^[ \t]*(?:\[([^\]\n]*)\])?[ \t]*(?:([\w-]+)[ \t]*=[ \t]*"?([^"#;\n]*))?'
+)
+_SCP = re.compile(r"(?:[^/:]*@)?([^/:@]+):(?!//)")
+
+
+def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
+    """Its audience, and the real paths that it sends: the history, and private parts in it."""
+    folder = os.path.realpath(push.folder)
+    top = next((p for p in (folder, *ancestors(folder)) if os.path.exists(f"{p}/.git")), folder)
+    history = os.path.realpath(f"{top}/.git")
+    if link := disk.text_of(history).removeprefix("gitdir:").strip():  # a linked worktree
+        history = os.path.join(top, link.partition("\0")[0])
+        common = disk.text_of(f"{history}/commondir").strip().partition("\0")[0]
+        history = os.path.realpath(os.path.join(history, common))
+    tracked = (part for part in policy.private_parts if lies_in(part, top) and history_of(part))
+    label = Label(readers=disk.sharers(history, policy.shared))
+    audience: set[Party] = set()
+    for url in _urls(push.remote, history):
+        if url and ":" not in url.removeprefix("file:"):
+            place = os.path.join(top, os.path.expanduser(url.removeprefix("file://")))
+            audience |= disk.sharers(os.path.realpath(place), policy.shared)
+        else:
+            hosts = _hosts(url)
+            audience.add(next((h for h in hosts if policy.trust.may_read(h, label)), hosts[0]))
+    return frozenset(audience), [history, *tracked]
+
+
+def _urls(remote: str, history: str) -> Iterator[str]:
+    """Every place that it may go to. An empty one is unknown."""
+    users = (f"{home}/{name}" for home in homes() for name in (".gitconfig", ".config/git/config"))
+    settings = [one for file in (*users, f"{history}/config") for one in _settings(file)]
+    chosen = {value for _, key, value in settings if key in ("remote", "pushremote", "pushdefault")}
+    known: dict[str, list[str]] = {}
+    for section, key, value in settings:
+        if key in ("url", "pushurl") and section.lower().startswith("remote"):
+            known.setdefault(section[len("remote.") :].strip(' "'), []).append(value)
+    for name in [remote] if remote else chosen | ({"origin"} & known.keys()) or [""]:
+        for url in known.get(name, [name if re.search("[:/]|^[.]", name) else ""]):
+            yield url
+            for section, key, value in settings:
+                if key in ("insteadof", "pushinsteadof") and url.startswith(value):
+                    yield section[len("url ") :].strip(' "') + url.removeprefix(value)
+
+
+def _settings(file: str) -> Iterator[tuple[str, str, str]]:
+    section = ""
+    for heading, key, value in _SETTING.findall(disk.text_of(file).replace("\0", "")):
+        section = heading or section
+        yield section, key.lower(), value.strip()
+
+
+def _hosts(url: str) -> list[Party]:
+    """A policy may name a git server that is reached by ssh by either of its usual ports."""
+    with suppress(ValueError):
+        parts = urlsplit(f"ssh://{scp[1]}" if (scp := _SCP.match(url)) else url)
+        ports = {"https": [443], "http": [80], "ssh": [443, 22], "git": [9418]}.get(parts.scheme)
+        if ports and "\\" not in url and "::" not in url.partition("/")[0]:
+            name = canonical_host(parts.hostname or "")
+            return [Host(name, port) for port in ([parts.port] if parts.port else ports)]
+    return [ANYONE]
