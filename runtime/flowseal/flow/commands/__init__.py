@@ -1,26 +1,30 @@
-"""What a shell command reads, writes and reaches, judged from its text alone."""
+"""What a shell command reads, writes and reaches, judged from its text alone.
 
-import posixpath
-import re
+`syntax` parses it and `shell` follows it, over the values of `words`. `starting` finds each
+program in the tables of `programs`; `local`, `senders`, `git` and `inline` enter what it does in
+the `trace`. This guards against a misled model. Only a sandbox contains a hostile shell.
+"""
 
 from flowseal.flow.commands.effects import Effects, Output, Push
-from flowseal.flow.parties import ANYONE
+from flowseal.flow.commands.shell import Shell
+from flowseal.flow.commands.syntax import Unreadable
+from flowseal.flow.commands.trace import Trace
+from flowseal.flow.commands.words import NOTHING, Call, Value, joined, unseen
 
 __all__ = ["Effects", "Output", "Push", "effects_of"]
 
+MAX_LENGTH = 1 << 20
+
 
 def effects_of(command: str, folder: str, home: str) -> Effects:
-    """What is not understood can reach anyone, with every word that could be a file."""
-    words = re.findall(r"[\w.~/*+-]+", command)
-    paths = frozenset(
-        posixpath.normpath(posixpath.join(folder, home + w[1:] if w[:2] == "~/" else w))
-        for w in words
-    )
-    return Effects(
-        reads=paths,
-        writes=paths,
-        audience=frozenset({ANYONE}),
-        observed=(command,),
-        sends=paths,
-        operates_flowseal="flowseal" in words,
-    )
+    """What `command` may do when started in `folder`. Both paths are absolute."""
+    trace = Trace(folder.rstrip("/") or "/", home.rstrip("/") or "/")
+    folders = frozenset({trace.project})
+    try:
+        if len(command) > MAX_LENGTH:
+            raise Unreadable
+        Shell(trace).run(Value(command), Call("", [], NOTHING, folders))
+    except (Unreadable, RecursionError):
+        trace.doubt(Value(command[:MAX_LENGTH]), folders)
+        trace.sent.append(joined([Value(command), unseen("a command too involved to follow")]))
+    return trace.effects()

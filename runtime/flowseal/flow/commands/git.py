@@ -1,0 +1,71 @@
+"""git, which is local, fetches or sends according to its subcommand."""
+
+import re
+from dataclasses import replace
+
+from flowseal.flow.commands import programs
+from flowseal.flow.commands.effects import Output, Push
+from flowseal.flow.commands.local import HERE, contents, escapes
+from flowseal.flow.commands.senders import runner, sender
+from flowseal.flow.commands.trace import Trace
+from flowseal.flow.commands.words import HOLE, Call, Value, joined, made_from, options_of
+from flowseal.flow.parties import ANYONE
+
+_PLAIN_SETTING = re.compile(
+    r"(user|color|commit|advice|safe|init|pull|log)\.|core\.(quotepath|autocrlf)"
+    r"|(core\.pager|core\.editor|sequence\.editor)=(cat|true|:)?$",
+    re.I,
+)
+_ROUTE = re.compile(r"remote\.|url\.|branch\.|proxy|sshcommand|^(add|set-url|rename)$", re.I)
+
+
+def git(trace: Trace, call: Call) -> Value:
+    trace.outputs.add(Output.UNKNOWN)
+    general = options_of(call.arguments, "-C -c --git-dir --work-tree", leading=True)
+    for place in general.values("-C --work-tree --git-dir"):
+        call = replace(call, folders=trace.paths(place.text, call.folders) or call.folders)
+    verb, *rest = general.operands or [Value("help")]
+    name, folders = verb.text, call.folders
+    options = options_of(rest, "-m -F -o --message --file --output --push-option --repo")
+    operands = options.operands
+    if name == "push":
+        remote = [*operands, *options.values("--repo"), Value()][0].text
+        trace.send(joined([call.words(), *trace.committed], "\n"), [])
+        if HOLE in remote or any(HOLE in folder for folder in folders) or escapes(call):
+            trace.send(trace.read([HERE], folders), [ANYONE])
+        else:
+            trace.pushes.update(Push(folder, remote) for folder in folders)
+    if (
+        escapes(call)
+        or (name == "rebase" and options.has("-x"))
+        or (name == "grep" and options.has("-O"))
+        or (name == "bisect" and Value("run") in operands)
+        or not all(_PLAIN_SETTING.match(setting.text) for setting in general.values("-c"))
+    ):
+        trace.rerouted = True
+        return trace.doubt(call.words(), folders)
+    if name in ("remote", "config"):
+        trace.rerouted |= len(operands) > 1 and any(_ROUTE.search(w.text) for w in operands)
+    if name in programs.GIT_FETCHING:
+        trace.send(call.words(), [ANYONE])
+    elif name in ("send-email", "send-pack", "imap-send", "svn"):
+        return sender(trace, call, (HERE,))
+    elif name not in programs.GIT_LOCAL and name != "push":
+        return runner(trace, call)
+    if name in ("commit", "tag", "notes"):
+        message = options.values("-F --file")
+        trace.committed += [*options.values("-m --message")]
+        trace.committed += [contents(trace, call, message)] if message else []
+    if name in programs.GIT_NAMING:
+        return made_from(*rest)
+    if name in programs.GIT_LISTING or options.has("--name-only"):
+        return trace.look([HERE], folders)
+    if name in programs.GIT_READING:
+        named = [word.spelled(word.text.rpartition(":")[2]) for word in operands]
+        output = made_from(trace.read([HERE, *(n for n in named if HOLE not in n.text)], folders))
+        bundle = operands[1:2] if name == "bundle" else []
+        trace.write(options.values("-o --output") + bundle, folders, output)
+        return output
+    if name == "add":
+        trace.look(operands, folders)
+    return made_from(trace.hidden(f"the output of git {name}"), *rest)
