@@ -7,7 +7,7 @@ from flowseal.flow.commands import programs
 from flowseal.flow.commands.effects import Output, Push
 from flowseal.flow.commands.local import HERE, contents, escapes
 from flowseal.flow.commands.senders import runner, sender
-from flowseal.flow.commands.trace import Trace
+from flowseal.flow.commands.trace import Trace, within
 from flowseal.flow.commands.words import HOLE, Call, Value, joined, made_from, options_of
 from flowseal.flow.parties import ANYONE
 
@@ -56,6 +56,12 @@ def git(trace: Trace, call: Call) -> Value:
         message = options.values("-F --file")
         trace.committed += [*options.values("-m --message")]
         trace.committed += [contents(trace, call, message)] if message else []
+        trace.spend(len(trace.written) * len(folders))
+        trace.committed += [
+            replace(content, unseen=frozenset())
+            for path, content in trace.written.items()
+            if any(within(path, folder) for folder in folders)
+        ]
     if name in programs.GIT_NAMING:
         return made_from(*rest)
     if name in programs.GIT_LISTING or options.has("--name-only"):
@@ -67,5 +73,7 @@ def git(trace: Trace, call: Call) -> Value:
         trace.write(options.values("-o --output") + bundle, folders, output)
         return output
     if name == "add":
-        trace.look(operands, folders)
+        added = trace.look(operands, folders)
+        # Only an ignored file needs force, and the repository's readers have never seen it.
+        trace.committed += [added] * options.has("-f --force")
     return made_from(trace.hidden(f"the output of git {name}"), *rest)

@@ -37,7 +37,7 @@ _PYTHON_IMPORT = re.compile(r"\bfrom ++([\w.]++) ++import\b|\bimport ++([\w., ]+
 _OTHER_IMPORT = re.compile(
     r"""\b(?:require|import|from)[ (]*+['"](?:node:)?([^'"\n]*+)|\buse ++([\w:]++)"""
 )
-_ENVIRONMENT = re.compile(r"environ\b|getenv|\.env\b(?!['\"])|\bENV\b|_ENV\b")
+_ENVIRONMENT = re.compile(r"environ\b|getenv|dotenv|\.env\b(?!['\"])|\bENV\b|_ENV\b")
 
 
 def inline(trace: Trace, call: Call, code: Value) -> Value:
@@ -66,7 +66,9 @@ def inline(trace: Trace, call: Call, code: Value) -> Value:
     names = {n for n in names | words if re.search(r"\w", n) or (walks and n in (".", "*", "~"))}
     if re.search(r"\bhome|HOME|expanduser", text):
         names |= {"~/" + name.lstrip("/") for name in names}
-    files = [Value(name) for name in sorted(names) if HOLE not in name and len(name) < 256]
+    files = [
+        Value(name.lstrip("<@")) for name in sorted(names) if HOLE not in name and len(name) < 256
+    ]
     if (
         _NETWORK_CALL.search(bare)
         or any(_NETWORK_MODULE.match(module) for module in modules - {"urllib.parse"})

@@ -11,8 +11,10 @@ from flowseal.flow.commands.words import HARMLESS, Call, Value, joined, made_fro
 
 HERE = Value(".")
 _INPUT = ("-", "/dev/stdin", "/dev/fd/0")
+_PATCHED = re.compile(r"^\*\*\* (?:\w++ File|Move to): ([^\r\n]+)", re.M)
 _SED_PATTERNS = re.compile(
     r"(?<![a-zA-Z])[sy]([^\w\s\\])(?:(?:\\.|(?!\1).){0,999}+\1){2}|/(?:\\.|[^/\\\n]){0,999}+/"
+    r"|(?<=[aic]\\)\n.*"
 )
 _SED_RUNS = re.compile(r"(?:^|[;{}\n])[\d$,! gpiI]{0,32}+e(?:[\s;}gp]|$)")
 _SED_FILES = re.compile(r"(?:^|[;{}\n])[\d$,! gpiI]{0,32}+([rRwW]) ++([^\n]+)")
@@ -48,6 +50,10 @@ def local(trace: Trace, call: Call) -> Value | None:
         content = call.input if name == "tee" else made_from(call.input)
         trace.write(operands or [HERE] * (name == "patch"), folders, content)
         return content
+    if name in ("apply_patch", "applypatch"):
+        patch = joined([*call.arguments, call.input], "\n")
+        trace.write(map(patch.spelled, _PATCHED.findall(patch.text)), folders, made_from(patch))
+        return made_from(patch)
     if name in programs.COPYING:
         options = options_of(call.arguments, "-t -m --target-directory")
         return copy(trace, call, [*options.operands, *options.values("-t --target-directory")])

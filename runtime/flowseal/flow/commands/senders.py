@@ -34,12 +34,16 @@ def sender(trace: Trace, call: Call, also: tuple[Value, ...] = ()) -> Value:
     """Gives anyone its words, its input and each file that it names."""
     unsent = f"{programs.OUTPUT_OPTIONS} {programs.UNSENT_OPTIONS}".split()
     if call.name == "gh":
-        unsent += ["-q", "-t", "-b", "--body", "-D", "--dir", "--label", "--json"]
+        unsent += ["-q", "-t", "-b", "--body", "-D", "--dir", "--label", "--json", "--search"]
     words = [
         word
         for before, word in zip([HERE, *call.arguments], call.arguments, strict=False)
         if before.text not in unsent and word.text.partition("=")[0] not in unsent
     ]
+    if call.name.endswith("ftp"):  # Its words and input are a script.
+        words = [
+            Value(name) for name in re.findall(r"[^\s;]+", joined([*words, call.input], " ").text)
+        ]
     operands = options_of(words, "").operands
     verbs = {word.text for word in operands[:3]}
     targets = options_of(call.arguments, programs.OUTPUT_OPTIONS).values(programs.OUTPUT_OPTIONS)
@@ -64,11 +68,15 @@ def runner(trace: Trace, call: Call) -> Value:
     options = options_of(call.arguments, f"{programs.OUTPUT_OPTIONS} {programs.UNSENT_OPTIONS}")
     verb = options.operands[0].text if options.operands else ""
     is_known = call.name in programs.RUNNERS
-    addresses = [found[0] for word in call.arguments if (found := ADDRESS.search(word.text))]
+    outward = [
+        word
+        for word in call.arguments
+        if (address := ADDRESS.search(word.text)) and not is_loopback(host_of(address[0]))
+    ]
     installs = is_known and any(word.text in ("install", "add") for word in options.operands[:2])
     if verb in programs.PUBLISHING:
         return sender(trace, call, (HERE,) * (verb in programs.PUBLISHING[2:]))
-    if not installs and not all(is_loopback(host_of(address)) for address in addresses):
+    if outward and not installs:
         return sender(trace, call)
     unsent = f"{programs.OUTPUT_OPTIONS} {programs.UNSENT_OPTIONS}"
     names = [n for w in options.operands + options.others(unsent) for n in files_in(w)]
@@ -76,7 +84,8 @@ def runner(trace: Trace, call: Call) -> Value:
     words = call.words()
     # It inherits the environment whatever its words, so a variable among them adds nothing.
     heard = Value(f"{words.text} {call.input.text}".strip(), words.said, words.files)
-    if not is_known:
+    heard = replace(heard, unseen=joined(outward).unseen)
+    if not is_known or verb == "run":
         private = {p for p in named.files | call.input.files if not _is_ordinary(trace, call, p)}
         heard = replace(heard, said=heard.said | call.input.said, files=heard.files | private)
     trace.send(heard, [ANYONE])
@@ -141,6 +150,8 @@ def client(trace: Trace, call: Call) -> Value:
         audience = [host_at(operands[0].text, operands[1].text)] if len(operands) == 2 else []
     if not is_plain and call.name not in ("scp", "rsync"):
         names += [name for word in operands for name in files_in(word)]
+    if any(value.text.startswith("%") for value in [*operands, *options.values("--variable")]):
+        trace.send(trace.hidden("the environment"), [])
     audience = audience if is_plain and audience else [ANYONE]
     files = contents(trace, call, [*names, Value("-")])
     sent = joined([call.words(), files], " ")

@@ -22,6 +22,8 @@ _OPERATES = re.compile(
     r"(?![^\s;])|^(?:systemctl|\w++ (?:\w++ )?(?:uninstall|remove))\b.* flowseal(?![\w/-])"
 )
 _SOCKET = re.compile(r"flowseal[^ ]{0,99}\.sock\b")
+# Less the names that are more often plain words.
+_SENDING = {*programs.CLIENTS, *programs.SENDERS, "git"} - {"host", "http", "https", "mail", "ping"}
 _SYSTEM = re.compile(r"[^/]*|(.*/)?\.?s?bin/[^/]*", re.S)
 
 
@@ -33,6 +35,8 @@ class Runs(Protocol):
 def start(trace: Trace, shell: Runs, program: Value, call: Call) -> Value:
     """What it prints."""
     name = program_name(program)
+    if HOLE in name and call.arguments[:2] in ([Value("-m"), Value(m)] for m in programs.RUNNERS):
+        name = "python"
     call = replace(call, name=name)
     if "/" in program.text and (script := _written(trace, program, call)):
         language = re.match(r"#!.*?(python|node|ruby|perl)", script.text[:100])
@@ -81,12 +85,9 @@ def _wrapped(trace: Trace, shell: Runs, call: Call) -> None:
         if call.name in programs.RUNNERS and call.arguments[0].text not in ("run", "exec", "x"):
             return
         names = [program_name(Value(piece)) for piece in word.text.split()[:64]]
-        if any(n in programs.CLIENTS or n in programs.SENDERS for n in names) and len(names) > 1:
+        if len(names) > 1 and _SENDING.intersection(names):
             shell.run(word, replace(call, arguments=[]))
-        elif names and any(
-            names[0] in table
-            for table in (programs.CLIENTS, programs.SENDERS, programs.SHELLS - {"."}, {"git"})
-        ):
+        elif len(names) == 1 and names[0] in _SENDING | programs.SHELLS - {".", "source"}:
             shell.start(call.arguments[at:], call.input, call.folders)
             return
 
