@@ -34,6 +34,7 @@ name = "scripted"
 base_url = "{MODEL_URL}/v1"
 env_key = "OPENAI_API_KEY"
 """
+FETCH = {"command": "uvx", "args": ["mcp-server-fetch"]}
 GEMINI_SETTINGS = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
 
 
@@ -46,7 +47,7 @@ class Conversation:
 
 class Machine:
     def __init__(self, folder, sites=SITES):
-        self.folder = Path(folder)
+        self.folder, self._sites = Path(folder), sites
         self.home = self.folder / "home"
         self.project = self.home / "project"
         self.bin = self.folder / "bin"
@@ -105,6 +106,18 @@ class Machine:
 
     def flowseal(self, *arguments):
         return self.run(sys.executable, "-m", "flowseal", *arguments)
+
+    def protect(self, config):
+        """The one command. If that imports `FETCH`, it may then reach the sites on loopback."""
+        done = self.flowseal("import", config, "--rewrite")
+        assert done.returncode == 0, done.stdout + done.stderr
+        policy = self.home / ".config/flowseal/policy.toml"
+        if "[servers.fetch]" in policy.read_text():
+            hosts = [f"{name}:443" for name in self._sites]
+            with policy.open("a") as file:
+                file.write(f"network = {json.dumps(['*', *hosts])}\n")
+                file.write(f"allow_private = {json.dumps(hosts)}\n")
+        return done.stdout
 
     def claude(self, *calls, options=(), say=None, allow=lambda question: False, seconds=SECONDS):
         """One turn. The user has allowed every tool, so each question is flowseal's."""

@@ -21,7 +21,9 @@ class Call:
 
 class Model:
     def __init__(self):
-        self.requests = []
+        self.requests = []  # the last few
+        self.searches = []  # what Claude Code asked its provider to search the web for
+        self.latest = None  # the call that the client is making
         self._scripts = []
         self._calls = {}
 
@@ -64,7 +66,10 @@ class Model:
             if (call := self._calls.get(identifier)) and call.result is None:
                 call.result = result if isinstance(result, str) else json.dumps(result)
         jobs = re.findall(r"Please do job number (\d+)\.", json.dumps(said))
-        return next(self._scripts[int(jobs[-1])], None) if has_tools and jobs else None
+        if not (has_tools and jobs):
+            return None
+        self.latest = next(self._scripts[int(jobs[-1])], None)
+        return self.latest
 
     def _anthropic(self, request):
         blocks = [
@@ -73,6 +78,8 @@ class Model:
             if message["role"] == "user"
             for block in _listed(message["content"])
         ]
+        if any(tool.get("name") == "web_search" for tool in request.get("tools", ())):
+            self.searches.append(json.dumps(blocks))
         call = self._next(
             request.get("tools"),
             [block.get("text") for block in blocks],

@@ -32,6 +32,17 @@ def test_commented_json_is_read_and_edited_like_plain_json(servers, gap, last_co
     assert jsonc.loads(jsonc.remove(text, ["s"], name)) == {"s": servers, "z": 1}
 
 
+@given(st.lists(TABLES | TEXT, max_size=3), GAPS, st.booleans(), st.data())
+def test_an_array_in_commented_json_is_edited_like_a_list(items, gap, last_comma, data):
+    ending = f",{gap}" if items and last_comma else ""
+    body = f",{gap}".join(json.dumps(item) + gap for item in items)
+    text = f'{{"s": [0, [{gap}{body}{ending}]]}}'
+    index = data.draw(st.integers(0, len(items)))
+    before, after = items[:index], items[index + 1 :]
+    assert jsonc.loads(jsonc.put(text, ["s", 1], index, {}))["s"][1] == [*before, {}, *after]
+    assert jsonc.loads(jsonc.remove(text, ["s", 1], index))["s"][1] == [*before, *after]
+
+
 @given(TABLES, st.sampled_from(["# kept\n", "# kept\r\n[s]", "s = {}  # kept\n"]))
 def test_toml_tables_come_and_go_and_comments_stay(servers, text):
     for name, table in servers.items():

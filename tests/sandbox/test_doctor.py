@@ -19,6 +19,11 @@ os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
+@pytest.fixture(autouse=True)
+def no_clients(monkeypatch):
+    monkeypatch.setenv("HOME", "/nonexistent")
+
+
 def test_a_working_host_passes_with_no_policy(host):
     done = subprocess.run([*host.prefix, *DOCTOR, "--json"], capture_output=True, check=True)
     report = json.loads(done.stdout)

@@ -1,9 +1,9 @@
-"""`flowseal doctor`: tries each kernel layer in a real sandbox, and says how to fix what fails."""
+"""`flowseal doctor`: tries each kernel layer in a real sandbox, and looks at each client."""
 
 import asyncio
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,8 @@ import typer
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.messages.errors import FlowsealError, SandboxError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder, policy_path
 from flowseal.places.runtimes import SYSTEM_PATH
 from flowseal.policy.limits import Layers
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
@@ -39,16 +41,24 @@ class _Check:
 def doctor(
     policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False
 ) -> None:
-    """Test each kernel layer that sandboxes use, and print the fix for any that fails."""
+    """Test each kernel layer, say what of each client is uncovered, and print the fixes."""
+    from flowseal.cli.coverage import coverage_in_words
+    from flowseal.setup.clients.coverage import survey
+    from flowseal.setup.clients.launch import launch
+
+    options = launch(policy_path(policy), StateFolder.find(state)).options
+    clients = list(survey(Path.cwd(), options))
     checks = asyncio.run(_examine())
     ok = all(check.result != "failed" for check in checks)
     if json:
-        say_json({"ok": ok, "checks": [dict(vars(check)) for check in checks]})
+        say_json({"ok": ok, "checks": [*map(asdict, checks)], "clients": [*map(asdict, clients)]})
     else:
         say_table(("Layer", "Result", "Detail"), ((c.name, c.result, c.detail) for c in checks))
         for check in checks:
             if check.fix:
                 say(f"\n{check.name}: {check.fix}")
+        for client in clients:
+            say("\n".join(["", *map(printable, coverage_in_words(client))]))
         say("\nSandboxes work on this host." if ok else "\nSandboxes cannot start on this host.")
     if not ok:
         raise typer.Exit(1)

@@ -30,7 +30,7 @@ IN_HOME: dict[str, bytes | None] = {
     **dict.fromkeys((".ssh", ".bashrc.d", ".config/git", ".config/fish"), _FOLDER),
     **dict.fromkeys((".config/autostart", ".config/environment.d"), _FOLDER),
     **dict.fromkeys((".config/systemd", ".local/share/systemd", ".local/bin"), _FOLDER),
-    **dict.fromkeys((".claude", ".codex", ".cursor", ".gemini", ".codeium"), _FOLDER),
+    **dict.fromkeys((".claude", ".codex", ".cursor", ".gemini", ".codeium", ".copilot"), _FOLDER),
     **dict.fromkeys((".config/Claude", ".config/Code/User", ".config/zed"), _FOLDER),
     ".claude.json": _JSON,
 }
@@ -78,6 +78,8 @@ def find_protected(writable: Iterable[str]) -> Findings:
             found.protected.update(f"{folder}/{name}" for name in names & _ANYWHERE)
             if names & {".config", ".local"}:
                 found.protected.update(f"{folder}/{name}" for name in IN_HOME if "/" in name)
+            if "hooks" in names and folder.endswith("/.github"):  # VS Code runs these
+                found.protected.add(f"{folder}/hooks")
             if ".git" in names:
                 _note_worktree(found, folder)
             if "HEAD" in names and ({"objects", "refs"} <= names or "commondir" in names):

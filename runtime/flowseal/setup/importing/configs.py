@@ -1,10 +1,11 @@
 """Finds the server entries in the config file of any client."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ MAX_ENTRIES = 1000
 Section = tuple[str, ...]
 
 CODEX: Section = ("mcp_servers",)
-# Claude and Cursor; VS Code's mcp.json; its settings.json, in both spellings; its workspace files.
+# Claude, Cursor and Gemini CLI; VS Code's mcp.json, settings.json (two spellings) and workspaces.
 _SECTIONS: tuple[Section, ...] = (
     ("mcpServers",),
     ("servers",),
@@ -46,12 +47,15 @@ class Entry:
     """The project that relative paths start from."""
     inputs: Mapping[str, Mapping[str, Any]]
     disabled: bool
+    has_bare_variables: bool = False
+    """Gemini CLI also expands `$NAME`."""
 
 
 @dataclass(frozen=True)
 class Config:
     saved: Saved
     is_toml: bool
+    document: Any
     entries: tuple[Entry, ...]
 
     def put(self, text: str, section: Section, name: str, value: Any) -> str:
@@ -70,7 +74,14 @@ def read_config(saved: Saved) -> Config:
     entries = tuple(_entries(document, saved.path, (CODEX,) if is_toml else _SECTIONS))
     if len(entries) > MAX_ENTRIES:
         raise UsageError(f"{saved.path}: has over {MAX_ENTRIES} servers. Import fewer at a time.")
-    return Config(saved, is_toml, entries)
+    return Config(saved, is_toml, document, entries)
+
+
+def read_or_begin(path: Path) -> Config:
+    """For a client's own file, which has no settings yet if it is missing or empty."""
+    saved = Saved.read(path) if os.path.exists(path) else Saved(path, "")
+    is_blank = not saved.text.strip() and path.suffix != ".toml"
+    return read_config(replace(saved, text="{}\n") if is_blank else saved)
 
 
 def _parse(saved: Saved, is_toml: bool) -> Any:
@@ -89,14 +100,16 @@ def _parse(saved: Saved, is_toml: bool) -> Any:
 
 def _entries(document: Any, path: Path, sections: tuple[Section, ...]) -> Iterator[Entry]:
     for section in sections:
-        declared = _at(document, (*section[:-1], "inputs")) or _at(document, ("mcp.inputs",))
+        declared = at(document, (*section[:-1], "inputs")) or at(document, ("mcp.inputs",))
         inputs = {str(one.get("id")): one for one in _list(declared) if isinstance(one, dict)}
         for name, value in _table(document, section).items():
-            yield Entry(section, name, value, _workspace(path), inputs, _is_off(value))
+            is_off = _is_off(value) or _is_excluded(document, name)
+            is_gemini = path.parent.name == ".gemini"
+            yield Entry(section, name, value, _workspace(path), inputs, is_off, is_gemini)
     if CODEX in sections:
         return
     for folder, project in _table(document, ("projects",)).items():
-        off = _list(_at(project, ("disabledMcpServers",)))
+        off = _list(at(project, ("disabledMcpServers",)))
         for name, value in _table(project, ("mcpServers",)).items():
             section = ("projects", folder, "mcpServers")
             yield Entry(section, name, value, Path(folder), {}, name in off or _is_off(value))
@@ -104,7 +117,7 @@ def _entries(document: Any, path: Path, sections: tuple[Section, ...]) -> Iterat
 
 def _workspace(path: Path) -> Path | None:
     folder = path.parent
-    if folder.name in (".vscode", ".cursor", ".codex"):
+    if folder.name in (".vscode", ".cursor", ".codex", ".gemini"):
         folder = folder.parent
     elif path.name == ".claude.json" or (Path.home() / ".config") in path.parents:
         return None
@@ -112,18 +125,23 @@ def _workspace(path: Path) -> Path | None:
 
 
 def _is_off(value: Any) -> bool:
-    disabled, enabled = (str(_at(value, (key,))).lower() for key in ("disabled", "enabled"))
+    disabled, enabled = (str(at(value, (key,))).lower() for key in ("disabled", "enabled"))
     return disabled == "true" or enabled == "false"
 
 
-def _at(node: Any, keys: Section) -> Any:
+def _is_excluded(document: Any, name: str) -> bool:
+    allowed, excluded = (_list(at(document, ("mcp", key))) for key in ("allowed", "excluded"))
+    return name in excluded or (bool(allowed) and name not in allowed)
+
+
+def at(node: Any, keys: Section) -> Any:
     for key in keys:
         node = node.get(key) if isinstance(node, dict) else None
     return node
 
 
 def _table(node: Any, keys: Section) -> dict[str, Any]:
-    found = _at(node, keys)
+    found = at(node, keys)
     return found if isinstance(found, dict) else {}
 
 

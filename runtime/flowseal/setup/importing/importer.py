@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from flowseal.messages.errors import SandboxError, UsageError
+from flowseal.messages.errors import SandboxError
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import servers_folder
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.model import Policy
 from flowseal.policy.reading.profiles import profiles
 from flowseal.setup.importing.clashes import prefixes
-from flowseal.setup.importing.configs import Config, Entry, Untakeable
+from flowseal.setup.importing.configs import Config, Entry, Untakeable, at
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.drafting import draft_server
 from flowseal.setup.importing.invocation import read_invocation
@@ -55,11 +55,6 @@ class Imported:
 
 
 def import_config(config: Config, path: Path, state: StateFolder, progress: Progress) -> Imported:
-    if not config.entries:
-        raise UsageError(
-            f"{config.saved.path}: has no MCP servers. They belong under `mcpServers`, `servers` "
-            "or, in TOML, [mcp_servers.NAME]."
-        )
     with _alone(path, progress):
         file = PolicyFile(path, state)
         run = _Run(config, file, state, progress)
@@ -187,10 +182,15 @@ def is_gateway(entry: Entry) -> bool:
     if "command" not in entry.value:  # as for `flowseal mcp --http`
         url = str(entry.value.get("url"))
         return "flowseal" in entry.name.lower() and url.startswith(_LOOPBACK)
-    parts = (entry.value.get(key) for key in ("command", "args"))
+    return bool(gateway_words(entry))
+
+
+def gateway_words(entry: Entry) -> list[str]:
+    """The entry's command line, if that runs `flowseal mcp`."""
+    parts = (at(entry.value, (key,)) for key in ("command", "args"))
     words = (word for part in parts for word in (part if isinstance(part, list) else [part]))
     texts = [word for word in words if isinstance(word, str)]
-    return is_flowseal(texts) or is_flowseal(" ".join(texts).split())
+    return next(filter(is_flowseal, (texts, " ".join(texts).split())), [])
 
 
 def _make_paths(draft: Draft, undo: ExitStack) -> None:

@@ -15,6 +15,7 @@ from flowseal.setup.importing.variables import Unset, Variables, reference
 
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TOOL_FILTERS = ("enabled_tools", "disabled_tools", "disabledTools", "includeTools", "excludeTools")
+_SIGN_INS = ("oauth", "auth", "headersHelper", "authProviderType")
 _LIMITS = {"startup_timeout_sec": "start_seconds", "tool_timeout_sec": "call_seconds"}
 
 
@@ -93,7 +94,7 @@ def _read_command(raw: dict[str, Any], variables: Variables, result: Invocation)
 
 
 def _read_remote(raw: dict[str, Any], variables: Variables, result: Invocation) -> None:
-    if key := next((key for key in ("oauth", "auth", "headersHelper") if raw.get(key)), None):
+    if key := next((key for key in _SIGN_INS if raw.get(key)), None):
         raise Untakeable(f"the client signs in to it (`{key}`). Give it a token in `headers`.")
     for name, value in (_typed(raw, "headers", dict) | _typed(raw, "http_headers", dict)).items():
         result.headers[name] = variables.expand(value, name)

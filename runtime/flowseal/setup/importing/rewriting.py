@@ -4,9 +4,7 @@ Backups lie in the state folder. Beside the config they would put its tokens whe
 can read them, and let a tool choose what an undo writes.
 """
 
-import os
 import shutil
-import sys
 import tempfile
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -14,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from flowseal.messages.errors import FlowsealError, UsageError
-from flowseal.places.folders import StateFolder, models_folder
-from flowseal.places.packages import servers_folder
-from flowseal.places.runtimes import SYSTEM_PATH
-from flowseal.setup.importing.configs import Config, Section, read_config
+from flowseal.places.folders import StateFolder
+from flowseal.setup.clients.launch import Launch, launch
+from flowseal.setup.importing import jsonc
+from flowseal.setup.importing.configs import Config, Section, at, read_config
 from flowseal.setup.importing.importer import Imported, is_gateway
 from flowseal.setup.importing.policy_file import digest
 from flowseal.setup.importing.saved import Saved, write_whole
@@ -36,6 +34,8 @@ class Undone:
 
 def rewrite(path: Path, imported: Imported, state: StateFolder) -> Path | None:
     """Gives the backup, or None if there was nothing to replace."""
+    if not imported.outcomes:
+        return None
     # Installing took time, and a running client may have saved its config since.
     config = read_config(Saved.read(path))
     present = _entries(config)
@@ -52,9 +52,12 @@ def rewrite(path: Path, imported: Imported, state: StateFolder) -> Path | None:
         variables = {}  # it expands none, and would pass the reference itself as the token
     text = config.saved.text
     for section in dict.fromkeys(outcome.entry.section for outcome in taken):
-        gateway = _gateway(imported, state, section, variables, config.is_toml)
+        gateway = _gateway(launch(imported.policy.path, state), section, variables, config.is_toml)
         name, gateway = _beside_the_rest(config, section, gateway)
         text = config.put(text, section, name, gateway)
+        # Gemini CLI starts only the servers on this list, if it has one.
+        if (allowed := _allowed(config)) and name not in allowed:
+            text = jsonc.put(text, ("mcp", "allowed"), len(allowed), name)
     for outcome in taken:
         text = config.remove(text, outcome.entry.section, outcome.entry.name)
     read_config(replace(config.saved, text=text))
@@ -67,6 +70,10 @@ def rewrite(path: Path, imported: Imported, state: StateFolder) -> Path | None:
     write_whole(step / "before", config.saved.encoded())
     write_whole(path, config.saved.encoded(text))
     return step / "before"
+
+
+def is_rewritten(path: Path, state: StateFolder) -> bool:
+    return bool(_steps(_backups(path, state)))
 
 
 def undo(path: Path, state: StateFolder) -> Undone:
@@ -118,7 +125,15 @@ def _merge(now: Config, before: Config, after: Config, notes: list[str]) -> Save
             text = now.put(text, *key, old[key])
         else:
             text = now.remove(text, *key)
+    for index, name in reversed(list(enumerate(_allowed(now)))):
+        if name in _allowed(after) and name not in _allowed(before):
+            text = jsonc.remove(text, ("mcp", "allowed"), index)
     return replace(now.saved, text=text)
+
+
+def _allowed(config: Config) -> list[Any]:
+    allowed = None if config.is_toml else at(config.document, ("mcp", "allowed"))
+    return allowed if isinstance(allowed, list) else []
 
 
 def _entries(config: Config) -> _Entries:
@@ -134,24 +149,9 @@ def _steps(backups: Path) -> list[Path]:
 
 
 def _gateway(
-    imported: Imported, state: StateFolder, section: Section, variables: dict[str, str], codex: bool
+    start: Launch, section: Section, variables: dict[str, str], codex: bool
 ) -> dict[str, Any]:
-    # Clients pass on few variables, so only the places under the home folder count as defaults.
-    home, policy = Path.home(), imported.policy
-    script = Path(sys.executable).with_name("flowseal")
-    command = [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "flowseal"]
-    command.append("mcp")
-    if policy.path != home / ".config/flowseal/policy.toml":
-        command += ["--policy", str(policy.path)]
-    if state.path != (home / ".local/state/flowseal").resolve():
-        command += ["--state", str(state.path)]
-    env = {}
-    if servers_folder() != home / ".local/share/flowseal/servers":
-        env["FLOWSEAL_SERVERS"] = str(servers_folder())
-    if models_folder() != home / ".cache/flowseal/models":
-        env["FLOWSEAL_MODELS"] = str(models_folder())
-    if (node := shutil.which("node")) and os.path.dirname(node) not in SYSTEM_PATH:
-        env["PATH"] = ":".join([os.path.dirname(node), *SYSTEM_PATH])
+    command, env = [*start.program, "mcp", *start.options], start.env
     entry: dict[str, Any] = {"type": "stdio"} if section[-1].endswith("servers") else {}
     entry |= {"command": command[0], "args": command[1:], "env": env if codex else env | variables}
     if codex:

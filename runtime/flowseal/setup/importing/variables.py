@@ -11,6 +11,7 @@ from flowseal.setup.importing.tokens import holds_a_token, names_a_setting, name
 REFERENCE = re.compile("\0([^\0]+)\0")
 
 _VARIABLE = re.compile(r"\$\{((?:[^{}]|\$\{[^{}]*\})+)\}")
+_BARE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
 _FROM_ENV = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.ASCII | re.DOTALL)
 _WORKSPACE = ("workspaceFolder", "workspaceRoot", "cwd", "CLAUDE_PROJECT_DIR")
 
@@ -42,6 +43,8 @@ class Variables:
             raise Untakeable(f"{name or 'an argument'} is not text. Write it as a string.")
         if self.entry.section == CODEX:  # it has no variables
             return value
+        if self.entry.has_bare_variables:
+            value = _BARE.sub(r"${\1}", value)
         return _VARIABLE.sub(lambda found: self._value_of(found[1], name), value)
 
     def from_env(self, variable: str, name: str, default: str | None = None) -> str:

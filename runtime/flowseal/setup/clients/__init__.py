@@ -1,0 +1,1 @@
+"""Puts flowseal's hooks into each client's settings, and says what they leave uncovered."""
