@@ -82,3 +82,19 @@ def test_the_sandbox_ends_when_the_call_is_not_made_after_all(stage, client):
     with pytest.raises(FlowsealError, match="withheld"):
         fetches(stage, client, stage.site)
     eventually(lambda: none_is_left(stage))
+
+
+def test_a_call_that_is_allowed_once_is_held_to_the_host_that_the_question_named(stage, client):
+    def allow():
+        [call] = stage.admin.list_consents().calls
+        assert f"Who would hear: 127.0.0.1:{stage.site.port}\n" in call.question
+        stage.admin.answer_call(call.id, "allow")
+
+    stray = {"url": url(stage.site), "port": stage.other.port}
+    assert client.call("web_dial", stray).block
+    allow()
+    assert "can reach nothing else" in client.call("web_dial", stray).text
+    assert stage.other.heard == []
+    assert not fetches(stage, client, stage.site)
+    allow()
+    assert fetches(stage, client, stage.site) and not fetches(stage, client, stage.site)

@@ -303,3 +303,19 @@ def test_a_policy_that_lets_a_tool_reach_the_page_is_refused(stage):
     consent = '[consent]\nsmtp = "smtp://127.0.0.1:25"\nlisten = "127.0.0.1:8700"\n'
     stage.write_policy(header() + consent + stage.server("web", network=["localhost:8700"]))
     assert "where owners give consent" in stage.cli("policy", "check").stderr
+
+
+@only_consent
+def test_no_answer_to_a_blocked_call_overturns_the_owners_denial(scene):
+    ids = read(scene, MARK, SECRET)
+    assert not arrives(scene)
+    [call] = scene.admin.list_consents().calls
+    scene.admin.answer_call(call.id, "allow")
+    ask(scene, ids)
+    [envelope] = eventually(lambda: scene.postbox)
+    assert visit(link_in(envelope), "deny")[0] == 200
+    assert not arrives(scene)
+    assert "owner has denied" in scene.cli("consent", "approve", call.id).stderr
+    alias = {"to": EMILY.replace("@", "+x@"), "body": SECRET}
+    assert scene.agent.call("mail_send_mail", alias).block
+    assert not scene.admin.list_consents().calls

@@ -1,11 +1,13 @@
 """The address rules are tested as pure functions: nothing here opens a socket."""
 
+from dataclasses import replace
 from ipaddress import IPv6Address, ip_address
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowseal.flow.hosts import parse_endpoint
 from flowseal.flow.parties import ANYONE, Host, Subdomains
 from flowseal.policy.addresses import STUB_RANGE, is_public
 from flowseal.policy.routes import Routes
@@ -158,3 +160,21 @@ def test_beyond_the_cap_the_oldest_wildcard_name_is_forgotten():
     assert stubs.host_at(given_out[0], 443).name == str(given_out[0])
     assert stubs.host_at(given_out[1], 443).name == "n1.example.org"
     assert stubs.host_at(listed, 443) == API
+
+
+@pytest.mark.parametrize(
+    ("only", "reached"),
+    [
+        ("a.example:80", "a.example:80 a.example:443 www.a.example:80 www.a.example:443"),
+        ("www.a.example:443", "a.example:443 www.a.example:443"),
+        ("www.example:443", "www.example:443"),
+        ("93.184.216.34:80", "93.184.216.34:80 93.184.216.34:443"),
+        ("b.example:443", "b.example:443"),
+    ],
+)
+def test_a_consented_call_follows_its_sites_ordinary_redirects_and_no_others(only, reached):
+    names = "a.example www.a.example m.a.example www.www.a.example example www.example"
+    names += " b.example www.b.example 93.184.216.34"
+    held = replace(routes(ANYONE, refused=[Host("www.b.example", 443)]), only=parse_endpoint(only))
+    hosts = (Host(name, port) for name in names.split() for port in (80, 443, 8080))
+    assert {str(host) for host in hosts if not held.check_host(host)} == set(reached.split())

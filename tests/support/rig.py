@@ -54,6 +54,7 @@ class Rig:
         self.prefix = unprivileged.command_prefix(folder, *reachable) if self.unprivileged else []
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "FLOWSEAL_"))}
         self.env = inherited | {
+            "DBUS_SESSION_BUS_ADDRESS": "disabled:",
             "HOME": str(self.home),
             "FLOWSEAL_SERVERS": str(SERVERS),
             "FLOWSEAL_MODELS": str(MODELS),

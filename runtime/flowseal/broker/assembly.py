@@ -10,6 +10,7 @@ from flowseal.broker.calls.privacy_tools import PrivacyTools
 from flowseal.broker.calls.release import Gate
 from flowseal.broker.calls.router import Router
 from flowseal.broker.calls.write_order import WriteOrder
+from flowseal.broker.consent.desktop import Desktop
 from flowseal.broker.consent.owners import Owners
 from flowseal.broker.consent.requests import Consent
 from flowseal.broker.declassifier.image_reader import ImageReader
@@ -124,7 +125,10 @@ async def open_broker(
             *(policy.trust, state, supervisor, gate, holdings, files),
             *(labelling, secrets, journal, pins, write_order),
         )
-        consent = Consent(policy, state, journal)
+        consent = Consent(policy, state, journal, gate.asking)
+        desktop = Desktop(policy)
+        consent.questions.on_question = desktop.on_question
+        consent.on_request.append(lambda request: desktop.notify())
         if policy.consent.mail is not None:
             owners = Owners(policy, state, consent, gate, secrets, journal)
             parts.push_async_callback(owners.close)

@@ -25,7 +25,7 @@ COMMANDS = {
     "run": "run:run",
     "call": "call:call",
     "session": "session:app",
-    "consent": "consent:app",
+    "consent": "consent.commands:app",
     "tools": "tools:app",
     "audit": "audit.commands:app",
     "why": "audit.commands:why",

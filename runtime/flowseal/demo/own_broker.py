@@ -19,6 +19,7 @@ from flowseal.sandbox.kernel import PR_SET_PDEATHSIG
 
 _SERVE = ("-m", "flowseal", "serve")
 _START_SECONDS, _STOP_SECONDS = 120, 5
+_NO_DESKTOP = {"DBUS_SESSION_BUS_ADDRESS": "disabled:"}
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def _running(program: Sequence[str], policy: Path, state: StateFolder, log: Path
     with log.open("wb") as output:
         broker = subprocess.Popen(
             [*command, "--policy", policy, "--state", state.path],
-            env={"GRPC_ENABLE_FORK_SUPPORT": "0", **os.environ},
+            env={"GRPC_ENABLE_FORK_SUPPORT": "0", **os.environ, **_NO_DESKTOP},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -10,11 +10,12 @@ from flowseal.broker.assembly import Variation
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.release import Gate, Pass
+from flowseal.broker.consent.questions import Attempt
 from flowseal.broker.declassifier.backends import Fixed
 from flowseal.broker.serve import serve
 from flowseal.declassify.shared.interface import Outcome, Verdict
 from flowseal.evaluation.arms import ARMS
-from flowseal.flow import Host, RecordId
+from flowseal.flow import RecordId
 from flowseal.flow.observation import Message
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.folders import StateFolder
@@ -28,17 +29,17 @@ class _FreshGate(Gate):
     _session: Session | None = None
 
     async def release(
-        self, session: Session, place: Place, message: Message, site: Host | None = None
+        self, session: Session, place: Place, message: Message, attempt: Attempt | None = None
     ) -> Pass | Refusal:
         if session is not self._session:
             self._session = session
             await self._state.retention.drop_history_before(time.time())
-        return await super().release(session, place, message, site)
+        return await super().release(session, place, message, attempt)
 
 
 class _OpenGate(Gate):
     async def release(
-        self, session: Session, place: Place, message: Message, site: Host | None = None
+        self, session: Session, place: Place, message: Message, attempt: Attempt | None = None
     ) -> Pass:
         return Pass(message.audience, "ablation")
 

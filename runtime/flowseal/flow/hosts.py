@@ -78,6 +78,15 @@ def literal_address(host: str) -> IPv4Address | IPv6Address | None:
     return IPv4Address(host) if host.rpartition(".")[2].isdigit() else None
 
 
+def redirects(host: Host) -> frozenset[Host]:
+    """Itself, and where a site ordinarily sends a visitor on: to https, and to or from `www.`."""
+    bare = host.name.removeprefix("www.")
+    has_twin = "." in bare and literal_address(bare) is None
+    names = (host.name, bare, f"www.{bare}") if has_twin else (host.name,)
+    ports = (80, 443) if host.port == 80 else (host.port,)
+    return frozenset(Host(name, port) for name in names for port in ports)
+
+
 def _ipv4(text: str) -> str:
     try:
         return str(IPv4Address(text))

@@ -85,6 +85,11 @@ def decide(release: Release, trust: Trust) -> Allow | Block | Ask:
     return Ask(*_merged(withheld)) if any(withheld.values()) else Allow()
 
 
+def all_withheld(release: Release, trust: Trust) -> Ask:
+    """Whatever ground stopped the call first."""
+    return Ask(*_merged({one: withheld_from(one, release, trust) for one in release.audience}))
+
+
 def _merged(by_member: Mapping[Party, frozenset[RecordId]]) -> tuple[frozenset[RecordId], Parties]:
     members = frozenset(member for member, ids in by_member.items() if ids)
     first, *others = by_member.values()

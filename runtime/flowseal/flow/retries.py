@@ -13,6 +13,7 @@ from flowseal.flow.hosts import literal_address
 from flowseal.flow.labels import RecordId
 from flowseal.flow.observation import Message
 from flowseal.flow.parties import ANYONE, Host, Parties, Party, Subdomains, includes
+from flowseal.flow.release import Grants
 
 ROUNDS = 4  # times the allowance of one destination: the tries at one record, wherever they go
 SIBLINGS = 2  # times that allowance: the tries at all the hosts below one name
@@ -95,6 +96,12 @@ def spent_members(
         return is_spent(place)
 
     return frozenset(member for member in to if any(map(is_closed, to[member])))
+
+
+def unapproved(tries: Iterable[Blocked], audience: Parties, grants: Grants) -> list[Blocked]:
+    """Less the tries at records for which all of this audience has since been given consent."""
+    approved = frozenset.intersection(*(grants.get(member, frozenset()) for member in audience))
+    return [one for one in tries if not (one.records and one.records <= approved)]
 
 
 def probed_records(tries: Iterable[Blocked], allowed: int) -> frozenset[RecordId]:

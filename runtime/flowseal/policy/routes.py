@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from flowseal.flow.hosts import literal_address
+from flowseal.flow.hosts import literal_address, redirects
 from flowseal.flow.parties import ANYONE, Host, Parties, Subdomains, enclosing, includes
 from flowseal.policy.addresses import Address, is_public, unwrapped
 
@@ -38,7 +38,7 @@ class Routes:
     refused: Parties = frozenset()
     """Hosts that are reached, by any name and on any port, only if `allowed` lists them exactly."""
     only: Host | None = None
-    """If given, every other host is refused."""
+    """If given, every host is refused but this one and its ordinary redirects."""
     page_port: int | None = None
     """The port of this machine on which owners give consent. Nothing reaches it."""
 
@@ -61,7 +61,8 @@ class Routes:
 
     def check_host(self, host: Host) -> Denial | None:
         """Why a connection is refused before anything is resolved, or None."""
-        if self.only not in (None, host):
+        strays = self.only and (host not in redirects(self.only) or self._refuses(host.name))
+        if strays and host != self.only:
             reason = f"this call has consent for {self.only}, and so can reach nothing else"
             return Denial(str(host), reason, "make a call that names it")
         if host in self.allowed:

@@ -113,5 +113,6 @@ def _events(workers: list[_Worker]) -> Iterator[JsonObject]:
 def _environment() -> dict[str, str]:
     """Without whatever leads to the user's own broker, settings or desktop."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("FLOWSEAL_", "XDG_"))}
+    kept["DBUS_SESSION_BUS_ADDRESS"] = "disabled:"
     # Children get another HOME, and must still find packages installed under this one.
     return {**kept, "PYTHONUSERBASE": site.getuserbase(), "GRPC_ENABLE_FORK_SUPPORT": "0"}

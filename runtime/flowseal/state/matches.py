@@ -1,6 +1,6 @@
 """What each block matched. Only places in records are kept, so the words go when a record does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from flowseal.flow import RecordId
@@ -44,15 +44,15 @@ class Matches:
         return int(await self._database.value(query, record, session) or 0)
 
     async def find(self, decision: int, record: RecordId) -> Match | None:
-        database = self._database
-        known = await database.run("SELECT origin, source FROM records WHERE id = ?", record)
+        query = "SELECT record, start, stop, shared FROM matches WHERE decision = ? AND record = ?"
+        return await self.at(record, await self._database.run(query, decision, record))
+
+    async def at(self, record: RecordId, among: Iterable[Sequence[int]]) -> Match | None:
+        """The record, with its words at those of the places that are in it."""
+        known = await self._database.run("SELECT origin, source FROM records WHERE id = ?", record)
         if not known:
             return None
-        places = await database.run(
-            "SELECT start, stop, shared FROM matches WHERE decision = ? AND record = ? "
-            "ORDER BY start",
-            *(decision, record),
-        )
+        places = sorted(tuple(place[1:]) for place in among if place[0] == record)
         text = (await self._records.contents([record]))[record].text if places else ""
         found = [(text[start:stop], shared) for start, stop, shared in places if text[start:stop]]
         words = tuple(excerpt for excerpt, shared in found if shared)

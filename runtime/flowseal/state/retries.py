@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from flowseal.flow import RecordId, fold
 from flowseal.flow.retries import Below, Blocked, Destination
@@ -18,8 +18,8 @@ class Retries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def count(self, session: Session, to: Set[Destination], records: Set[RecordId]) -> None:
-        """A row for each destination. The time ties them together; the first has the records."""
+    async def count(self, session: Session, to: Set[Destination], records: Set[RecordId]) -> float:
+        """A row for each destination, the first with the records. Gives the time that ties them."""
         now, digests = time.time(), set(map(digest, to))
         async with self._database.transaction():
             await self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)
@@ -28,6 +28,11 @@ class Retries:
                 for place, one in enumerate(digests)
             )
             await self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
+        return now
+
+    async def refund(self, times: Iterable[float]) -> None:
+        """Part of a transaction."""
+        await self._database.run_each("DELETE FROM blocks WHERE at = ?", ((at,) for at in times))
 
     async def recent(self, session: Session) -> list[Blocked]:
         now = time.time()

@@ -16,6 +16,7 @@ from flowseal.state.spelling import read_party, spell_party
 MAX_CALLS = 64
 MAX_ALIKE = 32  # calls of each manner
 MAX_CHARACTERS = 1 << 20
+ALLOWED = -1  # the manner of the calls that were blocked, and that the user then allowed
 
 
 class Sent:
@@ -72,6 +73,12 @@ class Sent:
             calls.update(await self._database.column(query, manner, MAX_ALIKE))
         query = "SELECT sent, member FROM sent_to WHERE sent IN (SELECT value FROM json_each(?))"
         return _heard(await self._database.run(query, json.dumps(list(calls))))
+
+    async def allowed(self, calls: Iterable[int]) -> list[int]:
+        query = (
+            "SELECT sent FROM manners WHERE manner = ? AND sent IN (SELECT value FROM json_each(?))"
+        )
+        return await self._database.column(query, ALLOWED, json.dumps(list(calls)))
 
     async def texts(self, calls: Sequence[int]) -> tuple[tuple[str, ...], ...]:
         """Oldest first. The shortest are kept, so that a few long calls cannot push slices out."""

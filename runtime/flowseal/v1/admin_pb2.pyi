@@ -639,20 +639,92 @@ class ListConsentsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     REQUESTS_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConsentRequest]: ...
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitingCall]:
+        """Those that wait for an answer. With `all`, also those answered lately."""
+
     def __init__(
         self,
         *,
         requests: _abc.Iterable[Global___ConsentRequest] | None = ...,
+        calls: _abc.Iterable[Global___WaitingCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListConsentsResponse: _TypeAlias = ListConsentsResponse  # noqa: Y015
+
+@_typing.final
+class WaitingCall(_message.Message):
+    """A blocked call, and the question that the broker has worded about it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    ALWAYS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Such as "q17"."""
+    session: _builtins.str
+    status: _builtins.str
+    """"pending", "approved" or "denied"."""
+    question: _builtins.str
+    always: _builtins.str
+    """What a standing approval would cover. Empty if none can be given."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        session: _builtins.str = ...,
+        status: _builtins.str = ...,
+        question: _builtins.str = ...,
+        always: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "id", b"id", "question", b"question", "session", b"session", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitingCall: _TypeAlias = WaitingCall  # noqa: Y015
+
+@_typing.final
+class AnswerCallRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICY_PATH_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    policy_path: _builtins.str
+    id: _builtins.str
+    answer: _builtins.str
+    """"allow", "always" or "deny"."""
+    seconds: _builtins.float
+    """As in AnswerConsentRequest, for "always"."""
+    def __init__(
+        self,
+        *,
+        policy_path: _builtins.str = ...,
+        id: _builtins.str = ...,
+        answer: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "id", b"id", "policy_path", b"policy_path", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerCallRequest: _TypeAlias = AnswerCallRequest  # noqa: Y015
 
 @_typing.final
 class ConsentRequest(_message.Message):

@@ -79,6 +79,11 @@ class AdminStub:
                 request_serializer=flowseal_dot_v1_dot_admin__pb2.AnswerConsentRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_admin__pb2.ConsentRequest.FromString,
                 _registered_method=True)
+        self.AnswerCall = channel.unary_unary(
+                '/flowseal.v1.Admin/AnswerCall',
+                request_serializer=flowseal_dot_v1_dot_admin__pb2.AnswerCallRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_admin__pb2.WaitingCall.FromString,
+                _registered_method=True)
         self.ClearPictures = channel.unary_unary(
                 '/flowseal.v1.Admin/ClearPictures',
                 request_serializer=flowseal_dot_v1_dot_admin__pb2.ClearPicturesRequest.SerializeToString,
@@ -167,6 +172,13 @@ class AdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AnswerCall(self, request, context):
+        """Answers a blocked call's question. INVALID_ARGUMENT if it is no longer open.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ClearPictures(self, request, context):
         """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
         cleared, if a record is anything else.
@@ -243,6 +255,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.AnswerConsent,
                     request_deserializer=flowseal_dot_v1_dot_admin__pb2.AnswerConsentRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_admin__pb2.ConsentRequest.SerializeToString,
+            ),
+            'AnswerCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerCall,
+                    request_deserializer=flowseal_dot_v1_dot_admin__pb2.AnswerCallRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_admin__pb2.WaitingCall.SerializeToString,
             ),
             'ClearPictures': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearPictures,
@@ -508,6 +525,33 @@ class Admin:
             '/flowseal.v1.Admin/AnswerConsent',
             flowseal_dot_v1_dot_admin__pb2.AnswerConsentRequest.SerializeToString,
             flowseal_dot_v1_dot_admin__pb2.ConsentRequest.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Admin/AnswerCall',
+            flowseal_dot_v1_dot_admin__pb2.AnswerCallRequest.SerializeToString,
+            flowseal_dot_v1_dot_admin__pb2.WaitingCall.FromString,
             options,
             channel_credentials,
             insecure,

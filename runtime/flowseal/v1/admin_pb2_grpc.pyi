@@ -55,6 +55,8 @@ class AdminStub:
     """Requests for consent, oldest first."""
     AnswerConsent: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AnswerConsentRequest, _admin_pb2.ConsentRequest]
     """Approves, denies or revokes one. INVALID_ARGUMENT if there is no such request."""
+    AnswerCall: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AnswerCallRequest, _admin_pb2.WaitingCall]
+    """Answers a blocked call's question. INVALID_ARGUMENT if it is no longer open."""
     ClearPictures: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ClearPicturesRequest, _admin_pb2.ClearPicturesResponse]
     """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
     cleared, if a record is anything else.
@@ -89,6 +91,8 @@ class AdminAsyncStub(AdminStub):
     """Requests for consent, oldest first."""
     AnswerConsent: _aio.UnaryUnaryMultiCallable[_admin_pb2.AnswerConsentRequest, _admin_pb2.ConsentRequest]  # type: ignore[assignment]
     """Approves, denies or revokes one. INVALID_ARGUMENT if there is no such request."""
+    AnswerCall: _aio.UnaryUnaryMultiCallable[_admin_pb2.AnswerCallRequest, _admin_pb2.WaitingCall]  # type: ignore[assignment]
+    """Answers a blocked call's question. INVALID_ARGUMENT if it is no longer open."""
     ClearPictures: _aio.UnaryUnaryMultiCallable[_admin_pb2.ClearPicturesRequest, _admin_pb2.ClearPicturesResponse]  # type: ignore[assignment]
     """Stops pictures with little text from blocking calls, for good. INVALID_ARGUMENT, and none is
     cleared, if a record is anything else.
@@ -174,6 +178,14 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ConsentRequest, _abc.Awaitable[_admin_pb2.ConsentRequest]]:
         """Approves, denies or revokes one. INVALID_ARGUMENT if there is no such request."""
+
+    @_abc_1.abstractmethod
+    def AnswerCall(
+        self,
+        request: _admin_pb2.AnswerCallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.WaitingCall, _abc.Awaitable[_admin_pb2.WaitingCall]]:
+        """Answers a blocked call's question. INVALID_ARGUMENT if it is no longer open."""
 
     @_abc_1.abstractmethod
     def ClearPictures(

@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66lowseal/v1/agent.proto\x12\x0b\x66lowseal.v1\"\xe0\x01\n\x06Origin\x12\x14\n\x0c\x63onversation\x18\x01 \x01(\t\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12\x10\n\x08tool_use\x18\x03 \x01(\t\x12\x0f\n\x07part_of\x18\x04 \x01(\t\x12(\n\x05start\x18\x05 \x01(\x0e\x32\x19.flowseal.v1.Origin.Start\x12\x11\n\tcontinues\x18\x06 \x03(\t\x12\x0e\n\x06\x66older\x18\x07 \x01(\t\"@\n\x05Start\x12\x11\n\rSTART_UNKNOWN\x10\x00\x12\x0f\n\x0bSTART_FRESH\x10\x01\x12\x13\n\x0fSTART_CONTINUED\x10\x02\"\xad\x04\n\tHookEvent\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12#\n\x06origin\x18\x03 \x01(\x0b\x32\x13.flowseal.v1.Origin\x12+\n\x05phase\x18\x04 \x01(\x0e\x32\x1c.flowseal.v1.HookEvent.Phase\x12)\n\x04kind\x18\x05 \x01(\x0e\x32\x1b.flowseal.v1.HookEvent.Kind\x12\x0c\n\x04tool\x18\x06 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x07 \x01(\t\x12\r\n\x05paths\x18\x08 \x03(\t\x12\x0c\n\x04text\x18\t \x01(\t\x12\x0e\n\x06\x66older\x18\n \x01(\t\x12\x13\n\x0boutput_json\x18\x0b \x01(\t\x12\x0f\n\x07\x63\x61n_ask\x18\x0c \x01(\x08\x12\x12\n\noffered_as\x18\x14 \x01(\t\"d\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPHASE_START\x10\x01\x12\x10\n\x0cPHASE_PROMPT\x10\x02\x12\x10\n\x0cPHASE_BEFORE\x10\x03\x12\x0f\n\x0bPHASE_AFTER\x10\x04\"\x89\x01\n\x04Kind\x12\x10\n\x0cKIND_UNKNOWN\x10\x00\x12\r\n\tKIND_NONE\x10\x01\x12\r\n\tKIND_READ\x10\x02\x12\x0e\n\nKIND_WRITE\x10\x03\x12\x0e\n\nKIND_FETCH\x10\x04\x12\x0f\n\x0bKIND_SEARCH\x10\x05\x12\x0e\n\nKIND_SHELL\x10\x06\x12\x10\n\x0cKIND_GATEWAY\x10\x07\"\xa7\x01\n\nHookAnswer\x12\x32\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0e\x32 .flowseal.v1.HookAnswer.Decision\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\"C\n\x08\x44\x65\x63ision\x12\x11\n\rDECISION_DENY\x10\x00\x12\x12\n\x0e\x44\x45\x43ISION_ALLOW\x10\x01\x12\x10\n\x0c\x44\x45\x43ISION_ASK\x10\x02\"C\n\x0eReleaseRequest\x12\x10\n\x08\x61udience\x18\x01 \x03(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\tquestions\x18\x03 \x03(\t\"I\n\x0fReleaseResponse\x12!\n\x05\x62lock\x18\x01 \x01(\x0b\x32\x12.flowseal.v1.Block\x12\x13\n\x0b\x65xplanation\x18\x02 \x01(\t\"\x13\n\x11GetCatalogRequest\"\x8d\x01\n\x07\x43\x61talog\x12\x12\n\ntools_json\x18\x01 \x01(\x0c\x12\x14\n\x0cprompts_json\x18\x02 \x01(\x0c\x12\x1f\n\x17resource_templates_json\x18\x03 \x01(\x0c\x12\x14\n\x0cinstructions\x18\x04 \x01(\t\x12\x0f\n\x07session\x18\x05 \x01(\t\x12\x10\n\x08problems\x18\x06 \x03(\t\"\xa0\x01\n\x0b\x43\x61llRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x06method\x18\x02 \x01(\x0e\x32\x13.flowseal.v1.Method\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\x0c\x12\x15\n\rwant_progress\x18\x05 \x01(\x08\x12#\n\x06origin\x18\x06 \x01(\x0b\x32\x13.flowseal.v1.Origin\"\x98\x01\n\nCallResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\x0bresult_json\x18\x02 \x01(\x0cH\x00\x12&\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x15.flowseal.v1.RpcErrorH\x00\x12!\n\x05\x62lock\x18\x04 \x01(\x0b\x32\x12.flowseal.v1.Block\x12\x12\n\nrecord_ids\x18\x05 \x03(\tB\x08\n\x06\x61nswer\")\n\x08RpcError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"s\n\x05\x42lock\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12\x12\n\nrecord_ids\x18\x03 \x03(\t\x12\x0e\n\x06owners\x18\x04 \x03(\t\x12\x10\n\x08\x61udience\x18\x05 \x03(\t\x12\x11\n\tnext_step\x18\x06 \x01(\t\"V\n\rClientMessage\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x18.flowseal.v1.CallRequestH\x00\x12\x10\n\x06\x63\x61ncel\x18\x02 \x01(\x04H\x00\x42\t\n\x07message\"\xa8\x01\n\rBrokerMessage\x12)\n\x06result\x18\x01 \x01(\x0b\x32\x17.flowseal.v1.CallResultH\x00\x12)\n\x08progress\x18\x02 \x01(\x0b\x32\x15.flowseal.v1.ProgressH\x00\x12\x36\n\x0f\x63\x61talog_changed\x18\x03 \x01(\x0b\x32\x1b.flowseal.v1.CatalogChangedH\x00\x42\t\n\x07message\"h\n\x08Progress\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08progress\x18\x02 \x01(\x01\x12\x12\n\x05total\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07message\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\x08\n\x06_totalB\n\n\x08_message\"\x10\n\x0e\x43\x61talogChanged*\x82\x01\n\x06Method\x12\x16\n\x12METHOD_UNSPECIFIED\x10\x00\x12\x14\n\x10METHOD_CALL_TOOL\x10\x01\x12\x15\n\x11METHOD_GET_PROMPT\x10\x02\x12\x18\n\x14METHOD_READ_RESOURCE\x10\x03\x12\x19\n\x15METHOD_LIST_RESOURCES\x10\x04\x32\xcd\x02\n\x05\x41gent\x12\x42\n\nGetCatalog\x12\x1e.flowseal.v1.GetCatalogRequest\x1a\x14.flowseal.v1.Catalog\x12\x39\n\x04\x43\x61ll\x12\x18.flowseal.v1.CallRequest\x1a\x17.flowseal.v1.CallResult\x12\x46\n\x08\x45xchange\x12\x1a.flowseal.v1.ClientMessage\x1a\x1a.flowseal.v1.BrokerMessage(\x01\x30\x01\x12\x44\n\x07Release\x12\x1b.flowseal.v1.ReleaseRequest\x1a\x1c.flowseal.v1.ReleaseResponse\x12\x37\n\x04Hook\x12\x16.flowseal.v1.HookEvent\x1a\x17.flowseal.v1.HookAnswerb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66lowseal/v1/agent.proto\x12\x0b\x66lowseal.v1\"\xe0\x01\n\x06Origin\x12\x14\n\x0c\x63onversation\x18\x01 \x01(\t\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12\x10\n\x08tool_use\x18\x03 \x01(\t\x12\x0f\n\x07part_of\x18\x04 \x01(\t\x12(\n\x05start\x18\x05 \x01(\x0e\x32\x19.flowseal.v1.Origin.Start\x12\x11\n\tcontinues\x18\x06 \x03(\t\x12\x0e\n\x06\x66older\x18\x07 \x01(\t\"@\n\x05Start\x12\x11\n\rSTART_UNKNOWN\x10\x00\x12\x0f\n\x0bSTART_FRESH\x10\x01\x12\x13\n\x0fSTART_CONTINUED\x10\x02\"\xad\x04\n\tHookEvent\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12#\n\x06origin\x18\x03 \x01(\x0b\x32\x13.flowseal.v1.Origin\x12+\n\x05phase\x18\x04 \x01(\x0e\x32\x1c.flowseal.v1.HookEvent.Phase\x12)\n\x04kind\x18\x05 \x01(\x0e\x32\x1b.flowseal.v1.HookEvent.Kind\x12\x0c\n\x04tool\x18\x06 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x07 \x01(\t\x12\r\n\x05paths\x18\x08 \x03(\t\x12\x0c\n\x04text\x18\t \x01(\t\x12\x0e\n\x06\x66older\x18\n \x01(\t\x12\x13\n\x0boutput_json\x18\x0b \x01(\t\x12\x0f\n\x07\x63\x61n_ask\x18\x0c \x01(\x08\x12\x12\n\noffered_as\x18\x14 \x01(\t\"d\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPHASE_START\x10\x01\x12\x10\n\x0cPHASE_PROMPT\x10\x02\x12\x10\n\x0cPHASE_BEFORE\x10\x03\x12\x0f\n\x0bPHASE_AFTER\x10\x04\"\x89\x01\n\x04Kind\x12\x10\n\x0cKIND_UNKNOWN\x10\x00\x12\r\n\tKIND_NONE\x10\x01\x12\r\n\tKIND_READ\x10\x02\x12\x0e\n\nKIND_WRITE\x10\x03\x12\x0e\n\nKIND_FETCH\x10\x04\x12\x0f\n\x0bKIND_SEARCH\x10\x05\x12\x0e\n\nKIND_SHELL\x10\x06\x12\x10\n\x0cKIND_GATEWAY\x10\x07\"\xbc\x01\n\nHookAnswer\x12\x32\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0e\x32 .flowseal.v1.HookAnswer.Decision\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x10\n\x08question\x18\x03 \x01(\t\x12\x13\n\x0bquestion_id\x18\x04 \x01(\t\"C\n\x08\x44\x65\x63ision\x12\x11\n\rDECISION_DENY\x10\x00\x12\x12\n\x0e\x44\x45\x43ISION_ALLOW\x10\x01\x12\x10\n\x0c\x44\x45\x43ISION_ASK\x10\x02\"C\n\x0eReleaseRequest\x12\x10\n\x08\x61udience\x18\x01 \x03(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\tquestions\x18\x03 \x03(\t\"I\n\x0fReleaseResponse\x12!\n\x05\x62lock\x18\x01 \x01(\x0b\x32\x12.flowseal.v1.Block\x12\x13\n\x0b\x65xplanation\x18\x02 \x01(\t\"\x13\n\x11GetCatalogRequest\"\x8d\x01\n\x07\x43\x61talog\x12\x12\n\ntools_json\x18\x01 \x01(\x0c\x12\x14\n\x0cprompts_json\x18\x02 \x01(\x0c\x12\x1f\n\x17resource_templates_json\x18\x03 \x01(\x0c\x12\x14\n\x0cinstructions\x18\x04 \x01(\t\x12\x0f\n\x07session\x18\x05 \x01(\t\x12\x10\n\x08problems\x18\x06 \x03(\t\"\xb2\x01\n\x0b\x43\x61llRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x06method\x18\x02 \x01(\x0e\x32\x13.flowseal.v1.Method\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\x0c\x12\x15\n\rwant_progress\x18\x05 \x01(\x08\x12#\n\x06origin\x18\x06 \x01(\x0b\x32\x13.flowseal.v1.Origin\x12\x10\n\x08question\x18\x07 \x01(\t\"\x98\x01\n\nCallResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\x0bresult_json\x18\x02 \x01(\x0cH\x00\x12&\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x15.flowseal.v1.RpcErrorH\x00\x12!\n\x05\x62lock\x18\x04 \x01(\x0b\x32\x12.flowseal.v1.Block\x12\x12\n\nrecord_ids\x18\x05 \x03(\tB\x08\n\x06\x61nswer\")\n\x08RpcError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x85\x01\n\x05\x42lock\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12\x12\n\nrecord_ids\x18\x03 \x03(\t\x12\x0e\n\x06owners\x18\x04 \x03(\t\x12\x10\n\x08\x61udience\x18\x05 \x03(\t\x12\x11\n\tnext_step\x18\x06 \x01(\t\x12\x10\n\x08question\x18\x07 \x01(\t\"V\n\rClientMessage\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x18.flowseal.v1.CallRequestH\x00\x12\x10\n\x06\x63\x61ncel\x18\x02 \x01(\x04H\x00\x42\t\n\x07message\"\xa8\x01\n\rBrokerMessage\x12)\n\x06result\x18\x01 \x01(\x0b\x32\x17.flowseal.v1.CallResultH\x00\x12)\n\x08progress\x18\x02 \x01(\x0b\x32\x15.flowseal.v1.ProgressH\x00\x12\x36\n\x0f\x63\x61talog_changed\x18\x03 \x01(\x0b\x32\x1b.flowseal.v1.CatalogChangedH\x00\x42\t\n\x07message\"h\n\x08Progress\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08progress\x18\x02 \x01(\x01\x12\x12\n\x05total\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07message\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\x08\n\x06_totalB\n\n\x08_message\"\x10\n\x0e\x43\x61talogChanged*\x82\x01\n\x06Method\x12\x16\n\x12METHOD_UNSPECIFIED\x10\x00\x12\x14\n\x10METHOD_CALL_TOOL\x10\x01\x12\x15\n\x11METHOD_GET_PROMPT\x10\x02\x12\x18\n\x14METHOD_READ_RESOURCE\x10\x03\x12\x19\n\x15METHOD_LIST_RESOURCES\x10\x04\x32\xcd\x02\n\x05\x41gent\x12\x42\n\nGetCatalog\x12\x1e.flowseal.v1.GetCatalogRequest\x1a\x14.flowseal.v1.Catalog\x12\x39\n\x04\x43\x61ll\x12\x18.flowseal.v1.CallRequest\x1a\x17.flowseal.v1.CallResult\x12\x46\n\x08\x45xchange\x12\x1a.flowseal.v1.ClientMessage\x1a\x1a.flowseal.v1.BrokerMessage(\x01\x30\x01\x12\x44\n\x07Release\x12\x1b.flowseal.v1.ReleaseRequest\x1a\x1c.flowseal.v1.ReleaseResponse\x12\x37\n\x04Hook\x12\x16.flowseal.v1.HookEvent\x1a\x17.flowseal.v1.HookAnswerb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flowseal.v1.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_METHOD']._serialized_start=2168
-  _globals['_METHOD']._serialized_end=2298
+  _globals['_METHOD']._serialized_start=2226
+  _globals['_METHOD']._serialized_end=2356
   _globals['_ORIGIN']._serialized_start=41
   _globals['_ORIGIN']._serialized_end=265
   _globals['_ORIGIN_START']._serialized_start=201
@@ -44,33 +44,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HOOKEVENT_KIND']._serialized_start=688
   _globals['_HOOKEVENT_KIND']._serialized_end=825
   _globals['_HOOKANSWER']._serialized_start=828
-  _globals['_HOOKANSWER']._serialized_end=995
-  _globals['_HOOKANSWER_DECISION']._serialized_start=928
-  _globals['_HOOKANSWER_DECISION']._serialized_end=995
-  _globals['_RELEASEREQUEST']._serialized_start=997
-  _globals['_RELEASEREQUEST']._serialized_end=1064
-  _globals['_RELEASERESPONSE']._serialized_start=1066
-  _globals['_RELEASERESPONSE']._serialized_end=1139
-  _globals['_GETCATALOGREQUEST']._serialized_start=1141
-  _globals['_GETCATALOGREQUEST']._serialized_end=1160
-  _globals['_CATALOG']._serialized_start=1163
-  _globals['_CATALOG']._serialized_end=1304
-  _globals['_CALLREQUEST']._serialized_start=1307
-  _globals['_CALLREQUEST']._serialized_end=1467
-  _globals['_CALLRESULT']._serialized_start=1470
-  _globals['_CALLRESULT']._serialized_end=1622
-  _globals['_RPCERROR']._serialized_start=1624
-  _globals['_RPCERROR']._serialized_end=1665
-  _globals['_BLOCK']._serialized_start=1667
-  _globals['_BLOCK']._serialized_end=1782
-  _globals['_CLIENTMESSAGE']._serialized_start=1784
-  _globals['_CLIENTMESSAGE']._serialized_end=1870
-  _globals['_BROKERMESSAGE']._serialized_start=1873
-  _globals['_BROKERMESSAGE']._serialized_end=2041
-  _globals['_PROGRESS']._serialized_start=2043
-  _globals['_PROGRESS']._serialized_end=2147
-  _globals['_CATALOGCHANGED']._serialized_start=2149
-  _globals['_CATALOGCHANGED']._serialized_end=2165
-  _globals['_AGENT']._serialized_start=2301
-  _globals['_AGENT']._serialized_end=2634
+  _globals['_HOOKANSWER']._serialized_end=1016
+  _globals['_HOOKANSWER_DECISION']._serialized_start=949
+  _globals['_HOOKANSWER_DECISION']._serialized_end=1016
+  _globals['_RELEASEREQUEST']._serialized_start=1018
+  _globals['_RELEASEREQUEST']._serialized_end=1085
+  _globals['_RELEASERESPONSE']._serialized_start=1087
+  _globals['_RELEASERESPONSE']._serialized_end=1160
+  _globals['_GETCATALOGREQUEST']._serialized_start=1162
+  _globals['_GETCATALOGREQUEST']._serialized_end=1181
+  _globals['_CATALOG']._serialized_start=1184
+  _globals['_CATALOG']._serialized_end=1325
+  _globals['_CALLREQUEST']._serialized_start=1328
+  _globals['_CALLREQUEST']._serialized_end=1506
+  _globals['_CALLRESULT']._serialized_start=1509
+  _globals['_CALLRESULT']._serialized_end=1661
+  _globals['_RPCERROR']._serialized_start=1663
+  _globals['_RPCERROR']._serialized_end=1704
+  _globals['_BLOCK']._serialized_start=1707
+  _globals['_BLOCK']._serialized_end=1840
+  _globals['_CLIENTMESSAGE']._serialized_start=1842
+  _globals['_CLIENTMESSAGE']._serialized_end=1928
+  _globals['_BROKERMESSAGE']._serialized_start=1931
+  _globals['_BROKERMESSAGE']._serialized_end=2099
+  _globals['_PROGRESS']._serialized_start=2101
+  _globals['_PROGRESS']._serialized_end=2205
+  _globals['_CATALOGCHANGED']._serialized_start=2207
+  _globals['_CATALOGCHANGED']._serialized_end=2223
+  _globals['_AGENT']._serialized_start=2359
+  _globals['_AGENT']._serialized_end=2692
 # @@protoc_insertion_point(module_scope)

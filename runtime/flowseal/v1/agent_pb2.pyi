@@ -283,21 +283,25 @@ class HookAnswer(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
+    QUESTION_ID_FIELD_NUMBER: _builtins.int
     decision: Global___HookAnswer.Decision.ValueType
     reason: _builtins.str
     """For the model. It quotes no record."""
     question: _builtins.str
     """For the user alone."""
+    question_id: _builtins.str
+    """With a denial: as Block.question."""
     def __init__(
         self,
         *,
         decision: Global___HookAnswer.Decision.ValueType = ...,
         reason: _builtins.str = ...,
         question: _builtins.str = ...,
+        question_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "question", b"question", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "question", b"question", "question_id", b"question_id", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -426,6 +430,7 @@ class CallRequest(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     WANT_PROGRESS_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client; unique among the calls in flight on a stream."""
     method: Global___Method.ValueType
@@ -434,6 +439,8 @@ class CallRequest(_message.Message):
     arguments_json: _builtins.bytes
     """A JSON object; empty means {}."""
     want_progress: _builtins.bool
+    question: _builtins.str
+    """For a token that roams: the question whose call this repeats, and whose session it is made in."""
     @_builtins.property
     def origin(self) -> Global___Origin: ...
     def __init__(
@@ -445,10 +452,11 @@ class CallRequest(_message.Message):
         arguments_json: _builtins.bytes = ...,
         want_progress: _builtins.bool = ...,
         origin: Global___Origin | None = ...,
+        question: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "method", b"method", "name", b"name", "origin", b"origin", "want_progress", b"want_progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "method", b"method", "name", b"name", "origin", b"origin", "question", b"question", "want_progress", b"want_progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -535,11 +543,14 @@ class Block(_message.Message):
     OWNERS_FIELD_NUMBER: _builtins.int
     AUDIENCE_FIELD_NUMBER: _builtins.int
     NEXT_STEP_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
     """The decision's id in the log."""
     rule: _builtins.str
     """Such as "declassifier", "untrusted", "retries" or "carried"."""
     next_step: _builtins.str
+    question: _builtins.str
+    """The id of the question that the user can answer, if there is one. A token cannot read it."""
     @_builtins.property
     def record_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -557,10 +568,11 @@ class Block(_message.Message):
         owners: _abc.Iterable[_builtins.str] | None = ...,
         audience: _abc.Iterable[_builtins.str] | None = ...,
         next_step: _builtins.str = ...,
+        question: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audience", b"audience", "decision_id", b"decision_id", "next_step", b"next_step", "owners", b"owners", "record_ids", b"record_ids", "rule", b"rule"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audience", b"audience", "decision_id", b"decision_id", "next_step", b"next_step", "owners", b"owners", "question", b"question", "record_ids", b"record_ids", "rule", b"rule"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,6 +49,16 @@ class SignInStub:
                 request_serializer=flowseal_dot_v1_dot_sign__in__pb2.CloseRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_sign__in__pb2.CloseResponse.FromString,
                 _registered_method=True)
+        self.ShowQuestion = channel.unary_unary(
+                '/flowseal.v1.SignIn/ShowQuestion',
+                request_serializer=flowseal_dot_v1_dot_sign__in__pb2.ShowQuestionRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_sign__in__pb2.ShowQuestionResponse.FromString,
+                _registered_method=True)
+        self.AnswerQuestion = channel.unary_unary(
+                '/flowseal.v1.SignIn/AnswerQuestion',
+                request_serializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionResponse.FromString,
+                _registered_method=True)
 
 
 class SignInServicer:
@@ -76,6 +86,21 @@ class SignInServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ShowQuestion(self, request, context):
+        """The words of a blocked call's question, for the client to show. They are empty if it is no
+        longer open, or the user has been asked too often.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnswerQuestion(self, request, context):
+        """Gives the user's answer to a question that was shown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SignInServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -93,6 +118,16 @@ def add_SignInServicer_to_server(servicer, server):
                     servicer.Close,
                     request_deserializer=flowseal_dot_v1_dot_sign__in__pb2.CloseRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_sign__in__pb2.CloseResponse.SerializeToString,
+            ),
+            'ShowQuestion': grpc.unary_unary_rpc_method_handler(
+                    servicer.ShowQuestion,
+                    request_deserializer=flowseal_dot_v1_dot_sign__in__pb2.ShowQuestionRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_sign__in__pb2.ShowQuestionResponse.SerializeToString,
+            ),
+            'AnswerQuestion': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerQuestion,
+                    request_deserializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -176,6 +211,60 @@ class SignIn:
             '/flowseal.v1.SignIn/Close',
             flowseal_dot_v1_dot_sign__in__pb2.CloseRequest.SerializeToString,
             flowseal_dot_v1_dot_sign__in__pb2.CloseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShowQuestion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.SignIn/ShowQuestion',
+            flowseal_dot_v1_dot_sign__in__pb2.ShowQuestionRequest.SerializeToString,
+            flowseal_dot_v1_dot_sign__in__pb2.ShowQuestionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerQuestion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.SignIn/AnswerQuestion',
+            flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionRequest.SerializeToString,
+            flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -109,6 +109,14 @@ class Refusal:
     owners: tuple[str, ...]
     audience: tuple[str, ...]
     decision_id: str = ""
+    question: str = ""  # the id of the one that the user can answer
+
+    def asked_as(self, question: str) -> "Refusal":
+        ask = (
+            "If this very call is needed, ask the user to allow it, with `flowseal consent watch` "
+            f"or `flowseal consent approve {question}`, and then repeat it unchanged."
+        )
+        return replace(self, question=question, next_step=f"{ask} {self.next_step}")
 
     def logged_as(self, decision_id: str) -> "Refusal":
         return replace(self, decision_id=decision_id)

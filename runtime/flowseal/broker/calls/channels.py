@@ -52,6 +52,7 @@ class Call:
     arguments: JsonObject = field(default_factory=dict)
     # If the broker makes it for another call: that tool, and any that it in turn serves.
     lookup_for: tuple[str, ...] = ()
+    serves: "Call | None" = None  # and the agent's own call behind them all
     definitions: Sequence[JsonObject] = ()  # resources that the server lists whatever it holds
     offered: bool = False  # a URI that the server itself listed to this session
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own

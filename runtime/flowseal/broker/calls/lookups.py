@@ -71,7 +71,7 @@ class Lookups:
         # An argument that the agent left out is left out of the lookup, so both get the default.
         given = {key: value for key, value in arguments.items() if value is not None}
         target = call.session, call.server, Method.CALL_TOOL
-        read = Call(*target, lookup.tool, given, lookup_for=served, only=call.only)
+        read = Call(*target, lookup.tool, given, served, call.serves or call, only=call.only)
         return read if read.rule is not None and read.rule.kind == "read" else None
 
     def carried(self, call: Call) -> frozenset[RecordId]:

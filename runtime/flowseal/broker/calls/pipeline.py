@@ -21,6 +21,7 @@ from flowseal.broker.calls.release import Gate, Pass
 from flowseal.broker.calls.replies import Reply
 from flowseal.broker.calls.write_order import Claim, WriteOrder
 from flowseal.broker.consent.destinations import host_of, narrowed
+from flowseal.broker.consent.questions import Attempt
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.pins import Pins
 from flowseal.broker.servers.running import Running
@@ -30,7 +31,7 @@ from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings, unconfined
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.flow import Audience, Content, RecordId, Trust
-from flowseal.flow.audience import place_ids
+from flowseal.flow.audience import audience_of, place_ids
 from flowseal.flow.observation import Message, names_of
 from flowseal.flow.people import suspects
 from flowseal.flow.provenance import records_of, records_of_parts, uncovered_label
@@ -77,7 +78,8 @@ class Pipeline:
 
     async def run(self, call: Call, on_progress: OnProgress | None = None) -> Reply:
         """Raises a FlowsealError if the sandbox cannot start or the state cannot be written."""
-        call = await narrowed(with_private_parts(call), self.state.consents)
+        is_allowed = self.gate.asking.questions.allowing(call) is not None
+        call = await narrowed(with_private_parts(call), self.state.consents, is_allowed)
         self.secrets.overhear(call.told)
         async with self.write_order.take(call) as claim:
             made = await self._make(call, claim, Lookups(), on_progress)
@@ -149,7 +151,12 @@ class Pipeline:
         await self._attach(call, lookups)
         while True:
             message = lookups.message(call, self.trust, self.supervisor.holds(call))
-            passed = await self.gate.release(call.session, call.place, message, host_of(call))
+            attempt = Attempt(call, message.audience)
+            if site := host_of(call):
+                attempt = Attempt(
+                    call, audience_of(lookups.invocation(call), self.trust, site), site
+                )
+            passed = await self.gate.release(call.session, call.place, message, attempt)
             if isinstance(passed, Refusal):
                 return passed
             holder = await maker() if maker else unconfined(call.server.reach)

@@ -25,7 +25,7 @@ from flowseal.state.tables import State
 from flowseal.wire.json import JsonObject, dumps
 
 PAGE = 100
-MAX_CONTENT_CHARACTERS = 1 << 20
+FIRST_CHARACTERS, NEXT_CHARACTERS = 4_000, 32_000  # in a page of approved content
 
 _Ids = Annotated[
     list[Annotated[str, BeforeValidator(str), Field(max_length=40)]],
@@ -62,6 +62,7 @@ class RequestAccess(_Arguments):
     record_ids: _Ids
     destination: _Destination
     purpose: str = Field("", max_length=2000, description="Why, for the person who decides.")
+    cursor: str | None = Field(None, description="For more content: the last next_cursor.")
 
 
 class Declassify(_Arguments):
@@ -154,24 +155,31 @@ class PrivacyTools:
 
     async def _request_access(self, session: Session, given: RequestAccess) -> JsonObject:
         records = await self._known(session, given.record_ids)
-        status, requests = await self._consent.ask(
-            session, records, self._destination(session, given.destination), given.purpose
-        )
-        answer = {"status": status, "request_ids": [request.name for request in requests]}
+        to, start = self._destination(session, given.destination), read_id(given.cursor or "0")
+        if start is None:
+            raise FlowsealError("That cursor is not one that request_access gave.")
+        needed = await self._consent.needed(session, records, to)
+        status, requests = await self._consent.ask(session, needed, to, given.purpose)
+        answer: JsonObject = {"status": status, "request_ids": [one.name for one in requests]}
+        if len(needed) < len(records):
+            answer["note"] = "This covers only the records that matched. The others stay private."
         if status == "pending":
-            return answer | {"next_step": "Tell the user, who answers with `flowseal consent`."}
+            return answer | {
+                "next_step": "Tell the user, who answers with `flowseal consent watch`."
+            }
         if status == "denied":
             return answer | {"next_step": "Leave these records out. Do not ask again."}
         # A record that only a lookup has seen reaches the agent by consent, or not at all.
         granted = {record for request in requests for record in request.records}
-        records = [record for record in records if record in granted or record in session.holds]
+        records = [record for record in needed if record in granted or record in session.holds]
         await self._labelling.hand_over(session, (session.name, "", "request_access"), records)
         contents = await self._state.records.contents(records)
         texts = (one.text for one in contents.values() if one.readable)
         content = "\n\n".join(filter(None, texts))
-        if len(content) > MAX_CONTENT_CHARACTERS:
-            content = f"{content[:MAX_CONTENT_CHARACTERS]}\n[The rest is left out here.]"
-        return answer | {"content": content, "next_step": "Make your call again."}
+        end = start + (NEXT_CHARACTERS if start else FIRST_CHARACTERS)
+        if end < len(content):
+            answer["next_cursor"] = str(end)
+        return answer | {"content": content[start:end], "next_step": "Make your call again."}
 
     async def _declassify(self, session: Session, given: Declassify) -> JsonObject:
         anyone = given.destination.strip().lower() in ("*", "anyone")

@@ -20,7 +20,9 @@ from flowseal.broker.calls.channels import Place
 from flowseal.broker.calls.received import Received
 from flowseal.broker.calls.redaction import redacted
 from flowseal.broker.calls.sent_history import SentHistory
+from flowseal.broker.consent.asking import ALLOWED_ONCE, Asking, Stopped
 from flowseal.broker.consent.destinations import hosts_in
+from flowseal.broker.consent.questions import Attempt
 from flowseal.broker.journal import Journal
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
@@ -30,7 +32,6 @@ from flowseal.flow import (
     Audience,
     Block,
     Grants,
-    Host,
     Label,
     Parties,
     Person,
@@ -50,12 +51,14 @@ from flowseal.flow.observation import (
     unspoken,
     urls_in,
 )
+from flowseal.flow.release import all_withheld
 from flowseal.flow.retries import (
     Destinations,
     destinations,
     exhausted_records,
     probed_records,
     spent_members,
+    unapproved,
 )
 from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
@@ -85,6 +88,7 @@ class _Stop:
     cause: Cause
     records: frozenset[RecordId]
     members: Parties
+    release: Release
 
     @property
     def matched(self) -> bool:
@@ -117,6 +121,7 @@ class Gate:
         self._declassifier = declassifier
         self._listed = {p for s in policy.servers.values() for p in s.reach.audience(frozenset())}
         self._history = SentHistory(state, declassifier, policy.trust)
+        self.asking = Asking(policy.trust, state, declassifier, self._history, journal)
         self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
         # One at a time, or parallel messages would each be judged as if the others were not sent.
         self._turns: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
@@ -124,19 +129,22 @@ class Gate:
         self._public_urls: WeakKeyDictionary[Session, tuple[int, set[str]]] = WeakKeyDictionary()
 
     async def release(
-        self, session: Session, place: Place, message: Message, site: Host | None = None
+        self, session: Session, place: Place, message: Message, attempt: Attempt | None = None
     ) -> Pass | Refusal:
-        """With a Pass, the message counts as sent. `site` is the host that a block suggests."""
+        """With a Pass, the message counts as sent. The user can be asked about an `attempt`."""
         if not message.audience:
             return Pass(message.audience, "no-audience")
         release = await self._release(session, message)
         if isinstance(decide(release, self._trust), Allow):
+            await self.asking.passed(attempt, by_leave=False)
             return self._pass(release)
         async with self._turns.setdefault(session, asyncio.Lock()):
-            outcome = await self._judge(session, place, message, sends=True)
-            if isinstance(outcome, Pass):
-                return outcome
-            return await self._refuse(session, place, message, outcome, site)
+            leave = await self.asking.leave(attempt, message) if attempt else frozenset()
+            outcome = await self._judge(session, place, message, sends=True, leave=leave)
+            if isinstance(outcome, _Stop):
+                return await self._refuse(session, place, message, outcome, attempt)
+            await self.asking.passed(attempt, by_leave=bool(leave))
+            return replace(outcome, rule=ALLOWED_ONCE) if leave else outcome
 
     async def redact(
         self, session: Session, place: Place, audience: Audience, text: str
@@ -170,19 +178,30 @@ class Gate:
         return person if person.realm else self._accounts.get(session, {}).get(person.key, person)
 
     async def _judge(
-        self, session: Session, place: Place, message: Message, *, sends: bool
+        self,
+        session: Session,
+        place: Place,
+        message: Message,
+        *,
+        sends: bool,
+        leave: frozenset[RecordId] = frozenset(),
     ) -> Pass | _Stop:
-        tries, to = await self._state.retries.recent(session), _destinations(place, message)
+        """`leave` is consent for this message alone."""
+        standing, to = await self._release(session, message), _destinations(place, message)
+        once = {one: leave.union(standing.grants.get(one, ())) for one in message.audience if leave}
+        tries = await self._state.retries.recent(session)
+        tries = unapproved(tries, message.audience, standing.grants)
         release = replace(
-            await self._release(session, message),
+            standing,
+            grants=once or standing.grants,
             out_of_retries=spent_members(tries, to, self._retries, digest),
             exhausted=exhausted_records(tries, self._retries),
         )
         ask = decide(release, self._trust)
         if isinstance(ask, Allow):
-            return self._pass(release)
+            return self._pass(standing)
         if isinstance(ask, Block):
-            return _Stop(ask.ground, ask.records, ask.members)
+            return _Stop(ask.ground, ask.records, ask.members, standing)
         observation = await self._observation(session, message, release, ask)
         observation = replace(observation, probed=probed_records(tries, self._retries))
         theirs, others = questions(message, ask.members, release.taint, self._trust)
@@ -192,8 +211,8 @@ class Gate:
         as_an_answer = partial(received.judge_all, self._declassifier, ask.records, observation)
         verdict = await self._history.judge(ask, observation, as_an_answer, sends=sends)
         if verdict.safe:
-            return self._pass(release, ask.records)
-        return _Stop(verdict, verdict.records & ask.records or ask.records, ask.members)
+            return self._pass(standing, ask.records)
+        return _Stop(verdict, verdict.records & ask.records or ask.records, ask.members, standing)
 
     async def _release(self, session: Session, message: Message) -> Release:
         grants = await self._grants(message.audience)
@@ -260,18 +279,20 @@ class Gate:
         return Pass(release.audience, rule, cleared, owners_of(free, self._trust), release.grants)
 
     async def _refuse(
-        self, session: Session, place: Place, message: Message, stop: _Stop, site: Host | None
+        self, session: Session, place: Place, message: Message, stop: _Stop, attempt: Attempt | None
     ) -> Refusal:
         """A block is counted and logged, and the session holds what it is told of it."""
-        state, trust = self._state, self._trust
+        state, trust, tries = self._state, self._trust, []
         # First, or a caller who cancels during the check of the names would keep the try.
         async with state.transaction(flush=False):
             if stop.matched and not session.ended:
                 to = _destinations(place, message)
                 tried = {one for member in stop.members for one in to[member]}
-                await state.retries.count(session, tried, stop.records)
+                tries.append(await state.retries.count(session, tried, stop.records))
         labels = await state.records.labels(stop.records)
-        found = refusal(stop.cause, labels, stop.members, user_name(trust), site)
+        found = refusal(
+            stop.cause, labels, stop.members, user_name(trust), attempt.site if attempt else None
+        )
 
         async def reveals(names: Observation) -> Verdict:
             if isinstance(stop.cause, Verdict) and stop.cause.outcome is Outcome.FAILED:
@@ -299,4 +320,11 @@ class Gate:
             decision = await self._journal.record(entry)
             places = stop.cause.excerpts if isinstance(stop.cause, Verdict) else ()
             await state.matches.add(decision, (one for one in places if one.record in labels))
-            return found.logged_as(decision)
+        found = found.logged_as(decision)
+        # Nobody can be asked about what a failed lookup has hidden.
+        if attempt is None or message.unseen or session.ended:
+            return found
+        withheld = all_withheld(stop.release, trust)
+        observation = await self._observation(session, message, stop.release, withheld)
+        block = Stopped(found, stop.cause, stop.records, withheld, observation, tries)
+        return await self.asking.open(attempt, message, block)

@@ -24,6 +24,7 @@ from flowseal.declassify.shared.interface import (
 )
 from flowseal.flow import Ask, Label, Parties, Party, RecordId, Trust, includes
 from flowseal.flow.observation import heard_outside
+from flowseal.state.sent import ALLOWED
 from flowseal.state.tables import State
 
 MAX_MEMBERS = 1000
@@ -75,6 +76,19 @@ class SentHistory:
                 verdict = await self._added_up(ask, observation, verdict.notes, [])
             return await self._keep(ask, observation, verdict) if verdict.safe else verdict
 
+    async def add_allowed(
+        self, members: Parties, texts: tuple[str, ...], others: frozenset[RecordId]
+    ) -> None:
+        """A call that the user allowed. It may leave traces in `others`, which did not match."""
+        notes = Notes()
+        if others:
+            traces = await self._traces(Ask(others, members))
+            notes = (
+                await self._declassifier.clear(others, Observation(texts, traces=traces))
+            ).notes
+        async with self._turn:
+            await self._sent.add(members, texts, notes.traces, notes.manners | {ALLOWED})
+
     async def _keep(self, ask: Ask, observation: Observation, verdict: Verdict) -> Verdict:
         left = [(record, trace) for record, trace in verdict.notes.traces if record in ask.records]
         counts = Counter(record for record, _ in left)
@@ -97,7 +111,11 @@ class SentHistory:
     ) -> Verdict:
         """A safe verdict has these notes, with any further traces."""
         own = await self._sent.latest(ask.members)
-        for calls in (own, await self._sent.to_anybody(notes.manners)):
+        rows = [own, await self._sent.to_anybody(notes.manners)]
+        # Also without what the user allowed once, or each slice of that would look like old news.
+        if allowed := await self._sent.allowed({*rows[0], *rows[1]}):
+            rows += [{call: row[call] for call in row if call not in allowed} for row in rows]
+        for calls in rows:
             if calls.keys() not in done:
                 done.append(calls.keys())
                 if not (verdict := await self._as_slices(ask, observation, calls)).safe:

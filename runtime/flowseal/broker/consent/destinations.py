@@ -1,7 +1,7 @@
 """Gives consent a literal destination on a server that can reach many hosts (flow rule 9).
 
 Such a server's audience is a pattern, for which there is no consent. But a call whose URL names a
-host that has consent can be made in a sandbox of its own, which reaches that host and no other and
+host that has consent can be made in a sandbox of its own, which reaches that site and no other and
 ends with the call.
 """
 
@@ -45,9 +45,10 @@ def host_of(call: Call) -> Host | None:
     return host if host and server.routes.check_host(host) is None else None
 
 
-async def narrowed(call: Call, consents: Consents) -> Call:
-    """The call, held to its host if that has consent for something that the session holds."""
+async def narrowed(call: Call, consents: Consents, is_allowed: bool) -> Call:
+    """The call, held to its host if the user allowed it, or the host has consent for a record."""
     if (host := host_of(call)) is None:
         return call
     granted = (await consents.grants(frozenset({host}))).get(host, frozenset())
-    return call if call.session.holds.keys().isdisjoint(granted) else replace(call, only=host)
+    has_consent = is_allowed or not call.session.holds.keys().isdisjoint(granted)
+    return replace(call, only=host) if has_consent else call

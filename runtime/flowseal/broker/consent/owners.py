@@ -71,7 +71,7 @@ class Owners:
         port = await consents.page_port(listeners[0].getsockname()[1])
         self._url = self._settings.url or f"http://{Host(listen.name, port)}"
         await self._page.start()
-        self._consent.on_request = self._begin
+        self._consent.on_request.append(self._begin)
 
     async def close(self) -> None:
         if self._page is not None:

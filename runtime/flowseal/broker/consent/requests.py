@@ -5,8 +5,10 @@ from functools import partial
 from typing import Literal
 
 from flowseal.broker.calls.blocks import user_name
+from flowseal.broker.consent.asking import Asking
+from flowseal.broker.consent.questions import WAITS_SECONDS, Question
 from flowseal.broker.journal import Journal
-from flowseal.flow import Person, RecordId
+from flowseal.flow import Label, Person, RecordId
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.policy.model import Policy
 from flowseal.state.consents import Destination, Request, Status
@@ -23,10 +25,20 @@ MAX_PENDING_FOR_OWNER = 10
 
 
 class Consent:
-    def __init__(self, policy: Policy, state: State, journal: Journal) -> None:
+    def __init__(self, policy: Policy, state: State, journal: Journal, asking: Asking) -> None:
         self._policy, self._state, self._journal = policy, state, journal
+        self._asking, self.questions = asking, asking.questions
         # Called with each new request, once it is on disk.
-        self.on_request: Callable[[Request], None] = lambda request: None
+        self.on_request: list[Callable[[Request], None]] = []
+
+    async def needed(
+        self, session: Session, records: list[RecordId], to: Destination
+    ) -> list[RecordId]:
+        """Of those that an agent asks for after a block, the ones that matched; else all."""
+        matched = self.questions.matched(session, to)
+        if matched.isdisjoint(records):
+            return records
+        return [record for record in records if record in matched]
 
     async def ask(
         self, session: Session, records: Collection[RecordId], to: Destination, purpose: str
@@ -46,9 +58,7 @@ class Consent:
             if refused := covering("denied", "revoked"):
                 return "denied", refused
             waiting = covering("pending")
-            by_owner: dict[Person | None, list[RecordId]] = {}
-            for record in sorted(wanted):
-                by_owner.setdefault(labels[record].owner, []).append(record)
+            by_owner = _by_owner({record: labels[record] for record in sorted(wanted)})
             waiting += await self._open(session, by_owner, to, purpose)
         return "pending" if waiting else "approved", [*approved, *waiting]
 
@@ -73,6 +83,43 @@ class Consent:
             await consents.answer(request.id, answer, by, lasts)
             await self._log(request, answer, f"{request.name}, by the {by}")
         return await consents.find(request.id) or request
+
+    async def is_current(self, question: Question) -> bool:
+        """False once its session has been reset."""
+        session = await self._state.sessions.find(question.place[0])
+        members = [await self._state.sessions.find(name) for name in question.members]
+        return bool(session and session.id == question.session and all(members))
+
+    async def answer_question(
+        self, name: str, answer: str, by: str, seconds: float | None = None
+    ) -> Question:
+        """With "always", the records that matched are approved too, as by `answer`."""
+        if answer not in ("allow", "always", "deny"):
+            raise UsageError("A question is answered with allow, always or deny.")
+        question = self.questions.named(name)
+        if question is None or not await self.is_current(question):
+            raise UsageError("That question is no longer open. See `flowseal consent list`.")
+        denied = await self._asking.denied_by_owners(question.hearers, question.to_hosts)
+        if answer != "deny" and denied & (question.matched or question.covers):
+            raise FlowsealError(f"The owner has denied the records of {question.name}.")
+        if answer == "always":
+            await self._approve_matched(question, by, seconds)
+        await self._asking.answered(question, answer != "deny", by)
+        return question
+
+    async def _approve_matched(self, question: Question, by: str, seconds: float | None) -> None:
+        if (to := question.always) is None:
+            raise UsageError(
+                f"{question.name} can only be allowed once. A standing approval needs records "
+                "that matched, and one destination that is not `untrusted`."
+            )
+        labels = await self._state.records.labels(sorted(question.matched))
+        async with self._state.transaction():
+            for owner, records in _by_owner(labels).items():
+                number = await self._state.consents.ask(
+                    question.place[0], owner, to, records, "", WAITS_SECONDS
+                )
+                await self.answer(number, "approved", by, seconds)
 
     async def _open(
         self,
@@ -106,7 +153,8 @@ class Consent:
             await self._log(
                 request, "pending", f"answer with `flowseal consent approve {request.name}`"
             )
-            self._state.after_commit(partial(self.on_request, request))
+            for listener in self.on_request:
+                self._state.after_commit(partial(listener, request))
         return opened
 
     async def _log(self, request: Request, status: Status, note: str) -> None:
@@ -116,3 +164,10 @@ class Consent:
         await self._journal.record(
             Entry("consent", request.session, "", "", status, audience, records, note, owners)
         )
+
+
+def _by_owner(labels: dict[RecordId, Label]) -> dict[Person | None, list[RecordId]]:
+    by_owner: dict[Person | None, list[RecordId]] = {}
+    for record, label in labels.items():
+        by_owner.setdefault(label.owner, []).append(record)
+    return by_owner

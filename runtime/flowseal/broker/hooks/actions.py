@@ -68,17 +68,13 @@ class Actions:
         call = _call(session, event, reach, action.told or action.given)
         decided = await pipeline.decide(call, await self._carried(call, action), maker)
         if isinstance(decided, Refusal):
-            return await self._refused(event, call, decided)
+            return HookAnswer(reason=decided.text(), question_id=decided.question)
         if action.told is not None and (action.writes or ANYONE in (action.readers or ())):
             await pipeline.assume(_call(session, event, reach, action.given), running.holder)
         self._running[_key(session, event)] = running
         if len(self._running) > _MOST_RUNNING:
             del self._running[next(iter(self._running))]
         return ALLOW
-
-    async def _refused(self, event: HookEvent, call: Call, refusal: Refusal) -> HookAnswer:
-        """For a block that consent could lift. `after` does not need `before` to have allowed."""
-        return HookAnswer(reason=refusal.text())
 
     async def after(self, session: Session, event: HookEvent) -> None:
         pipeline, action = self._pipeline, action_of(event, self._policy)

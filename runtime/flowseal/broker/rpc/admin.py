@@ -11,7 +11,9 @@ import psutil
 
 from flowseal.broker.assembly import Broker
 from flowseal.broker.calls.blocks import names, owners_of, user_name
+from flowseal.broker.consent.questions import Question
 from flowseal.broker.consent.requests import Answer
+from flowseal.broker.consent.wording import standing_offer
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.sign_in import issue_token
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
@@ -166,9 +168,19 @@ class AdminService(AdminServicer):
                 listed = [
                     r for r in await consents.standing() if r.status in ("pending", "approved")
                 ]
+            consent = self._broker.consent
+            calls = [x for x in consent.questions.all() if request.all or x.status == "pending"]
             return pb.ListConsentsResponse(
-                requests=[await self._consent(one, one.status == "pending") for one in listed]
+                requests=[await self._consent(one, one.status == "pending") for one in listed],
+                calls=[self._call(one) for one in calls if await consent.is_current(one)],
             )
+
+    async def AnswerCall(self, request: pb.AnswerCallRequest, context: Context) -> pb.WaitingCall:
+        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
+            if not 0 <= request.seconds < 1e9:
+                raise UsageError("Give a number of seconds that is not negative.")
+            answer = request.id, request.answer, "operator", request.seconds or None
+            return self._call(await broker.consent.answer_question(*answer))
 
     async def AnswerConsent(
         self, request: pb.AnswerConsentRequest, context: Context
@@ -223,6 +235,15 @@ class AdminService(AdminServicer):
         async with self._serving(request.policy_path, context):
             self._lifetime.stopping.set()
         return pb.StopResponse()
+
+    def _call(self, question: Question) -> pb.WaitingCall:
+        return pb.WaitingCall(
+            id=question.name,
+            session=", ".join(question.members),
+            status=question.status,
+            question=question.text,
+            always=standing_offer(question, self._broker.policy.consent.seconds),
+        )
 
     async def _consent(self, request: Request, with_records: bool) -> pb.ConsentRequest:
         records = self._broker.state.records

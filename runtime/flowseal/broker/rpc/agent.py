@@ -23,7 +23,7 @@ from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.messages.instructions import INSTRUCTIONS
 from flowseal.policy import values
 from flowseal.state.records import show_id
-from flowseal.state.sessions import Bearer
+from flowseal.state.sessions import Bearer, Session
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentServicer
 from flowseal.wire import rpc
@@ -156,8 +156,7 @@ class AgentService(AgentServicer):
         try:
             name, arguments = request.name, _arguments(request)
             await self._hooks.catch_up()
-            conversations = self._lifetime.conversations
-            session = await conversations.of_call(bearer, request.origin, name, arguments)
+            session = await self._session_of(bearer, request, arguments)
             async with self._lifetime.use(session) as broker:
                 reply = await broker.router.route(session, method, name, arguments, on_progress)
             result = _encoded(request.id, reply)
@@ -173,6 +172,17 @@ class AgentService(AgentServicer):
             log.exception("A call failed inside the broker")
             reply = failure(method, "flowseal failed on this call. The broker's log has the cause.")
         return _encoded(request.id, reply)
+
+    async def _session_of(
+        self, bearer: Bearer, request: pb.CallRequest, arguments: JsonObject
+    ) -> Session:
+        """A call that is repeated with the user's leave has used up its tie to a conversation."""
+        conversations, consent = self._lifetime.conversations, self._lifetime.broker.consent
+        asked = consent.questions.named(request.question) if request.question else None
+        if bearer.roams and asked and asked.status == "approved":
+            members = [await self._sessions.open(name) for name in asked.members]
+            return members[0] if len(members) == 1 else await self._sessions.joint(members)
+        return await conversations.of_call(bearer, request.origin, request.name, arguments)
 
 
 def _token(context: Context) -> str:
@@ -211,4 +221,5 @@ def _block(refusal: Refusal) -> pb.Block:
         owners=refusal.owners[:MAX_IDS_IN_REPLY],
         audience=refusal.audience[:MAX_IDS_IN_REPLY],
         next_step=refusal.next_step,
+        question=refusal.question,
     )

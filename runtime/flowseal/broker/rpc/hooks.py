@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 
 from google.protobuf import json_format
 
+from flowseal.broker.consent.prompts import note_if_allowed, prompted
 from flowseal.broker.hooks import unrecorded
 from flowseal.broker.hooks.actions import ALLOW
 from flowseal.broker.hooks.effects import arguments_of
@@ -39,6 +40,8 @@ class HookService:
         try:
             if event.phase == event.PHASE_AFTER:
                 await self._record_or_leave(event, bound)
+                if not bound:
+                    await note_if_allowed(self._lifetime.broker.pipeline.gate.asking, event)
             if not bound and (mismatch := other_policy(self._lifetime, event.policy_path)):
                 return HookAnswer(reason=mismatch)
             return ALLOW if event.phase == event.PHASE_AFTER else await self._decide(event, bound)
@@ -78,7 +81,8 @@ class HookService:
             return ALLOW
         await asyncio.shield(lifetime.admit_client())
         async with lifetime.use(session) as broker:
-            return await broker.actions.before(session, event)
+            found = await broker.actions.before(session, event)
+            return found if bound else prompted(broker.pipeline.gate.asking, event, found)
 
     async def _record_or_leave(self, event: HookEvent, bound: Session | None) -> None:
         """The model gets the result whatever the answer is, so no failure may lose it."""

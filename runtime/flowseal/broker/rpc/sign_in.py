@@ -1,8 +1,9 @@
-"""The sign-in socket's service: all that a front end may ask before it has a token."""
+"""The sign-in socket's service: a front end's token, and a gateway's questions."""
 
 import asyncio
 import time
 
+from flowseal.broker.consent.wording import standing_offer
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
 from flowseal.messages.errors import FlowsealError, UsageError
@@ -33,6 +34,38 @@ class SignInService(SignInServicer):
         async with serving(self._lifetime, request.policy_path, context):
             await self._lifetime.state.sessions.revoke_token(request.token)
         return pb.CloseResponse()
+
+    async def ShowQuestion(
+        self, request: pb.ShowQuestionRequest, context: Context
+    ) -> pb.ShowQuestionResponse:
+        async with serving(self._lifetime, request.policy_path, context):
+            await self._refuse_unless_gateway(request.token)
+        broker = self._lifetime.broker
+        question = broker.consent.questions.named(request.id)
+        if question is None or not broker.consent.questions.show(question):
+            return pb.ShowQuestionResponse()
+        always = standing_offer(question, broker.policy.consent.seconds)
+        return pb.ShowQuestionResponse(text=question.text, always=always)
+
+    async def AnswerQuestion(
+        self, request: pb.AnswerQuestionRequest, context: Context
+    ) -> pb.AnswerQuestionResponse:
+        lifetime = self._lifetime
+        async with serving(lifetime, request.policy_path, context), lifetime.use() as broker:
+            await self._refuse_unless_gateway(request.token)
+            question = broker.consent.questions.named(request.id)
+            if question is None or not question.is_shown or question.status == "denied":
+                raise UsageError("That question is no longer open.")
+            answer = (
+                "allow" if request.answer == "always" and not question.always else request.answer
+            )
+            await broker.consent.answer_question(request.id, answer, "user")
+        return pb.AnswerQuestionResponse()
+
+    async def _refuse_unless_gateway(self, token: str) -> None:
+        bearer = await self._lifetime.state.sessions.bearer(token)
+        if bearer is None or not bearer.roams:
+            raise UsageError("Only a gateway that signed in by itself can ask its user.")
 
 
 async def issue_token(lifetime: Lifetime, name: str, lease: int, *, roams: bool = False) -> str:

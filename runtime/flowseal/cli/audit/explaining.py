@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from flowseal.state.log import Entry
 
 _BY_CONSENT = (
-    "Have the agent call request_access for these records and this destination, then answer with "
-    "`flowseal consent approve`."
+    "Allow the call with `flowseal consent watch`, and have the agent repeat it. Or have it call "
+    "request_access, then answer with `flowseal consent approve`."
 )
 _BY_CLEARING = "For a picture that shows nothing private, run `flowseal consent clear RECORD`."
 _BY_POLICY = "For good, add the audience to `trusted`, or give the records `readers` in a rule."
@@ -26,6 +26,7 @@ _ALLOWED = {
     "readers": "Everyone who could hear the call may read all that the session held.",
     "consent": "The audience may read, or had consent for, all that the session held.",
     "declassifier": "The declassifier found none of the withheld records in the call.",
+    "allowed-once": "The call was blocked, and you allowed it this once.",
     "lookup": "The broker made this read for itself, to judge another call.",
 }
 _BLOCKED = {

@@ -68,6 +68,10 @@ class Access:
             self._sign_in()
         return self._socket, self._token
 
+    def signed_in(self) -> tuple[SignIn, str] | None:
+        """The socket that gave the token, and the token. None if it was given by somebody else."""
+        return None if self.given else (SignIn(self._state, self._policy), self._token)
+
     def release(self) -> None:
         """Ends the token, if it is our own."""
         with self._lock:

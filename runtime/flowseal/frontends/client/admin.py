@@ -56,6 +56,9 @@ class Admin(Service):
         name = f"ANSWER_{answer.upper()}"
         return self._ask("AnswerConsent", pb.ConsentRequest, id=id, answer=name, seconds=seconds)
 
+    def answer_call(self, id: str, answer: str, seconds: float = 0) -> pb.WaitingCall:
+        return self._ask("AnswerCall", pb.WaitingCall, id=id, answer=answer, seconds=seconds)
+
     def clear_pictures(self, records: list[str]) -> pb.ClearPicturesResponse:
         return self._ask("ClearPictures", pb.ClearPicturesResponse, record_ids=records)
 

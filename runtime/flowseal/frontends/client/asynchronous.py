@@ -35,6 +35,7 @@ from flowseal.wire.json import Json, JsonObject
 
 OnProgress = Callable[[Progress], Awaitable[None] | None]
 _Result = TypeVar("_Result")
+_MOST_CONTENT = 1 << 20  # characters that `request_access` gathers
 
 
 class AsyncClient:
@@ -130,11 +131,15 @@ class AsyncClient:
         self, record_ids: Iterable[str], destination: str, purpose: str = ""
     ) -> AccessRequest:
         """Asks for consent, and returns at once. Asking again only checks the status."""
-        ids = listed(record_ids)
-        answer = await self._answer_of(
-            "request_access", record_ids=ids, destination=destination, purpose=purpose
-        )
-        return AccessRequest(answer["status"], tuple(answer["request_ids"]), answer.get("content"))
+        asked = {"record_ids": listed(record_ids), "destination": destination, "purpose": purpose}
+        answer = await self._answer_of("request_access", **asked)
+        content = answer.get("content")
+        while (cursor := answer.get("next_cursor")) and len(content or "") < _MOST_CONTENT:
+            answer = await self._answer_of("request_access", **asked, cursor=cursor)
+            content = f"{content}{answer['content']}" if "content" in answer else None
+        if cursor:
+            content = f"{content}\n[The rest is left out here.]"
+        return AccessRequest(answer["status"], tuple(answer["request_ids"]), content)
 
     async def declassify(self, text: str, destination: str) -> Declassified:
         """The text without the sentences that the destination may not be told."""

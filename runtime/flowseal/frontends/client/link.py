@@ -41,7 +41,7 @@ class _Waiter:
 class Link:
     def __init__(self, access: Access) -> None:
         self.on_catalog_changed: Callable[[], None] = lambda: None
-        self._access = access
+        self._access, self.signed_in = access, access.signed_in
         self._lock = threading.Lock()
         self._stream: _Stream | None = None
         self._closed = False
@@ -77,6 +77,7 @@ class Link:
         on_outcome: Callable[[Outcome], None],
         on_progress: Callable[[pb.Progress], None] | None = None,
         origin: pb.Origin | None = None,
+        question: str = "",
     ) -> Cancel:
         """Sends a call. Unless it is cancelled, `on_outcome` is called exactly once."""
         try:
@@ -92,6 +93,7 @@ class Link:
             arguments_json=payload,
             want_progress=on_progress is not None,
             origin=origin,
+            question=question,
         )
         return self._current().start(request, _Waiter(on_outcome, on_progress))
 

@@ -1,4 +1,4 @@
-"""A front end's client of the sign-in socket, which grants none of the operator's rights."""
+"""A front end's client of the sign-in socket, which lets it sign in and ask its user."""
 
 from pathlib import Path
 
@@ -23,3 +23,9 @@ class SignIn(Service):
 
     def close(self, token: str) -> None:
         self._ask("Close", pb.CloseResponse, token=token)
+
+    def show_question(self, token: str, id: str) -> pb.ShowQuestionResponse:
+        return self._ask("ShowQuestion", pb.ShowQuestionResponse, token=token, id=id)
+
+    def answer_question(self, token: str, id: str, answer: str) -> None:
+        self._ask("AnswerQuestion", pb.AnswerQuestionResponse, token=token, id=id, answer=answer)

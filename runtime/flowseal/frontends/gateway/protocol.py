@@ -5,11 +5,20 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from flowseal.frontends.client.link import Cancel, Link
+from flowseal.frontends.client.link import Cancel, Link, Outcome
 from flowseal.frontends.client.values import CallRefused, payload_of
+from flowseal.frontends.gateway.asking import (
+    Answer,
+    Form,
+    RoundTrips,
+    denied,
+    form_for,
+    offers_forms,
+)
 from flowseal.frontends.gateway.listings import NOTICE, Listings
 from flowseal.frontends.gateway.origins import origin_of
 from flowseal.frontends.gateway.requests import Refusal, Request, read_request
@@ -47,14 +56,24 @@ class _Open:
     finish: Finish
     cancel: Cancel | None = None
     subscribed: JsonObject | None = None
+    form: Form | None = None
 
 
 class Connection:
-    """`announce` sends a notification that belongs to no request."""
+    """`announce` sends a notification that belongs to no request.
 
-    def __init__(self, link: Link, listings: Listings, announce: Notify) -> None:
+    `may_ask` is for the client that started this gateway. One that only shows a token is not the
+    user's own, so it is sent no question.
+    """
+
+    def __init__(
+        self, link: Link, listings: Listings, announce: Notify, *, may_ask: bool = False
+    ) -> None:
+        self._may_ask, self._round_trips = may_ask, RoundTrips()
+        self._capabilities: Json = None
         self._link, self._listings, self._announce = link, listings, announce
         self._lock = threading.Lock()
+        self._cancelling = threading.Lock()  # so that no call is repeated once it is cancelled
         self._open: dict[rpc.RequestId, _Open] = {}
         self._revision = rpc.HANDSHAKE_REVISIONS[-1]
         self._initialized = False
@@ -78,6 +97,9 @@ class Connection:
             self._take_notification(message["method"], message.get("params"))
             finish(None)
         elif "method" not in message and ("result" in message or "error" in message):
+            for form in self._forms():
+                if form.id == message.get("id"):
+                    form.take(message)
             finish(None)
         else:
             try:
@@ -108,6 +130,16 @@ class Connection:
         for entry in self._subscriptions():
             self._succeed(entry, {"_meta": {rpc.SUBSCRIPTION_KEY: entry.request.id}})
 
+    def stop_asking(self) -> None:
+        """For when no answer can come. The calls that wait for one are given their blocks."""
+        self._may_ask = False
+        for form in self._forms():
+            form.withdraw()
+
+    def _forms(self) -> list[Form]:
+        with self._lock:
+            return [entry.form for entry in self._open.values() if entry.form]
+
     def cancel_all(self) -> None:
         with self._lock:
             entries = list(self._open.values())
@@ -131,6 +163,8 @@ class Connection:
         stateless = request.revision == rpc.STATELESS_REVISION
         if request.method == "tools/call" and request.params.get("name") == NOTICE:
             self._later(entry, self._reconnect)
+        elif stateless and (returned := self._round_trips.end(request)):
+            self._later(entry, partial(self._answer, entry, *returned))
         elif request.method in _RELAYED:
             self._relay(entry)
         elif request.method in _LISTED:
@@ -139,6 +173,7 @@ class Connection:
             return {}
         elif request.method == "initialize":
             wanted = request.params.get("protocolVersion")
+            self._capabilities = request.params.get("capabilities")
             known = rpc.HANDSHAKE_REVISIONS
             self._revision = str(wanted) if wanted in known else known[-1]
             agreed = {"protocolVersion": self._revision, "serverInfo": rpc.IMPLEMENTATION}
@@ -156,17 +191,62 @@ class Connection:
         self.announce_changes()
         return {"content": [{"type": "text", "text": "The policy is in force, with its tools."}]}
 
-    def _relay(self, entry: _Open) -> None:
+    def _relay(self, entry: _Open, question: str = "") -> None:
+        """`question` is the one that allowed the call. No request gets a second."""
         request = entry.request
         method, key = _RELAYED[request.method]
         entry.cancel = self._link.start(
             method,
             request.text(key) if key else "",
             request.object("arguments") if key == "name" else None,
-            lambda outcome: self._attempt(entry, partial(payload_of, outcome)),
+            partial(self._take_outcome, entry, not question),
             None if request.progress_token is None else partial(self._report_progress, entry),
             origin_of(request.object("_meta")),
+            question,
         )
+
+    def _take_outcome(self, entry: _Open, is_first: bool, outcome: Outcome) -> None:
+        request, capabilities = entry.request, self._capabilities
+        if request.revision == rpc.STATELESS_REVISION:
+            capabilities = request.object("_meta").get(rpc.CLIENT_CAPABILITIES_KEY)
+            is_first = is_first and "requestState" not in request.params
+        can_ask = is_first and offers_forms(capabilities)
+        if can_ask and isinstance(outcome, pb.CallResult) and outcome.block.question:
+            entry.form = Form()
+            self._later(entry, partial(self._ask, entry, entry.form, outcome))
+        else:
+            self._attempt(entry, partial(payload_of, outcome))
+
+    def _ask(self, entry: _Open, sent: Form, block: pb.CallResult) -> JsonObject | None:
+        question = None
+        if self._may_ask and (signed_in := self._link.signed_in()):
+            with suppress(FlowsealError):
+                question = signed_in[0].show_question(signed_in[1], block.block.question)
+        if not (question and question.text and self._is_open(entry)):
+            return payload_of(block)
+        if entry.request.revision == rpc.STATELESS_REVISION:
+            return self._round_trips.begin(entry.request, block, form_for(question))
+        return self._answer(entry, block, sent.ask(form_for(question), entry.notify))
+
+    def _answer(
+        self, entry: _Open, block: pb.CallResult, answer: Answer | None
+    ) -> JsonObject | None:
+        """An answer that the broker does not take leaves the block as it is."""
+        if answer and self._is_open(entry) and (signed_in := self._link.signed_in()):
+            try:
+                signed_in[0].answer_question(signed_in[1], block.block.question, answer)
+            except FlowsealError:
+                return payload_of(block)
+            if answer == "deny":
+                return denied(payload_of(block), block.block.next_step)
+            with self._cancelling:
+                if self._is_open(entry):
+                    self._relay(entry, block.block.question)
+            return None
+        return payload_of(block)
+
+    def _is_open(self, entry: _Open) -> bool:
+        return self._open.get(entry.request.id) is entry
 
     def _report_progress(self, entry: _Open, report: pb.Progress) -> None:
         params = {"progressToken": entry.request.progress_token, "progress": report.progress}
@@ -205,11 +285,14 @@ class Connection:
                 self._cancel(entry)
 
     def _cancel(self, entry: _Open) -> None:
-        if entry.cancel:
-            entry.cancel()
-        self._close(entry, None)
+        with self._cancelling:
+            if entry.cancel:
+                entry.cancel()
+            self._close(entry, None)
+        if entry.form:
+            entry.form.withdraw()
 
-    def _later(self, entry: _Open, work: Callable[[], JsonObject]) -> None:
+    def _later(self, entry: _Open, work: Callable[[], JsonObject | None]) -> None:
         threading.Thread(target=self._attempt, args=(entry, work), daemon=True).start()
 
     def _attempt(self, entry: _Open, work: Callable[[], JsonObject | None]) -> None:

@@ -20,12 +20,17 @@ _CACHEABLE = frozenset(
 )
 
 
+class InputRequired(JsonObject):
+    """The stateless revision's request for an answer. No tool's result is of this type."""
+
+
 def suit(revision: str, method: str, result: JsonObject) -> JsonObject:
     """The result for a client of that revision. The argument may be changed."""
     if revision == rpc.STATELESS_REVISION:
-        result["resultType"] = "complete"
+        is_complete = not isinstance(result, InputRequired)
+        result["resultType"] = "complete" if is_complete else "input_required"
         result.setdefault("_meta", {})[rpc.SERVER_INFO_KEY] = rpc.IMPLEMENTATION
-        if method in _CACHEABLE:
+        if method in _CACHEABLE and is_complete:
             # A cached read would reach a conversation without tainting its session.
             result |= {"ttlMs": 0, "cacheScope": "private"}
     elif method == "tools/call":

@@ -22,7 +22,7 @@ _BUSY_SECONDS = 0.1
 class Stdio:
     def __init__(self, link: Link, warn: Callable[[str], None], stdin: int, stdout: int) -> None:
         self._stdin, self._stdout = stdin, stdout
-        self._connection = Connection(link, Listings(link, warn), self._write)
+        self._connection = Connection(link, Listings(link, warn), self._write, may_ask=True)
         self._writing = threading.Lock()
         self._answered = threading.Condition()
         self._unanswered = 0
@@ -44,6 +44,7 @@ class Stdio:
                 self._take(line)
         self._take(lines.rest())
         self._connection.end_subscriptions()
+        self._connection.stop_asking()
         while not self._wait_until_below(1) and not self._hung_up():
             pass
 

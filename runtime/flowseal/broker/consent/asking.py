@@ -1,0 +1,185 @@
+"""Turns a block into a question, and an answer into leave for that one call (flow rule 9)."""
+
+from dataclasses import dataclass, replace
+
+from flowseal.broker.calls.blocks import Cause, Refusal, names, owners_of, user_name
+from flowseal.broker.calls.sent_history import KEPT_CHARACTERS, SentHistory
+from flowseal.broker.consent.questions import (
+    Attempt,
+    Question,
+    Questions,
+    Status,
+    key_of,
+    looked_up,
+    members_of,
+)
+from flowseal.broker.consent.wording import NAMED, worded
+from flowseal.broker.journal import Journal
+from flowseal.declassify.shared.abridging import abridged
+from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
+from flowseal.flow import Ask, Ground, Host, Parties, Person, RecordId, Trust
+from flowseal.flow.aliases import may_be_among, plainest
+from flowseal.flow.labels import people_of
+from flowseal.flow.observation import Message, possible_writers
+from flowseal.messages.instructions import DENIED
+from flowseal.state.log import Entry
+from flowseal.state.records import show_id
+from flowseal.state.tables import State
+
+ALLOWED_ONCE = "allowed-once"  # the rule in the log
+_OF_RECORDS = (Outcome.MATCHED, Outcome.UNREADABLE)
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    """A block that is in the log, with all that was withheld from the call's audience."""
+
+    refusal: Refusal
+    cause: Cause
+    records: frozenset[RecordId]
+    withheld: Ask
+    observation: Observation
+    tries: list[float]
+
+    @property
+    def singles_out(self) -> bool:
+        """Whether it names only the records at fault, and not all that are withheld."""
+        if isinstance(self.cause, Verdict):
+            return bool(self.cause.records & self.records) and self.cause.outcome in _OF_RECORDS
+        return self.cause is Ground.CARRIED
+
+
+class Asking:
+    def __init__(
+        self,
+        trust: Trust,
+        state: State,
+        declassifier: Declassifier,
+        history: SentHistory,
+        journal: Journal,
+    ) -> None:
+        self._trust, self._state, self._journal = trust, state, journal
+        self._declassifier, self._history = declassifier, history
+        self.questions = Questions()
+
+    async def open(self, attempt: Attempt, message: Message, block: Stopped) -> Refusal:
+        """The block, with the question that the user can answer, if there is one."""
+        session, earlier = attempt.call.session, self.questions.about(attempt.call)
+        if earlier and earlier.status == "denied":
+            return replace(block.refusal, next_step=DENIED)
+        was_checked = isinstance(block.cause, Verdict) and block.cause.outcome is Outcome.MATCHED
+        at_stake = block.records if was_checked else block.withheld.records
+        if at_stake & await self.denied_by_owners(attempt.hearers, message.to_hosts):
+            return block.refusal
+        records = self._state.records
+        told = await records.find(people_of((await records.labels(block.records)).values()))
+        covers = block.withheld.records | told
+        waits = earlier and earlier.status == "pending" and earlier.fits(attempt, message)
+        if earlier and waits and covers <= earlier.covers:
+            earlier.tries += block.tries
+            return block.refusal.asked_as(earlier.name)
+        # A site takes the place of all the hosts that the server could reach.
+        outsiders = attempt.hearers & block.withheld.members | attempt.hearers - message.audience
+        only = next(iter(outsiders)) if len(outsiders) == 1 else None
+        is_enough = block.singles_out and only is not None and not self._trust.distrusts(only)
+        question = Question(
+            name=f"q{block.refusal.decision_id[1:]}",
+            key=key_of(attempt.call),
+            session=session.id,
+            members=members_of(session),
+            place=(attempt.call.serves or attempt.call).place,
+            text=await self._worded(attempt, block, outsiders or attempt.hearers),
+            hearers=attempt.hearers,
+            outsiders=outsiders,
+            looked_up=looked_up(message),
+            covers=covers,
+            matched=block.records if block.singles_out else frozenset(),
+            always=only if is_enough and isinstance(only, Person | Host) else None,
+            observed=tuple(abridged(block.observation.texts, KEPT_CHARACTERS)),
+            to_hosts=message.to_hosts,
+            tries=block.tries,
+        )
+        self.questions.add(question)
+        return block.refusal.asked_as(question.name)
+
+    async def denied_by_owners(self, hearers: Parties, to_hosts: bool) -> set[RecordId]:
+        """The records that their owners have refused to somebody who may be among these."""
+        people = possible_writers(Message(hearers, None, to_hosts=to_hosts), hearers)
+        hosts = frozenset(map(plainest, hearers))
+        return {
+            record
+            for one in await self._state.consents.standing()
+            if (one.status, one.answered_by) == ("denied", "owner")
+            and may_be_among(
+                one.destination, hosts if isinstance(one.destination, Host) else people
+            )
+            for record in one.records
+        }
+
+    async def leave(self, attempt: Attempt, message: Message) -> frozenset[RecordId]:
+        """The records that the user has let this very call reveal."""
+        question = self.questions.allowing(attempt.call)
+        if not (
+            question and question.fits(attempt, message) and message.audience <= question.hearers
+        ):
+            return frozenset()
+        return question.covers - await self.denied_by_owners(question.hearers, question.to_hosts)
+
+    async def answered(self, question: Question, is_allowed: bool, by: str) -> None:
+        """A block that the user allows spends no `retries`."""
+        status: Status = "approved" if is_allowed else "denied"
+        records = sorted(question.matched)
+        owners = owners_of((await self._state.records.labels(records)).values(), self._trust)
+        shown, note = tuple(map(show_id, records[:100])), f"{question.name}, one call, by the {by}"
+        # An allowed call's audience is logged with it. A denied one's may be a record's words.
+        audience = names(question.outsiders) if is_allowed else ()
+        async with self._state.transaction():
+            await self._state.retries.refund(question.tries if is_allowed else ())
+            await self._journal.record(
+                Entry("consent", *question.place, status, audience, shown, note, owners)
+            )
+        self.questions.settle(question, status)
+
+    async def passed(self, attempt: Attempt | None, *, by_leave: bool) -> None:
+        """A call that goes ahead ends its question, and uses up any leave."""
+        if attempt and not attempt.call.lookup_for and (one := self.questions.about(attempt.call)):
+            self.questions.remove(one)
+            if by_leave:
+                await self._count_as_sent(one)
+
+    async def made_elsewhere(self, question: Question) -> None:
+        """The client has asked its user, and has made the call itself."""
+        await self.answered(question, True, "user")
+        await self._journal.record(
+            Entry("allow", *question.place, ALLOWED_ONCE, names(question.hearers))
+        )
+        await self._count_as_sent(question)
+
+    async def _count_as_sent(self, question: Question) -> None:
+        others = question.covers - question.matched
+        await self._history.add_allowed(question.outsiders, question.observed, others)
+
+    async def _worded(self, attempt: Attempt, block: Stopped, outsiders: Parties) -> str:
+        """Where the declassifier had no say it is asked now, and only the user is told."""
+        withheld, verdict = block.withheld.records, block.cause
+        at_stake = block.records if block.singles_out else frozenset()
+        if not isinstance(verdict, Verdict):
+            verdict = await self._declassifier.clear(withheld, block.observation)
+        # A record that cannot be read must not hide a match in the others.
+        if verdict.outcome is Outcome.UNREADABLE and verdict.records:
+            at_stake |= verdict.records & withheld
+            verdict = await self._declassifier.clear(withheld - verdict.records, block.observation)
+        if verdict.outcome is Outcome.MATCHED:
+            heading, at_stake = "What matched", at_stake | (verdict.records & withheld or withheld)
+        elif verdict.safe:
+            heading = "At stake, though no text matched" if at_stake else "Nothing matched in"
+        else:
+            heading = "Its text could not be checked. At stake"
+        at_stake = at_stake or withheld
+        places = [one for one in verdict.excerpts if one.record in at_stake]
+        shared = {one.record for one in places if one.shared}
+        first = sorted(at_stake, key=lambda record: (record not in shared, -record))[:NAMED]
+        matches = [await self._state.matches.at(record, places) for record in first]
+        user, labels = user_name(self._trust), await self._state.records.labels(at_stake)
+        owners = {record: str(label.owner or user) for record, label in labels.items()}
+        return worded(attempt, block.refusal, outsiders, heading, [*filter(None, matches)], owners)
