@@ -16,13 +16,8 @@ MAX_FILE_BYTES = 16 * 1024 * 1024
 _UNSEEN = """type filePath file_path mode url query pattern codeText tool_use_id returnDisplay
     backgroundTaskId persistedOutputPath rawOutputPath returnCodeInterpretation gitOperation
     outputDir cellType cell_id language output_type task_id task_type shellId command description
-    status retrieval_status timestamp detail"""
-_IMAGES = {
-    b"\x89PNG": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF8": "image/gif",
-    b"RIFF": "image/webp",
-}
+    status retrieval_status timestamp detail taskId backgroundOutputPath"""
+_IMAGES = {"iVBORw0K": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}  # in base64
 
 
 def of_result(value: Json, *, is_built_in: bool) -> list[JsonObject]:
@@ -67,8 +62,7 @@ def of_file(path: str) -> list[JsonObject]:
         return [{"type": "text", "text": data.decode("utf-8-sig", "replace")}]
     import binascii
 
-    kind = next((kind for start, kind in _IMAGES.items() if data.startswith(start)), "")
-    return [_block(kind, binascii.b2a_base64(data, newline=False).decode())]
+    return [_block("", binascii.b2a_base64(data, newline=False).decode())]
 
 
 def unreadable() -> JsonObject:
@@ -84,8 +78,10 @@ def _is_envelope(part: JsonObject) -> bool:
 def _binary(part: Json) -> JsonObject | None:
     """An image or a document, as any of the clients or MCP spells it."""
     if isinstance(part, str):
-        found = re.fullmatch(r"data:(image/[\w.+-]+);base64,([\w+/=]+)\s*", part)
-        return _block(found[1], found[2]) if found else None
+        if not part.startswith("data:"):
+            return None
+        found = re.fullmatch(r"data:[\w./+-]+;base64,([\w+/=]+)\s*", part)
+        return _block("", found[1]) if found and found[1].startswith(tuple(_IMAGES)) else None
     if not isinstance(part, dict):
         return None
     inner = next((part[key] for key in ("source", "file", "inlineData") if key in part), part)
@@ -99,6 +95,7 @@ def _binary(part: Json) -> JsonObject | None:
 
 
 def _block(kind: str, data: str) -> JsonObject:
+    kind = next((f"image/{one}" for start, one in _IMAGES.items() if data.startswith(start)), kind)
     if kind.startswith("image/"):
         return {"type": "image", "mimeType": kind, "data": data}
     resource = {"uri": "flowseal:result", "mimeType": kind or "application/octet-stream"}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 
 from flowseal.frontends.hooks.client import GATEWAY, GATEWAY_NAME, UNKNOWN, Client, table
+from flowseal.wire.hooks import START
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +37,19 @@ class ClaudeCode(Client):
         TeammateIdle TaskCreated TaskCompleted Elicitation ElicitationResult ConfigChange
         InstructionsLoaded CwdChanged FileChanged MessageDisplay"""
 
+    def prompt(self) -> list[JsonObject]:
+        """News of a background task comes as a prompt, though the user did not write it."""
+        news = self.text("prompt").lstrip()
+        if not news.startswith("<task-notification>"):
+            return super().prompt()
+        is_subagents = "<subagent_tokens>" in news and "<event>" not in news
+        found = None if is_subagents else re.search("(?s)<(?:event|result)>(.*)", news)
+        if not found:
+            return [{"phase": START}]
+        import html
+
+        return [self.printed(html.unescape(re.sub(r"</(?:event|result|task-\w+)>", "", found[1])))]
+
     def action(self, tool: str, arguments: JsonObject) -> str:
         if isinstance(server := self.event.get("mcp_server"), dict) and "name" in server:
             return GATEWAY if server["name"] == GATEWAY_NAME else UNKNOWN
@@ -52,7 +67,7 @@ class ClaudeCode(Client):
         """Under `-p` or the SDK a program answers, and the model is told the question."""
         is_program = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
         mode = self.text("permission_mode") or "default"
-        return mode in ("default", "acceptEdits", "plan") and not is_program
+        return mode in ("default", "acceptEdits", "plan", "auto") and not is_program
 
 
 CLIENT = ClaudeCode

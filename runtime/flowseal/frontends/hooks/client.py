@@ -105,6 +105,11 @@ class Client:
         given = {"arguments_json": _json({"path": path}), "folder": self.folder()}
         return read | given | {"output_json": _json(output or blocks.of_file(path))}
 
+    def printed(self, text: str) -> JsonObject:
+        """A running command's output that has no tool's event."""
+        output = _json(blocks.of_result(text, is_built_in=True))
+        return _act("SHELL", {}, phase=AFTER, tool="output", output_json=output)
+
     def tool(self) -> str:
         if not (tool := self.text("tool_name")):
             raise UsageError("The hook's event names no tool. Check the hook: flowseal doctor")
@@ -139,7 +144,7 @@ class Client:
         if action == UNKNOWN and (name := self.offered_as(tool)):
             found[0]["offered_as"] = name
         if phase == AFTER and found[-1]["kind"] not in ("KIND_NONE", "KIND_GATEWAY"):
-            found[-1]["output_json"] = _json(self._output(action, found[-1].get("paths", [])))
+            found[-1]["output_json"] = _json(self.output(action, found[-1].get("paths", [])))
         can_ask = phase == BEFORE and self.can_ask()
         return [{"tool": tool, "folder": self.folder(), "can_ask": can_ask} | one for one in found]
 
@@ -174,7 +179,7 @@ class Client:
             return [_act("FETCH", told, text=request)]
         return [_act("SEARCH" if action == SEARCH else "UNKNOWN", given)]
 
-    def _output(self, action: str, files: list[str]) -> list[JsonObject]:
+    def output(self, action: str, files: list[str]) -> list[JsonObject]:
         result = self.result()
         if action in (WRITE, PATCH) and isinstance(result, dict):
             result = result.get("llmContent")  # the rest is for drawing a diff
@@ -201,8 +206,8 @@ def first(values: JsonObject, *keys: str) -> str:
 
 
 def decoded(value: Json) -> Json:
-    """The object or array that a string spells, else the value."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+    """What a string spells in JSON, else the value."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
         try:
             return json.loads(value)
         except (ValueError, RecursionError):

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
-
+from flowseal.frontends.hooks import rollout
 from flowseal.frontends.hooks.client import Client, table
-from flowseal.wire.hooks import START
+from flowseal.wire.hooks import BEFORE, START
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from flowseal.wire.json import JsonObject
-
-_FIRST_LINE_BYTES = 1024 * 1024
 
 
 class Codex(Client):
@@ -40,18 +37,24 @@ class Codex(Client):
         return super().conversation()
 
     def start(self) -> JsonObject:
-        try:
-            with open(self.text("transcript_path"), "rb") as file:
-                earlier = json.loads(file.readline(_FIRST_LINE_BYTES))["payload"]["forked_from_id"]
-        except (OSError, ValueError, LookupError, TypeError):
-            earlier = None
-        if earlier and isinstance(earlier, str):
+        if earlier := rollout.forked_from(self.text("transcript_path")):
             return {"start": "START_CONTINUED", "continues": [earlier]}
         return super().start()
 
     def prompt(self) -> list[JsonObject]:
         """A subagent's prompt is the model's writing, not the user's. `@name` attaches nothing."""
         return [{"phase": START} if self.text("agent_id") else {"text": self.text("prompt")}]
+
+    def action(self, tool: str, arguments: JsonObject) -> str:
+        """A subagent's tools come with their namespace in front."""
+        return self.TOOLS.get(tool.removeprefix("multi_agent_v1")) or super().action(
+            tool, arguments
+        )
+
+    def use(self, phase: str) -> list[JsonObject]:
+        """No event tells what a command prints while it still runs."""
+        printed = rollout.printed(self.text("transcript_path")) if phase == BEFORE else []
+        return [*map(self.printed, printed), *super().use(phase)]
 
 
 CLIENT = Codex

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import sys
+from itertools import takewhile
 
 from flowseal.frontends.hooks import blocks
 from flowseal.frontends.hooks.client import ALLOW, ASK, DENY, Client
@@ -131,17 +132,16 @@ def _tell(broker: Broker, phase: str, events: list[JsonObject]) -> tuple[str, st
         _hold_signals()
     except Exception as error:
         _hold_signals()
-        if phase == BEFORE:
-            return DENY, _cause(error)
         try:
-            for event in events[done:]:
+            for event in takewhile(lambda one: one["phase"] != BEFORE, events[done:]):
                 broker.keep(event)
         except OSError as failure:
             then = f"Nor can it be kept ({failure.strerror}), so start a new conversation."
         else:
             then = "It is kept until the broker can take it."
         lost = "The tool has run, but its result" if phase == AFTER else "This turn"
-        return DENY, f"{lost} is not recorded by flowseal. {then} {_cause(error)}"
+        told = "" if phase == BEFORE else f"{lost} is not recorded by flowseal. {then} "
+        return DENY, told + _cause(error)
     return decision, words
 
 

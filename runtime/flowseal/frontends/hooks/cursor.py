@@ -28,6 +28,7 @@ _IMPLIED = {
     "afterShellExecution": ("Shell", "command"),
     "beforeReadFile": ("Read", "file_path"),
 }
+_PAYLOAD_KEYS = ("exitCode", "stdout", "content", "contents", "file_path", "success")
 _GATEWAY_COMMAND = r"(\S*/)?(python[\d.]* (-[A-Za-z] )*-m )?flowseal( .*)?"
 
 
@@ -102,7 +103,11 @@ class Cursor(Client):
     def result(self) -> Json:
         if self.has_failed() or self.name == "afterShellExecution":
             return self.event.get("error_message") or self.event.get("output")
-        return decoded(self.event.get("tool_output") or self.event.get("result_json"))
+        given = self.event.get("tool_output") or self.event.get("result_json")
+        payload = decoded(given)
+        # Any other JSON may be a file's own text, of which no field can be left out.
+        is_other = isinstance(payload, dict) and payload.keys().isdisjoint(_PAYLOAD_KEYS)
+        return given if is_other else payload
 
     def can_ask(self) -> bool:
         return self.name == "beforeMCPExecution"

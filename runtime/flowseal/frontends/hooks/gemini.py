@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from flowseal.wire.json import JsonObject
 
 _FILES_FOLLOW = "--- Content from referenced files ---"
+_FILES_END = "\n--- End of content ---"
+_FRAME = (
+    r"\A(?:<untrusted_context>\n)?(?:Output: )?|\nProcess Group PGID: \d+|\n</untrusted_context>"
+)
 _OWN_AGENTS = ("generalist", "codebase_investigator", "cli_help")  # another may be remote
 
 
@@ -47,7 +51,7 @@ class Gemini(Client):
         typed, _, files = self.text("prompt").partition(_FILES_FOLLOW)
         if not files:
             return super().prompt()
-        rest, *parts = re.split(r"\nContent from @(.+):\n", files)
+        rest, *parts = re.split(r"\nContent from @(.+):\n", files.removesuffix(_FILES_END))
         names, texts = ["", *parts[::2]], [rest.strip(), *parts[1::2]]
         return [{"text": typed}] + [
             self.shown(path, blocks.of_result(text, is_built_in=True))
@@ -65,6 +69,13 @@ class Gemini(Client):
     def offered_as(self, tool: str) -> str:
         rest = tool.removeprefix(f"mcp_{GATEWAY_NAME}_")
         return rest if rest != tool and not self.event.get("mcp_context") else ""
+
+    def output(self, action: str, files: list[str]) -> list[JsonObject]:
+        found = super().output(action, files)
+        return [
+            one | {"text": re.sub(_FRAME, "", one["text"])} if "text" in one else one
+            for one in found
+        ]
 
     def reply(self, phase: str, decision: str, words: str) -> JsonObject:
         if decision != ALLOW and phase in (BEFORE, AFTER):
