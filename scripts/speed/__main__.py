@@ -6,12 +6,13 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, growth, holding, keeping, neighbours, starts
+from scripts.speed import calls, growth, holding, hooks, keeping, neighbours, starts
 from scripts.speed.timing import Run
 
 PARTS = {
     "starts": starts.measure,
     "calls": calls.measure,
+    "hooks": hooks.measure,
     "messages": growth.messages,
     "records": growth.records,
     "checks": holding.checks,

@@ -10,6 +10,7 @@ from flowseal.broker.consent.prompts import note_if_allowed, prompted
 from flowseal.broker.hooks import unrecorded
 from flowseal.broker.hooks.actions import ALLOW
 from flowseal.broker.hooks.effects import arguments_of
+from flowseal.broker.hooks.offered import is_offered
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, other_policy
 from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked, UsageError
@@ -38,6 +39,10 @@ class HookService:
     async def answer(self, event: HookEvent, bound: Session | None) -> HookAnswer:
         """`bound` is the token's session. Any failure denies."""
         try:
+            if event.offered_as and await is_offered(
+                self._lifetime.broker.catalog, event.offered_as
+            ):
+                event.kind = event.KIND_GATEWAY
             if event.phase == event.PHASE_AFTER:
                 await self._record_or_leave(event, bound)
                 if not bound:
