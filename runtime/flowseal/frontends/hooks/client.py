@@ -108,7 +108,7 @@ class Client:
     def printed(self, text: str) -> JsonObject:
         """A running command's output that has no tool's event."""
         output = _json(blocks.of_result(text, is_built_in=True))
-        return _act("SHELL", {}, phase=AFTER, tool="output", output_json=output)
+        return _act("UNKNOWN", {}, phase=AFTER, tool="output", output_json=output)
 
     def tool(self) -> str:
         if not (tool := self.text("tool_name")):
@@ -140,7 +140,7 @@ class Client:
     def use(self, phase: str) -> list[JsonObject]:
         tool, arguments = self.tool(), self.arguments()
         action = self.action(tool, arguments)
-        found = self._acts(action, arguments)
+        found = self._acts(phase, action, arguments)
         if action == UNKNOWN and (name := self.offered_as(tool)):
             found[0]["offered_as"] = name
         if phase == AFTER and found[-1]["kind"] not in ("KIND_NONE", "KIND_GATEWAY"):
@@ -148,12 +148,12 @@ class Client:
         can_ask = phase == BEFORE and self.can_ask()
         return [{"tool": tool, "folder": self.folder(), "can_ask": can_ask} | one for one in found]
 
-    def _acts(self, action: str, given: JsonObject) -> list[JsonObject]:
+    def _acts(self, phase: str, action: str, given: JsonObject) -> list[JsonObject]:
         """A call whose arguments are not as expected is one of an unknown tool."""
         here, names = self.folder(), paths.named(given, self.PATHS)
         told = {key: value for key, value in given.items() if key not in _UNSENT}
         if action in (NONE, OUTPUT):
-            return [_act("SHELL" if action == OUTPUT else "NONE", {})]
+            return [_act("UNKNOWN" if (action, phase) == (OUTPUT, AFTER) else "NONE", {})]
         if action == GATEWAY or (action == RESOURCE and given.get("server") == GATEWAY_NAME):
             return [_act("GATEWAY", given)]
         if action in (OPEN, READ, GLOB):
@@ -169,8 +169,9 @@ class Client:
             inside = first(given, "workdir", "working_directory", "dir_path", "directory", "cwd")
             return [_shell(command, paths.absolute([inside], here)[-1])]
         if action == TYPE:
-            if not (typed := first(given, "chars", "command", "input", "text")):
-                return self._acts(OUTPUT, given)
+            typed = first(given, "chars", "command", "input", "text")
+            if phase == AFTER or not typed:
+                return self._acts(phase, OUTPUT, given)
             return [_act("UNKNOWN", {"input": typed}), _shell(typed, here)]
         if action == FETCH and (urls := paths.named(given, "url urls")):
             told.pop("prompt", None)  # for the client's own model, which sums the page up
