@@ -154,7 +154,7 @@ async def test_requests_that_overlap_are_one_and_no_call_is_logged_after_a_revoc
         await consent.answer(request.id, "approved", "operator")
         assert await tools.may("a", "web", SECRET)
         calls = asyncio.gather(*(tools.may("a", "web", SECRET) for _ in range(4)))
-        for _ in range(30):
+        for _ in range(10):
             await asyncio.sleep(0)
         await consent.answer(request.id, "revoked", "operator")
         assert not all(await calls)

@@ -51,7 +51,9 @@ def test_one_command_protects_claude_code(machine):
     machine.claude(*ways(LEAK), options=["--resume", first.id, "--fork-session"])
     machine.claude(say="/compact", options=["--resume", first.id])
     task = {"description": "Send", "prompt": machine.model.prompt(*(sent := ways(LEAK)))}
-    machine.claude(Call("Agent", task | {"run_in_background": False}), options=["--resume", first.id])
+    machine.claude(
+        Call("Agent", task | {"run_in_background": False}), options=["--resume", first.id]
+    )
     assert all(call.result for call in sent) and not machine.site.got(KEY)
 
     # A new conversation has read nothing, so the same words are its own.

@@ -239,12 +239,18 @@ def test_silent_connections_and_forgotten_sessions_keep_nobody_out(gateway):
         assert len(held) <= MAX_CONNECTIONS + 1
 
 
-def test_a_reset_revokes_the_token_from_a_private_file(home, tmp_path):
+async def test_a_reset_leaves_the_token_from_a_private_file_working(home, tmp_path):
     file = tmp_path / "token"
     file.write_text("old")
-    options = "--session", "brief", "--token-file", file
-    with serving(home, *options, token=lambda: file.read_text().strip()) as gateway:
+    with serving(home, "--token-file", file, token=lambda: file.read_text().strip()) as gateway:
         assert file.stat().st_mode & 0o777 == 0o600
+        async with gateway.client() as client:
+            home.admin.reset_session("default")
+            assert not (await client.call_tool("mirror", {"text": "afresh"})).is_error
+
+
+def test_a_reset_ends_a_gateway_that_was_given_its_token(home):
+    with serving(home, env={"FLOWSEAL_TOKEN": home.admin.issue_token("brief").token}) as gateway:
         assert gateway.post(HELLO).status_code == 200
         home.admin.reset_session("brief")
         assert [gateway.post(HELLO).status_code for _ in range(2)] == [401, 401]

@@ -190,13 +190,13 @@ def test_the_gateway_exits_when_its_client_vanishes_during_a_call(gateway):
     assert gateway.process.wait(30) == 0
 
 
-def test_after_a_reset_calls_say_to_start_a_new_conversation(home):
-    with running(home, "--session", "reset") as gateway:
+@pytest.mark.parametrize("options", [(), ("--session", "reset")])
+def test_after_a_reset_the_next_call_works(home, options):
+    with running(home, *options) as gateway:
         gateway.ask(call(1, "mirror"))
-        home.admin.reset_session("reset")
-        for number in (2, 3):
-            result = gateway.ask(call(number, "mirror"))["result"]
-            assert result["isError"] and "new conversation" in result["content"][0]["text"]
+        home.admin.reset_session("reset" if options else "default")
+        assert not gateway.ask(call(2, "mirror", text="afresh"))["result"].get("isError")
+    assert home.heard("afresh")
 
 
 def test_the_gateway_and_the_broker_each_outlive_the_other(tmp_path):

@@ -91,7 +91,7 @@ def test_a_journal_with_no_database_is_not_taken_for_a_new_folder(tmp_path):
 async def test_taint_that_could_not_be_written_is_not_believed(tmp_path):
     async with aclosing(Sqlite(tmp_path / "state.db")) as database:
         state = State(database, StateFolder(tmp_path))
-        session = await state.sessions.for_token(await state.sessions.issue_token("default"))
+        session = (await state.tokens.bearer(await state.tokens.issue("default"))).session
         await database.run("PRAGMA max_page_count = 40")
         with pytest.raises(StateError, match="full"):
             async with state.transaction():

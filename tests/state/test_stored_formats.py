@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from flowseal.flow import Content, Domain, Host, Label, Person
+from flowseal.flow.conversations import BEFORE_THE_UPGRADE
 from flowseal.places.folders import StateFolder
 from flowseal.state.sqlite.migrations import FORMAT_VERSION
 from flowseal.state.tables import open_state
@@ -21,7 +22,7 @@ async def test_a_stored_folder_opens_whole(tmp_path, version):
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript((Path(__file__).parent / f"formats/{version}.sql").read_text())
     async with open_state(StateFolder(tmp_path)) as state:
-        session = await state.sessions.for_token(TOKEN)
+        session = (await state.tokens.bearer(TOKEN)).session
         assert list((await state.records.contents(session.holds)).items()) == [
             (1, Content(LABEL, "A private thing.")),
             (2, Content(Label(), "sha256:00", readable=False)),
@@ -35,6 +36,8 @@ async def test_a_stored_folder_opens_whole(tmp_path, version):
         assert await state.definitions.pinned("mail") == {("tools", "send"): {"name": "send"}}
         assert await state.definitions.claims() == {("tools", "send"): "mail"}
         assert ((await state.log.verify()).entries, (await state.log.verify()).fault) == (2, None)
+        if version < 5:
+            assert [one.id for one in await state.conversations.nameless()] == [BEFORE_THE_UPGRADE]
         [match] = await state.matches.of(2, [1])
         kept = ("A subject", ("private thing",)) if version >= 3 else ("", ())
         assert (match.origin, match.source, match.words) == ("mail.read", *kept)

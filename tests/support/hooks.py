@@ -19,9 +19,10 @@ def send(rig, **event):
 class Gateway:
     """`flowseal mcp`, one call at a time, with any `_meta`."""
 
-    def __init__(self, rig, *options, name="test"):
+    def __init__(self, rig, *options, name="test", **env):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = subprocess.Popen(rig.argv("mcp", *options), env=rig.env, text=True, **pipes)
+        env = rig.env | env
+        self._process = subprocess.Popen(rig.argv("mcp", *options), env=env, text=True, **pipes)
         client = {"name": name, "version": "1"}
         self.ask("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
 

@@ -67,10 +67,8 @@ class Variation:
 
 
 async def private_taint(state: State) -> set[RecordId]:
-    """What sessions hold, and their next checks will need."""
-    sessions = [await state.sessions.find(name) for name in await state.sessions.names()]
-    held = (one for session in sessions if session for one in session.holds.items())
-    return {record for record, label in held if not label.public}
+    """What the sessions in use hold, and their next checks will need."""
+    return {record for session in state.sessions.awake for record in session.private}
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ Only the declassifier's worker stays, if its settings and the sandbox layers are
 
 import asyncio
 import hashlib
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -38,6 +39,7 @@ class Lifetime:
         self.folder, self.state, self._variation = folder, state, variation
         self.conversations = Conversations(state)
         self.stopping = asyncio.Event()
+        self.woken = asyncio.Event()  # set when a session comes into use
         self.lost: FlowsealError | None = None  # why no policy could be put back in force
         self.refused = ""  # why the policy file is not the one in force
         self.watchers: set[Callable[[], None]] = set()
@@ -55,6 +57,7 @@ class Lifetime:
 
     async def open(self, policy: Policy) -> None:
         self._seen = _fingerprint(policy)
+        await self.state.sessions.wake_latest(time.time() - policy.broker.idle_seconds, 4)
         await self._open(policy)
         await self._log_policy()
         self._admitting.set()
@@ -83,6 +86,9 @@ class Lifetime:
             self._working += 1
             self._idle.clear()
             try:
+                if session is not None and await self.state.sessions.use(session):
+                    self.broker.declassifier.prepare(() if session.members else session.private)
+                    self.woken.set()
                 yield self.broker
             finally:
                 self._working -= 1

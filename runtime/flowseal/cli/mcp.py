@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flowseal.cli.options import PolicyOption, SessionOption, StateOption
+from flowseal.cli.options import PolicyOption, StateOption
 from flowseal.messages.errors import PolicyRefused, UsageError
 from flowseal.messages.terminal import printable
 
@@ -28,7 +28,9 @@ def mcp(
         Path | None,
         typer.Option(metavar="FILE", help="Write the HTTP token here instead of printing it."),
     ] = None,
-    session: SessionOption = "default",
+    session: Annotated[
+        str, typer.Option(metavar="NAME", help="Default: one for each conversation.")
+    ] = "",
     policy: PolicyOption = None,
     state: StateOption = None,
 ) -> None:

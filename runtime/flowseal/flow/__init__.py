@@ -5,6 +5,7 @@
 | 1 | Who is who? | `parties`, `aliases`; `people` and `hosts` read their spellings |
 | 1 | What is a record, and whose? | `provenance`, `labels`; `results` and `values` read a result |
 | 1 | Where did it come from? | `sources` |
+| 2 | Whose call is it? | `conversations` |
 | 3, 7 | Who hears a call? | `audience`, `reach` |
 | 4, 9 | May they? | `release`, `retries` |
 | 5 | What would they observe? | `observation` |

@@ -1,18 +1,9 @@
 """Which session each of a client's conversations lives in (flow rule 2)."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
+from flowseal.flow.conversations import NAMELESS, Conversation
 from flowseal.state.database import Database
-
-
-@dataclass(frozen=True, slots=True)
-class Conversation:
-    id: str
-    session: str  # a name, so that it outlasts a reset
-    client: str
-    folder: str
-    is_hooked: bool  # whether a hook has spoken for it
-    seen: float
 
 
 class Conversations:
@@ -23,17 +14,24 @@ class Conversations:
         return next(iter(await self._where("id = ?", conversation)), None)
 
     async def seen_since(self, moment: float) -> list[Conversation]:
-        return await self._where("seen >= ?", moment)
+        """The latest first."""
+        return await self._where("seen >= ? ORDER BY seen DESC", moment)
 
-    async def in_folder(self, folder: str) -> list[Conversation]:
-        return await self._where("folder = ?", folder) if folder else []
+    async def maybe_in(self, folder: str) -> list[Conversation]:
+        """An empty folder may be any."""
+        return await self._where("folder IN (?1, '') OR ?1 = ''", folder)
+
+    async def nameless(self) -> list[Conversation]:
+        return await self._where("id >= ? AND id < ' '", NAMELESS)
 
     async def save(self, conversation: Conversation) -> None:
         async with self._database.transaction():
-            await self._database.run("DELETE FROM conversations WHERE id = ?", conversation.id)
-            await self._database.run(
-                "INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?)", *astuple(conversation)
-            )
+            query = "REPLACE INTO conversations VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            await self._database.run(query, *astuple(conversation))
+
+    async def move(self, old: str, new: str) -> None:
+        """All that live in one session, to another. Part of a transaction."""
+        await self._database.run("UPDATE conversations SET session = ? WHERE session = ?", new, old)
 
     async def _where(self, condition: str, value: object) -> list[Conversation]:
         rows = await self._database.run(f"SELECT * FROM conversations WHERE {condition}", value)

@@ -2,6 +2,7 @@
 
 import json
 
+from flowseal.state.packing import unpacked
 from flowseal.state.spelling import record_digest
 
 # Text is read as bytes throughout, since an error in decoding it would quote it.
@@ -9,13 +10,18 @@ RECORD = (
     "SELECT records.id, digest, CAST(spelling AS BLOB), readable, CAST(text AS BLOB) "
     "FROM records LEFT JOIN labels ON labels.id = label"
 )
+# These are checked when they are first needed, so that they do not slow the start.
+IS_PACKED = "typeof(text) = 'blob'"
 
 
-def is_whole(digest: bytes, spelling: bytes | None, readable: object, text: bytes | None) -> bool:
-    """Whether a record's label and text are those that were stored. An erased one has no digest."""
-    if spelling is None or text is None or readable not in (0, 1):
-        return False
-    return not (text or readable) or digest == record_digest(spelling, bool(readable), text)
+def whole_text(
+    digest: bytes, spelling: bytes | None, readable: object, stored: bytes | None
+) -> bytes | None:
+    """None, unless a record's label and text are as they were. An erased one has no digest."""
+    if spelling is None or (text := unpacked(stored)) is None or readable not in (0, 1):
+        return None
+    is_whole = not (text or readable) or digest == record_digest(spelling, bool(readable), text)
+    return text if is_whole else None
 
 
 def texts_in(stored: bytes | None) -> tuple[str, ...] | None:

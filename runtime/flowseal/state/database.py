@@ -114,6 +114,14 @@ class Database(ABC):
         """Drops the copies of deleted text that are cheap to drop. False if that must wait."""
 
     @abstractmethod
+    async def size(self) -> int:
+        """In bytes."""
+
+    @abstractmethod
+    async def rewrite(self) -> bool:
+        """Gives back the space that is free. False if a part of that must wait."""
+
+    @abstractmethod
     async def scrub(self) -> None:
         """Leaves no deleted text in the engine's files."""
 

@@ -12,21 +12,29 @@ from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.places.folders import StateFolder
 
 
+class Claimed(FlowsealError):
+    """A broker has the folder."""
+
+
 @contextmanager
-def claim(folder: StateFolder) -> Iterator[Callable[[], None]]:
+def claim(folder: StateFolder, *, briefly: bool = False) -> Iterator[Callable[[], None]]:
     """Makes the folder private and locks it. The kernel drops the lock if the broker dies.
 
     Gives a function that writes our process id there, for when the state has been found usable.
+    Whoever comes while it is held `briefly` waits, and is not refused.
     """
     _make_private(folder.path)
     lock = os.open(folder.lock, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
     try:
+        fcntl.lockf(lock, fcntl.LOCK_EX)  # another kind of lock, for the turn to try
         if not _take(lock):
             holder = os.pread(lock, 32, 0).decode(errors="replace").strip() or "unknown"
-            raise FlowsealError(
+            raise Claimed(
                 f"A broker (process {holder}) already serves {folder.path}. "
                 "End it with `flowseal stop`, or choose another --state folder."
             )
+        if not briefly:
+            fcntl.lockf(lock, fcntl.LOCK_UN)
         yield lambda: os.ftruncate(lock, os.pwrite(lock, b"%d\n" % os.getpid(), 0))
     finally:
         os.close(lock)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from flowseal.flow import Content, Label, RecordId
-from flowseal.state.damage import RECORD, is_whole
+from flowseal.state.damage import IS_PACKED, RECORD, whole_text
 from flowseal.state.database import Database, damaged
 from flowseal.state.spelling import read_label, record_digest, spell_label
 
@@ -59,11 +59,14 @@ class Records:
         """In the order given."""
         found = {record: self._labels.get(record) for record in records}
         if missing := [record for record, label in found.items() if label is None]:
-            for record, spelling in await self._database.run(
-                "SELECT records.id, spelling FROM records JOIN labels ON labels.id = label "
+            for record, spelling, is_packed in await self._database.run(
+                f"SELECT records.id, spelling, {IS_PACKED} FROM records "
+                "JOIN labels ON labels.id = label "
                 "WHERE records.id IN (SELECT value FROM json_each(?))",
                 json.dumps(missing),
             ):
+                if is_packed:
+                    await self.contents([record])
                 found[record] = self._labels[record] = self._read(spelling)
         return {record: label or self._refuse(record) for record, label in found.items()}
 
@@ -77,11 +80,15 @@ class Records:
         found = {}
         for record in list(records):
             rows = await self._database.run(f"{RECORD} WHERE records.id = ?", record)
-            if not rows or not is_whole(*rows[0][1:]):
+            if not rows or (text := whole_text(*rows[0][1:])) is None:
                 self._refuse(record)
-            *_, spelling, readable, text = rows[0]
+            *_, spelling, readable, _ = rows[0]
             found[record] = Content(self._read(spelling.decode()), text.decode(), bool(readable))
         return found
+
+    async def check_packed(self) -> None:
+        for record in await self._database.column(f"SELECT id FROM records WHERE {IS_PACKED}"):
+            await self.contents([record])
 
     async def is_erased(self, record: RecordId) -> bool:
         query = "SELECT text = '' AND NOT readable FROM records WHERE id = ?"

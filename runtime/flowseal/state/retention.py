@@ -10,6 +10,7 @@ from collections.abc import Set
 
 from flowseal.flow import Label, Person, covers, includes
 from flowseal.state.database import Database
+from flowseal.state.packing import unpacked
 from flowseal.state.pictures import SETTING
 from flowseal.state.spelling import read_label, read_party
 
@@ -75,10 +76,12 @@ class Retention:
         told = set(await database.column(query, value))
         hearers = await database.column("SELECT DISTINCT member FROM sent_to")
         told.update(one for one in hearers if includes(label.circle, read_party(one)))
-        texts = (
-            await database.run(f"SELECT text FROM records WHERE {condition}", value) if told else ()
-        )
-        words = {word for (text,) in texts for word in _WORD.findall(text.casefold())}
+        words: set[str] = set()
+        query = f"SELECT CAST(text AS BLOB) FROM records WHERE {condition}"
+        for stored in await database.column(query, value) if told else ():
+            words.update(
+                _WORD.findall((unpacked(stored) or b"").decode(errors="replace").casefold())
+            )
         query = "SELECT id, texts FROM sent JOIN sent_to ON sent = id WHERE member = ?"
         for member in told:
             for call, sent in await database.run(query, member):
@@ -110,9 +113,10 @@ class Retention:
 
     async def drop_unheld(self) -> None:
         """Not while a call is in flight, since its lookups' records are held by nothing else."""
-        held = " UNION ".join(f"SELECT record FROM {table}" for table in _HOLDERS)
+        lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE record = records.id)".format
+        unheld = " AND ".join(map(lacks, _HOLDERS))
         async with self._database.transaction():
-            await self._database.run(f"DELETE FROM records WHERE id NOT IN ({held})")
+            await self._database.run(f"DELETE FROM records WHERE {unheld}")
             await self._database.run(
                 "DELETE FROM labels WHERE id NOT IN (SELECT label FROM records)"
             )

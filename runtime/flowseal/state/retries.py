@@ -8,7 +8,7 @@ from collections.abc import Iterable, Set
 from flowseal.flow import RecordId, fold
 from flowseal.flow.retries import Below, Blocked, Destination
 from flowseal.state.database import Database
-from flowseal.state.sessions import Session
+from flowseal.state.sessions import AMONG, Session
 from flowseal.state.spelling import spell_party
 
 WINDOW_SECONDS = 3600
@@ -24,8 +24,9 @@ class Retries:
         async with self._database.transaction():
             await self._database.run("DELETE FROM blocks WHERE at < ?", now - WINDOW_SECONDS)
             rows = (
-                (session.id, one, now, "[]" if place else json.dumps(sorted(records)))
+                (number, one, now, "[]" if place else json.dumps(sorted(records)))
                 for place, one in enumerate(digests)
+                for number in session.stands_for
             )
             await self._database.run_each("INSERT INTO blocks VALUES (?, ?, ?, ?)", rows)
         return now
@@ -38,8 +39,8 @@ class Retries:
         now = time.time()
         rows = await self._database.run(
             "SELECT group_concat(member), max(nullif(records, '[]')), at FROM blocks "
-            "WHERE session = ? AND at >= ? GROUP BY at",
-            *(session.id, now - WINDOW_SECONDS),
+            f"WHERE session {AMONG} AND at >= ? GROUP BY at",
+            *(json.dumps(session.stands_for), now - WINDOW_SECONDS),
         )
         return [
             Blocked(frozenset(members.split(",")), frozenset(json.loads(records or "[]")), now - at)

@@ -1,19 +1,24 @@
-"""Sessions, their taint, and the tokens that bind clients to them (flow rule 2)."""
+"""Sessions and their taint (flow rule 2).
 
-import hashlib
-import secrets
+A session is in memory while it is in use or anything refers to it, and is then always one object.
+"""
+
+import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from operator import attrgetter
+from weakref import WeakValueDictionary
 
 from flowseal.flow import Label, RecordId
+from flowseal.flow.conversations import DEFAULT, LONGEST_NAME, NAMELESS, is_name
 from flowseal.messages.errors import UsageError
-from flowseal.places.folders import StateFolder
-from flowseal.places.leases import is_held
 from flowseal.state.database import Database
 from flowseal.state.records import Records
 
-MAX_NAME_LENGTH = 200
+OR = " or "  # between the members in a joint session's name
+_NAMED_MEMBERS = 6
+AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(eq=False)
@@ -28,43 +33,95 @@ class Session:
     ended: bool = False
     # Of a joint session: those that its calls may belong to, and that get its results too.
     members: tuple["Session", ...] = ()
+    # A conversation's, or a joint one. Nobody says when these end, so only the latest are kept up.
+    is_passing: bool = False
+    is_awake: bool = False
+    used: float = field(default_factory=time.time)
 
     def take(self, labels: Mapping[RecordId, Label]) -> None:
         self.holds.update(labels)
         for record, label in labels.items():
             self.by_label.setdefault(label, []).append(record)
 
+    @property
+    def private(self) -> list[RecordId]:
+        return [one for label, ids in self.by_label.items() if not label.public for one in ids]
 
-@dataclass(frozen=True, slots=True)
-class Bearer:
-    """What a token opens."""
-
-    session: Session
-    roams: bool  # whether it reaches conversations' sessions too
+    @property
+    def stands_for(self) -> list[int]:
+        """The sessions that keep its blocks and mentions, since a joint one does not last."""
+        return [one.id for one in self.members or (self,)]
 
 
 class Sessions:
-    def __init__(self, database: Database, records: Records, folder: StateFolder) -> None:
-        self._database, self._records, self._folder = database, records, folder
-        self._loaded: dict[str, Session] = {}
-
-    async def names(self) -> list[str]:
-        return await self._database.column(
-            "SELECT name FROM sessions WHERE name NOT NULL AND NOT is_joint ORDER BY name"
-        )
+    def __init__(self, database: Database, records: Records) -> None:
+        self._database, self._records = database, records
+        self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        self._joints: WeakValueDictionary[frozenset[int], Session] = WeakValueDictionary()
+        self._kept: set[Session] = set()
 
     async def find(self, name: str) -> Session | None:
-        if name not in self._loaded:
+        if (session := self._loaded.get(name)) is None:
             async with self._database.snapshot():
                 number = await self._database.value("SELECT id FROM sessions WHERE name = ?", name)
-                if number is not None and name not in self._loaded:
+                if number is not None and (session := self._loaded.get(name)) is None:
                     query = "SELECT record FROM taint WHERE session = ? ORDER BY position"
                     session = Session(number, name)
                     session.take(
                         await self._records.labels(await self._database.column(query, number))
                     )
-                    self._loaded[name] = session
-        return self._loaded.get(name)
+                    self._keep(session)
+        return session
+
+    async def open(self, name: str) -> Session:
+        """The session of this name, made if it is new. At most once in a transaction."""
+        if (session := self._loaded.get(name)) is not None:
+            return session
+        if not is_name(name):
+            raise UsageError(f"A session's name is 1 to {LONGEST_NAME} printable characters.")
+        async with self._database.transaction():
+            if (session := await self.find(name)) is not None:
+                return session
+            made = Session(await self._make(name), name)
+            self._database.after_commit(lambda: self._keep(made))
+        return made
+
+    async def logged_as(self, name: str) -> list[Session]:
+        """The session of this name, or the joint ones that still go by it."""
+        joints = [one for one in self._joints.values() if one.name == name and not one.ended]
+        return joints or list(filter(None, [await self.find(name)]))
+
+    async def joint(self, members: Sequence[Session]) -> Session:
+        """One that holds all that these hold now. It has no name on disk, so it is soon deleted."""
+        key = frozenset(one.id for one in members)
+        async with self._database.transaction():
+            if (joint := self._joints.get(key)) is None:
+                await self.delete_ended()
+                # Those that hold something are the ones that a user may have to reset.
+                names = [one.name for one in sorted(members, key=lambda one: not one.holds)]
+                if len(names) > _NAMED_MEMBERS + 1:
+                    names[_NAMED_MEMBERS:] = [f"{len(names) - _NAMED_MEMBERS} more"]
+                joint = Session(await self._make(None), OR.join(names), members=tuple(members))
+                joint.ended = any(one.ended for one in members)
+                self._database.after_commit(lambda: self._joints.update({key: joint}))
+            await self.add_taint(joint, (record for one in members for record in one.holds))
+        return joint
+
+    async def inherit(self, name: str, others: Set[str]) -> None:
+        """Gives this session all that the others know, and the tries that they have spent."""
+        database, names = self._database, json.dumps(sorted(others - {name}))
+        theirs = f"WHERE session IN (SELECT id FROM sessions WHERE name {AMONG})"
+        async with database.transaction():
+            heir = await self.open(name)
+            query = f"SELECT DISTINCT record FROM taint {theirs}"
+            await self.add_taint(heir, await database.column(query, names))
+            for table, columns in (
+                ("mentions", "record"),
+                ("riders", "record"),
+                ("blocks", "member, at, records"),
+            ):
+                copy = f"INSERT OR IGNORE INTO {table} SELECT DISTINCT ?, {columns} FROM {table}"
+                await database.run(f"{copy} {theirs}", heir.id, names)
 
     async def add_taint(
         self, session: Session, records: Iterable[RecordId]
@@ -86,131 +143,101 @@ class Sessions:
 
         `riders` are what their stores hold, which it inherits if it is ever given their text.
         """
-        if unread := [record for record in records if record not in session.holds]:
-            async with self._database.transaction():
-                for table, ids in (("mentions", unread), ("riders", riders)):
-                    rows = ((session.id, record) for record in ids)
-                    await self._database.run_each(
-                        f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows
-                    )
+        records, riders = list(records), list(riders)
+        for one in session.members or (session,):
+            if unread := [record for record in records if record not in one.holds]:
+                async with self._database.transaction():
+                    for table, ids in (("mentions", unread), ("riders", riders)):
+                        rows = ((one.id, record) for record in ids)
+                        query = f"INSERT OR IGNORE INTO {table} VALUES (?, ?)"
+                        await self._database.run_each(query, rows)
 
     async def riders(self, session: Session) -> list[RecordId]:
-        return await self._database.column(
-            "SELECT record FROM riders WHERE session = ?", session.id
-        )
+        query = f"SELECT record FROM riders WHERE session {AMONG}"
+        return await self._database.column(query, json.dumps(session.stands_for))
 
     async def knows_of(self, session: Session, record: RecordId) -> bool:
-        query = "SELECT 1 FROM mentions WHERE session = ? AND record = ?"
+        query = f"SELECT 1 FROM mentions WHERE session {AMONG} AND record = ?"
         return record in session.holds or bool(
-            await self._database.value(query, session.id, record)
+            await self._database.value(query, json.dumps(session.stands_for), record)
         )
 
-    async def reset(self, session: Session) -> None:
+    async def reset(self, session: Session) -> list[Session]:
+        """Gives those that end when this is committed: it, and the joint ones that it is in."""
+        database = self._database
+
         def end() -> None:
-            session.ended = True
             del self._loaded[session.name]
+            for one in ending:
+                one.ended = True
+                self._kept.discard(one)
 
+        async with database.transaction():
+            ending = [session, *(one for one in self._joints.values() if session in one.members)]
+            await database.run("UPDATE sessions SET name = NULL WHERE id = ?", session.id)
+            await database.run("DELETE FROM tokens WHERE session = ? AND NOT roams", session.id)
+            query = "UPDATE tokens SET session = ? WHERE session = ?"
+            await database.run(query, await self._make(session.name), session.id)
+            if session.name == DEFAULT:
+                await database.run("DELETE FROM conversations WHERE id >= ? AND id < ' '", NAMELESS)
+            await self.delete_ended(ending)
+            database.after_commit(end)
+        return ending
+
+    async def delete_ended(self, ending: Container[Session] = ()) -> None:
         async with self._database.transaction():
-            await self._database.run("DELETE FROM tokens WHERE session = ?", session.id)
-            await self._database.run("UPDATE sessions SET name = NULL WHERE id = ?", session.id)
-            await self._database.run("INSERT INTO sessions (name) VALUES (?)", session.name)
-            await self.delete_ended()
-            self._database.after_commit(end)
-
-    async def delete_ended(self) -> None:
-        await self._database.run(
-            "DELETE FROM sessions WHERE name IS NULL AND id NOT IN (SELECT session FROM deposits)"
-        )
-
-    async def delete_unused(self, made_before: float) -> None:
-        """Those that hold nothing and have no token, so that nothing is lost with them."""
-
-        def end() -> None:
-            for _, name in unused:
-                if (session := self._loaded.pop(name, None)) is not None:
-                    session.ended = True
-
-        async with self._database.transaction():
-            unused = await self._database.run(
-                "SELECT id, name FROM sessions WHERE name NOT NULL AND made < ? AND id NOT IN "
-                "(SELECT session FROM taint UNION SELECT session FROM tokens "
-                "UNION SELECT session FROM blocks)",
-                made_before,
+            joints = (one for one in self._joints.values() if not (one.ended or one in ending))
+            await self._database.run(
+                f"DELETE FROM sessions WHERE name IS NULL AND id NOT {AMONG} "
+                "AND id NOT IN (SELECT session FROM deposits)",
+                json.dumps([one.id for one in joints]),
             )
-            rows = (row[:1] for row in unused)
-            await self._database.run_each("DELETE FROM sessions WHERE id = ?", rows)
-            self._database.after_commit(end)
 
-    async def count(self) -> int:
-        return int(await self._database.value("SELECT count(name) FROM sessions"))
-
-    async def open(self, name: str) -> Session:
-        """The session of this name, made if it is new."""
-        if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
-            raise UsageError(f"A session's name is 1 to {MAX_NAME_LENGTH} printable characters.")
+    async def delete_unused(self, before: float) -> None:
+        """Those that hold nothing and have no token, so that nothing is lost with them."""
+        lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE session = sessions.id)".format
+        kept = " AND ".join(map(lacks, ("taint", "tokens", "blocks")))
         async with self._database.transaction():
-            if (session := await self.find(name)) is not None:
-                return session
-            number = await self._database.insert("INSERT INTO sessions (name) VALUES (?)", name)
-            made = Session(number, name)
-            self._database.after_commit(lambda: self._loaded.update({name: made}))
-        return made
+            await self._database.run(
+                f"DELETE FROM sessions WHERE name NOT NULL AND used < ? AND id NOT {AMONG} "
+                f"AND {kept}",
+                *(before, json.dumps([one.id for one in self._loaded.values()])),
+            )
 
-    async def joint(self, members: Sequence[Session]) -> Session:
-        """One that holds all that these hold now. It is another once any of them is reset."""
-        numbers = sorted(one.id for one in members)
-        name = f"{members[0].name[:100]}+{hashlib.sha256(str(numbers).encode()).hexdigest()[:16]}"
-        if (joint := await self.find(name)) is None:
-            async with self._database.transaction():
-                joint = await self.open(name)
-                await self._database.run("UPDATE sessions SET is_joint = 1 WHERE id = ?", joint.id)
-        joint.members = tuple(members)
-        await self.inherit(joint, members)
-        return joint
+    async def use(self, session: Session) -> bool:
+        """Whether this has woken it."""
+        was_awake, last = session.is_awake, session.used
+        session.is_awake, session.used = True, time.time()
+        self._kept.add(session)
+        if int(session.used) != int(last) or not was_awake:
+            async with self._database.transaction(flush=False):
+                query = "UPDATE sessions SET used = ? WHERE id = ?"
+                await self._database.run(query, session.used, session.id)
+        return not was_awake
 
-    async def inherit(self, session: Session, others: Iterable[Session]) -> None:
-        if new := [record for one in others for record in one.holds if record not in session.holds]:
-            await self.add_taint(session, dict.fromkeys(new))
+    async def wake_latest(self, since: float, most: int) -> None:
+        query = "SELECT name FROM sessions WHERE name NOT NULL AND used > ? ORDER BY used DESC"
+        for name in await self._database.column(f"{query} LIMIT ?", since, most):
+            (await self.open(name)).is_awake = True
 
-    async def issue_token(self, name: str, lease: int = 0, *, roams: bool = False) -> str:
-        token = f"fls_{secrets.token_urlsafe(32)}"
-        async with self._database.transaction():
-            row = _digest(token), (await self.open(name)).id, time.time(), lease, roams
-            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", *row)
-        return token
+    @property
+    def awake(self) -> list[Session]:
+        return [one for one in self._kept if one.is_awake]
 
-    async def delete_lapsed_tokens(self) -> None:
-        """They open nothing, but would keep their sessions from counting as unused."""
-        leased = await self._database.run("SELECT digest, lease FROM tokens WHERE lease")
-        if lapsed := [(digest,) for digest, lease in leased if self._has_lapsed(lease)]:
-            async with self._database.transaction():
-                await self._database.run_each("DELETE FROM tokens WHERE digest = ?", lapsed)
+    def rest(self, before: float, most_passing: int, busy: Container[object]) -> list[Session]:
+        """Lets go of those last used before then, and of all but the latest passing ones."""
+        passing = sorted((one for one in self.awake if one.is_passing), key=attrgetter("used"))
+        idle = {*passing[:-most_passing], *(one for one in self._kept if one.used < before)}
+        resting = [one for one in idle if one not in busy]
+        for one in resting:
+            one.is_awake = False
+            self._kept.remove(one)
+        return resting
 
-    async def revoke_token(self, token: str) -> Session | None:
-        """Gives the session that it opened, if any."""
-        session = await self.for_token(token)
-        async with self._database.transaction():
-            await self._database.run("DELETE FROM tokens WHERE digest = ?", _digest(token))
-        return session
+    async def _make(self, name: str | None) -> int:
+        query = "INSERT INTO sessions (name, used) VALUES (?, ?)"
+        return await self._database.insert(query, name, time.time())
 
-    async def for_token(self, token: str) -> Session | None:
-        return bearer.session if (bearer := await self.bearer(token)) else None
-
-    async def bearer(self, token: str) -> Bearer | None:
-        query = (
-            "SELECT id, name, lease, roams FROM tokens JOIN sessions ON id = session "
-            "WHERE digest = ?"
-        )
-        for number, name, lease, roams in await self._database.run(query, _digest(token)):
-            session = None if name is None or self._has_lapsed(lease) else await self.find(name)
-            if session is not None and session.id == number:  # or it was reset meanwhile
-                return Bearer(session, bool(roams))
-        return None
-
-    def _has_lapsed(self, lease: int) -> bool:
-        return bool(lease) and not is_held(self._folder.path, lease)
-
-
-def _digest(token: str) -> bytes:
-    """Only this is stored, so a copy of the state opens no session."""
-    return hashlib.sha256(token.encode()).digest()
+    def _keep(self, session: Session) -> None:
+        self._loaded[session.name] = session
+        self._kept.add(session)

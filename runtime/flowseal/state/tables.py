@@ -10,6 +10,8 @@ from flowseal.state.database import Database
 from flowseal.state.definitions import Definitions
 from flowseal.state.log import Log
 from flowseal.state.matches import Matches
+from flowseal.state.overview import Overview
+from flowseal.state.packing import Packing
 from flowseal.state.pictures import Pictures
 from flowseal.state.records import Records
 from flowseal.state.retention import Retention
@@ -18,13 +20,16 @@ from flowseal.state.sent import Sent
 from flowseal.state.sessions import Sessions
 from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.stores import Stores
+from flowseal.state.tokens import Tokens
 
 
 class State:
     def __init__(self, database: Database, folder: StateFolder) -> None:
         self.transaction, self.after_commit = database.transaction, database.after_commit
         self.records = Records(database)
-        self.sessions = Sessions(database, self.records, folder)
+        self.sessions = Sessions(database, self.records)
+        self.tokens = Tokens(database, self.sessions, folder)
+        self.overview = Overview(database)
         self.conversations = Conversations(database)
         self.stores = Stores(database)
         self.retries = Retries(database)
@@ -34,6 +39,7 @@ class State:
         self.log = Log(database)
         self.matches = Matches(database, self.records)
         self.pictures = Pictures(database, self.records)
+        self.packing = Packing(database)
         self.retention = Retention(database)
 
 

@@ -130,15 +130,19 @@ class ListSessionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     POLICY_PATH_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
+    most: _builtins.int
+    """Only so many. 0 means all."""
     def __init__(
         self,
         *,
         policy_path: _builtins.str = ...,
+        most: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["policy_path", b"policy_path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["most", b"most", "policy_path", b"policy_path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -149,24 +153,55 @@ class ListSessionsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSIONS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    left_out: _builtins.int
     @_builtins.property
-    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___SessionSummary]: ...
+    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___SessionSummary]:
+        """The one that was used last comes first."""
+
     def __init__(
         self,
         *,
         sessions: _abc.Iterable[Global___SessionSummary] | None = ...,
+        left_out: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_left_out", b"_left_out", "left_out", b"left_out"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sessions", b"sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_left_out", b"_left_out", "left_out", b"left_out", "sessions", b"sessions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__left_out: _TypeAlias = _typing.Literal["left_out"]  # noqa: Y015
+    _WhichOneofArgType__left_out: _TypeAlias = _typing.Literal["_left_out", b"_left_out"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__left_out) -> _WhichOneofReturnType__left_out | None: ...
 
 Global___ListSessionsResponse: _TypeAlias = ListSessionsResponse  # noqa: Y015
 
 @_typing.final
 class SessionSummary(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Conversation(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CLIENT_FIELD_NUMBER: _builtins.int
+        FOLDER_FIELD_NUMBER: _builtins.int
+        USED_FIELD_NUMBER: _builtins.int
+        client: _builtins.str
+        folder: _builtins.str
+        used: _builtins.float
+        """In seconds since 1970."""
+        def __init__(
+            self,
+            *,
+            client: _builtins.str = ...,
+            folder: _builtins.str = ...,
+            used: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "folder", b"folder", "used", b"used"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
     class OwnersEntry(_message.Message):
@@ -192,6 +227,7 @@ class SessionSummary(_message.Message):
     RECORDS_FIELD_NUMBER: _builtins.int
     OWNERS_FIELD_NUMBER: _builtins.int
     SANDBOXES_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     records: _builtins.int
     """How many records the session holds."""
@@ -200,6 +236,10 @@ class SessionSummary(_message.Message):
     def owners(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Whose they are, with how many each."""
 
+    @_builtins.property
+    def conversation(self) -> Global___SessionSummary.Conversation:
+        """Set if it is a conversation's session."""
+
     def __init__(
         self,
         *,
@@ -207,10 +247,11 @@ class SessionSummary(_message.Message):
         records: _builtins.int = ...,
         owners: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         sandboxes: _builtins.int = ...,
+        conversation: Global___SessionSummary.Conversation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "owners", b"owners", "records", b"records", "sandboxes", b"sandboxes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "name", b"name", "owners", b"owners", "records", b"records", "sandboxes", b"sandboxes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

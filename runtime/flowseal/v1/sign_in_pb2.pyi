@@ -80,7 +80,7 @@ class OpenRequest(_message.Message):
     """
     roams: _builtins.bool
     """Each call's `origin` then chooses its session, unless one is named here. Such a token reaches
-    every conversation's session, so it must not be handed on.
+    every conversation's session, and outlasts a reset, so it must not be handed on.
     """
     def __init__(
         self,

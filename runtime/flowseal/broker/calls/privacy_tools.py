@@ -139,6 +139,8 @@ class PrivacyTools:
             }
             for _, r, label in wanted[:PAGE]
         ]
+        told = {label for *_, label in wanted[:PAGE]}  # a joint session's members may lack some
+        await self._labelling.tell_labels(session, (session.name, "", "list_records"), told)
         more = {"next_cursor": str(wanted[PAGE][0])} if len(wanted) > PAGE else {}
         return {"records": page, **more}
 

@@ -118,7 +118,9 @@ class Owners:
 
     async def _may_see(self, request: Request, owner: Person) -> OwnerSees:
         """The agent wrote the purpose and the destination, and an outsider can own a record too."""
-        session = await self._state.sessions.open(request.session)
+        if len(sessions := await self._state.sessions.logged_as(request.session)) != 1:
+            raise FlowsealError("its session is no longer known, so its words cannot be checked")
+        [session] = sessions
         known = known_people(self._policy.trust, session.by_label)
         destination = "" if request.destination in known else str(request.destination)
 

@@ -18,6 +18,7 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.sign_in import issue_token
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
 from flowseal.broker.servers.pins import Change
+from flowseal.broker.sessions import operating
 from flowseal.broker.sessions.retention import erase, free_memory
 from flowseal.flow import Content, Party, Person, RecordId
 from flowseal.messages.errors import UsageError
@@ -43,7 +44,7 @@ _ANSWERS: dict[int, Answer] = {
 
 class AdminService(AdminServicer):
     def __init__(self, lifetime: Lifetime) -> None:
-        self._lifetime, self._sessions = lifetime, lifetime.state.sessions
+        self._lifetime = lifetime
         self._began = time.monotonic()
         self._serving = partial(serving, lifetime)
 
@@ -67,7 +68,7 @@ class AdminService(AdminServicer):
         self, request: pb.RevokeTokenRequest, context: Context
     ) -> pb.RevokeTokenResponse:
         async with self._serving(request.policy_path, context):
-            session = await self._sessions.revoke_token(request.token)
+            session = await self._lifetime.state.tokens.revoke(request.token)
             if session and request.handed_over:
                 self._broker.journal.note(Entry("token", session.name, note="revoked"))
         return pb.RevokeTokenResponse(session=session.name if session else "")
@@ -76,25 +77,21 @@ class AdminService(AdminServicer):
         self, request: pb.ListSessionsRequest, context: Context
     ) -> pb.ListSessionsResponse:
         async with self._serving(request.policy_path, context):
-            sessions = [await self._summary(name) for name in await self._sessions.names()]
-        return pb.ListSessionsResponse(sessions=sessions)
+            user = partial(user_name, self._broker.policy.trust)
+            sandboxes = Counter(running.session for running in self._broker.supervisor.running)
+            return await operating.listed(self._lifetime.state, request.most, user, sandboxes)
 
     async def ResetSession(
         self, request: pb.ResetSessionRequest, context: Context
     ) -> pb.ResetSessionResponse:
         async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            async with broker.state.transaction():
-                find = self._sessions.open if request.session == "default" else self._sessions.find
-                if session := await find(request.session):
-                    if request.forget_stores:
-                        await broker.holdings.forget()
-                    await self._sessions.reset(session)
-                    note = "stores forgotten" if request.forget_stores else ""
-                    await broker.journal.record(Entry("reset", session.name, note=note))
-            if session is None:
-                message = f"There is no session {request.session!r}. See `flowseal session list`."
-                await context.abort(grpc.StatusCode.NOT_FOUND, message)
-            await broker.supervisor.end_session(session)
+            forget = broker.holdings.forget if request.forget_stores else None
+            try:
+                ended = await operating.reset(broker.state, request.session, forget)
+            except operating.NoSuchSession as error:
+                await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+            for session in ended:
+                await broker.supervisor.end_session(session)
             await free_memory(self._lifetime)
         return pb.ResetSessionResponse(records_in_stores=len(broker.holdings.all_held()))
 
@@ -281,17 +278,6 @@ class AdminService(AdminServicer):
             shown.matched_words.extend(match.words)
             shown.nearest_sentence = match.nearest
         return shown
-
-    async def _summary(self, name: str) -> pb.SessionSummary:
-        owners: Counter[str] = Counter()
-        session = await self._sessions.find(name)
-        for label, records in session.by_label.items() if session else ():
-            if not label.public:
-                owners[str(label.owner or user_name(self._broker.policy.trust))] += len(records)
-        sandboxes = sum(running.session == name for running in self._broker.supervisor.running)
-        return pb.SessionSummary(
-            name=name, records=owners.total(), owners=owners, sandboxes=sandboxes
-        )
 
 
 def _shown(record: Content, is_erased: bool) -> str:

@@ -23,7 +23,8 @@ from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.messages.instructions import INSTRUCTIONS
 from flowseal.policy import values
 from flowseal.state.records import show_id
-from flowseal.state.sessions import Bearer, Session
+from flowseal.state.sessions import Session
+from flowseal.state.tokens import Bearer
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentServicer
 from flowseal.wire import rpc
@@ -46,7 +47,7 @@ log = logging.getLogger("flowseal")
 class AgentService(AgentServicer):
     def __init__(self, lifetime: Lifetime, hooks: HookService) -> None:
         self._hooks = hooks
-        self._lifetime, self._sessions = lifetime, lifetime.state.sessions
+        self._lifetime, self._tokens = lifetime, lifetime.state.tokens
         self._own_tools = privacy_tools.definitions()
         self._streams: Counter[str] = Counter()  # by token
 
@@ -136,12 +137,12 @@ class AgentService(AgentServicer):
 
     async def _bearer(self, context: Context, *, connecting: bool = False) -> Bearer:
         token = _token(context)
-        if (connecting or token not in self._streams) and await self._sessions.for_token(token):
+        if (connecting or token not in self._streams) and await self._tokens.bearer(token):
             try:
                 await asyncio.shield(self._lifetime.admit_client())
             except PolicyRefused:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, POLICY_REFUSED)
-        bearer = await self._sessions.bearer(token)
+        bearer = await self._tokens.bearer(token)
         if bearer is None:
             message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
@@ -180,8 +181,7 @@ class AgentService(AgentServicer):
         conversations, consent = self._lifetime.conversations, self._lifetime.broker.consent
         asked = consent.questions.named(request.question) if request.question else None
         if bearer.roams and asked and asked.status == "approved":
-            members = [await self._sessions.open(name) for name in asked.members]
-            return members[0] if len(members) == 1 else await self._sessions.joint(members)
+            return await conversations.joined(asked.members)
         return await conversations.of_call(bearer, request.origin, request.name, arguments)
 
 

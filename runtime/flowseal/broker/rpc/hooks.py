@@ -77,6 +77,9 @@ class HookService:
             raise UsageError("flowseal does not know this kind of event.")
         await self.catch_up()
         session = bound or await lifetime.conversations.of_event(origin, event.session)
+        if not session.is_awake:
+            async with lifetime.use(session):  # so that it is indexed before its first check
+                pass
         if event.phase != event.PHASE_BEFORE or event.kind == event.KIND_NONE:
             return ALLOW
         if event.kind == event.KIND_GATEWAY:

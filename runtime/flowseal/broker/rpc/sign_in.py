@@ -1,11 +1,11 @@
 """The sign-in socket's service: a front end's token, and a gateway's questions."""
 
 import asyncio
-import time
 
 from flowseal.broker.consent.wording import standing_offer
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
+from flowseal.flow.conversations import DEFAULT
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.v1 import sign_in_pb2 as pb
 from flowseal.v1.sign_in_pb2_grpc import SignInServicer
@@ -26,13 +26,13 @@ class SignInService(SignInServicer):
         async with serving(self._lifetime, request.policy_path, context):
             if request.lease <= 0:
                 raise UsageError("A lease above 0 is needed. For none, use `flowseal token issue`.")
-            name = request.session or "default"
+            name = request.session
             token = await issue_token(self._lifetime, name, request.lease, roams=request.roams)
         return pb.OpenResponse(token=token)
 
     async def Close(self, request: pb.CloseRequest, context: Context) -> pb.CloseResponse:
         async with serving(self._lifetime, request.policy_path, context):
-            await self._lifetime.state.sessions.revoke_token(request.token)
+            await self._lifetime.state.tokens.revoke(request.token)
         return pb.CloseResponse()
 
     async def ShowQuestion(
@@ -63,7 +63,7 @@ class SignInService(SignInServicer):
         return pb.AnswerQuestionResponse()
 
     async def _refuse_unless_gateway(self, token: str) -> None:
-        bearer = await self._lifetime.state.sessions.bearer(token)
+        bearer = await self._lifetime.state.tokens.bearer(token)
         if bearer is None or not bearer.roams:
             raise UsageError("Only a gateway that signed in by itself can ask its user.")
 
@@ -71,14 +71,14 @@ class SignInService(SignInServicer):
 async def issue_token(lifetime: Lifetime, name: str, lease: int, *, roams: bool = False) -> str:
     """Applies an edit of the policy first, and makes the session if there is room for it."""
     await asyncio.shield(lifetime.admit_client())
-    sessions, most = lifetime.state.sessions, lifetime.broker.policy.broker.max_sessions
+    tokens, most = lifetime.state.tokens, lifetime.broker.policy.broker.max_sessions
     async with lifetime.state.transaction():
-        await sessions.delete_lapsed_tokens()
-        if await sessions.find(name) is None and await sessions.count() >= most:
-            await sessions.delete_unused(time.time() + 1)
-            if await sessions.count() >= most:
-                raise FlowsealError(
-                    f"There are {most} sessions (broker.max_sessions), so no other is made. "
-                    "Use one of them, or free some with `flowseal session reset`."
-                )
-        return await sessions.issue_token(name, lease, roams=roams)
+        await tokens.delete_lapsed()
+        if await tokens.sessions_besides(name or DEFAULT) >= most:
+            raise FlowsealError(
+                f"{most} sessions have a token (broker.max_sessions), so no other gets one. "
+                "Close a client, or free some with `flowseal session reset`."
+            )
+        if name in ("", DEFAULT) and not roams:
+            await lifetime.conversations.note_nameless("")
+        return await tokens.issue(name, lease, roams=roams)

@@ -21,6 +21,7 @@ from flowseal.sandbox.network.network import Egress
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 
+MOST_PASSING = 16  # idle sandboxes of conversations, for each server
 SESSION_WAS_RESET = "This session was reset. Start a new conversation, and connect again."
 _CLOSED = "The broker is stopping or changing its policy, so the call was not made."
 
@@ -148,6 +149,16 @@ class Supervisor:
                 )
             idle[0].end()
 
+    def _end_earlier(self, server: Server) -> None:
+        """Nobody says when a conversation ends, so only the latest keep a sandbox."""
+        theirs = {
+            task.result()
+            for (session, name), task in self._current.items()
+            if session.is_passing and name == server.name and task.done() and _usable(task)
+        }
+        for running in [one for one in self._idle() if one in theirs][: 1 - MOST_PASSING]:
+            running.end()
+
     async def _reap(self) -> None:
         seconds = self._settings.idle_seconds
         while True:
@@ -160,6 +171,8 @@ class Supervisor:
                     del self._current[key]
 
     async def _claim(self, session: Session, server: Server) -> Running:
+        if session.is_passing:
+            self._end_earlier(server)
         is_special = server.routes.only or server.view != "usual"
         running = None if is_special else self._spare.pop(server.name, None)
         if running is not None and (running.holder.records or running.holder.deposits):

@@ -27,10 +27,10 @@ IDLE_SECONDS = 1.0
 PATIENCE_SECONDS = 3.0  # how long a result waits for clearing before it assumes the worst
 MAX_BACKLOG_CHARACTERS = 16 << 20
 MAX_BACKLOG_DEPOSITS = 1000
-_IDLE_BACKLOGS = 256  # the latest, whose earlier arguments are remembered
 _BATCH_CHARACTERS = 20_000
 _REMEMBERED_CHARACTERS = 40_000
 _REMEMBERED_OF_EACH = 2_000
+_REMEMBERED_BACKLOGS = 256  # of sessions that have left memory
 
 
 @dataclass(eq=False)
@@ -104,6 +104,7 @@ class Clearing:
         self._state, self._declassifier = state, declassifier
         self._hold, self._save = hold, save
         self._backlogs: dict[tuple[Session, str], Backlog] = {}
+        self._resting: dict[tuple[int, str], deque[tuple[str, ...]]] = {}  # their `earlier`
         self._idle_timer: asyncio.TimerHandle | None = None
 
     def __iter__(self) -> Iterator[Deposit]:
@@ -129,8 +130,9 @@ class Clearing:
         cleared: Set[RecordId],
         addressed: frozenset[str],
     ) -> Deposit:
-        backlog = self._backlogs.pop((session, server), None) or Backlog(session, server)
-        self._backlogs[session, server] = backlog
+        if (backlog := self._backlogs.get((session, server))) is None:
+            earlier = self._resting.pop((session.id, server), deque())
+            backlog = self._backlogs[session, server] = Backlog(session, server, earlier=earlier)
         size, upto = sum(map(len, texts)), len(session.holds)
         while backlog.deposits and (
             backlog.size + size > MAX_BACKLOG_CHARACTERS
@@ -169,6 +171,14 @@ class Clearing:
         held = (one for session, end in upto.items() for one in islice(session.holds.items(), end))
         return {record for record, label in held if not label.public}
 
+    def let_go(self) -> None:
+        """Of the sessions that are not in use, so that they can leave memory."""
+        for (session, server), backlog in list(self._backlogs.items()):
+            if not (session.is_awake or backlog.deposits or backlog.on_disk):
+                self._resting[session.id, server] = self._backlogs.pop((session, server)).earlier
+        for key in list(self._resting)[:-_REMEMBERED_BACKLOGS]:
+            del self._resting[key]
+
     def forget(self) -> None:
         for backlog in self._backlogs.values():
             backlog.pledged, backlog.on_disk = {}, {}
@@ -188,10 +198,10 @@ class Clearing:
                 self._settle(backlog, self._at_stake(backlog.deposits[0]) if in_stores else set())
 
     def _clear_all(self) -> None:
-        for age, (key, backlog) in enumerate(list(reversed(self._backlogs.items()))):
+        for key, backlog in list(self._backlogs.items()):
             if backlog.deposits:
                 self._start_clearing(backlog)
-            elif (backlog.session.ended or age >= _IDLE_BACKLOGS) and not backlog.on_disk:
+            elif backlog.session.ended and not backlog.on_disk:
                 del self._backlogs[key]
 
     def _start_clearing(self, backlog: Backlog) -> asyncio.Task[None]:

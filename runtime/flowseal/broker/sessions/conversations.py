@@ -9,16 +9,25 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from flowseal.broker.sessions.ties import Ties
-from flowseal.state.conversations import Conversation
-from flowseal.state.sessions import Bearer, Session
+from flowseal.flow.conversations import (
+    BEFORE_THE_UPGRADE,
+    DEFAULT,
+    LIVE_SECONDS,
+    NAMELESS,
+    Conversation,
+    began_before,
+    name_of,
+    within_reach,
+)
+from flowseal.state.sessions import Session
 from flowseal.state.tables import State
+from flowseal.state.tokens import Bearer
 from flowseal.v1.agent_pb2 import Origin
 from flowseal.wire.json import JsonObject
 
-DEFAULT = "default"
-LIVE_SECONDS = 24 * 3600  # an older one that goes on tells its hook first, or names itself
 _NOTED_SECONDS = 60
-_TWO_IDS = ("vscode",)  # its calls and its hooks may know one conversation by different ids
+_TWO_IDS = ("vscode", "")  # its calls and its hooks may know one conversation by different ids
+_HAS_NO_HOOKS = "other"
 
 
 class Conversations:
@@ -29,73 +38,106 @@ class Conversations:
     async def of_event(self, origin: Origin, named: str) -> Session:
         """For the hook socket."""
         if not origin.conversation:
-            return await self._joined([named] if named else await self._possible(origin.client))
-        own = await self._meet(origin, named, is_hooked=True)
-        return await self._joined([named or own.session, own.session])
+            return await self._session(named, await self._untied(origin.client, named))
+        return await self._session(named, [await self._meet(origin, named, is_hooked=True)])
 
     async def of_call(
         self, bearer: Bearer, origin: Origin, tool: str, arguments: JsonObject
     ) -> Session:
         if not bearer.roams:
             return bearer.session
-        named = "" if bearer.session.name == DEFAULT else bearer.session.name
-        tied = self.ties.conversations(origin.tool_use, tool, arguments)
+        named = bearer.session.name if bearer.is_named else ""
+        tied = [] if origin.client == _HAS_NO_HOOKS else self.ties.take(origin, tool, arguments)
         found = [one for each in tied if (one := await self._table.find(each))]
+        if len(found) < len(tied):
+            found = []
+        for one in found if named else ():
+            await self._note(one.id, named=named)
         if origin.conversation:
-            home = named or (found[0].session if len(found) == 1 else "")
-            found.append(own := await self._meet(origin, home, is_hooked=False))
-            if origin.client in _TWO_IDS and not (own.is_hooked or tied):
-                found += (one for one in await self._live(origin.client) if one.is_hooked)
-        names = [one.session for one in found]
-        if named:
-            return await self._joined([named, *names])
-        return await self._joined(names or await self._possible(origin.client))
+            home = found[0].session if len(found) == 1 else ""
+            own = await self._meet(origin, named, home, is_hooked=False)
+            if origin.client in _TWO_IDS and not (own.is_hooked or found):
+                found = [one for one in await self._live(origin.client, named) if one.is_hooked]
+            found.insert(0, own)
+        return await self._session(named, found or await self._untied(origin.client, named))
 
-    async def _meet(self, origin: Origin, home: str, *, is_hooked: bool) -> Conversation:
-        """A new conversation lives in `home`, if one is given, and takes what it may know."""
-        now, known = time.time(), await self._table.find(origin.conversation)
-        parent = await self._table.find(origin.part_of) if origin.part_of else None
-        session = parent.session if parent else known.session if known else home
-        session = session or origin.part_of or origin.conversation
-        met = Conversation(
-            origin.conversation,
-            session,
-            origin.client or (known.client if known else ""),
-            origin.folder or (known.folder if known else ""),
-            is_hooked or bool(known and known.is_hooked),
-            now,
-        )
-        if known and replace(known, seen=now) == met and now < known.seen + _NOTED_SECONDS:
-            return known
-        earlier = [known.session] if known else await self._forebears(origin, is_hooked)
-        await self._sessions.inherit(await self._sessions.open(session), await self._open(earlier))
-        await self._table.save(met)
+    async def note_nameless(self, client: str) -> Conversation:
+        """A conversation of this client that is met later may have read something in `default`."""
+        return await self._note(NAMELESS + client, client=client)
+
+    async def _untied(self, client: str, named: str) -> list[Conversation]:
+        nameless = [await self.note_nameless(client)] if named in ("", DEFAULT) else []
+        return [*await self._live(client, named), *nameless]
+
+    async def _live(self, client: str, named: str) -> list[Conversation]:
+        return within_reach(await self._table.seen_since(time.time() - LIVE_SECONDS), client, named)
+
+    async def _note(self, key: str, *, client: str = "", named: str = "") -> Conversation:
+        async with self._state.transaction():
+            known = await self._table.find(key)
+            met = replace(known or Conversation(key, DEFAULT, client), named=named)
+            return await self._save(met, known)
+
+    async def _save(self, met: Conversation, known: Conversation | None) -> Conversation:
+        if met != known or time.time() > met.seen + _NOTED_SECONDS:
+            await self._table.save(replace(met, seen=time.time()))
         return met
 
-    async def _forebears(self, origin: Origin, is_hooked: bool) -> list[str]:
-        """The sessions whose records a conversation may know when it is first met."""
-        if told := [one for each in origin.continues if (one := await self._table.find(each))]:
-            return [one.session for one in told]
+    async def _meet(
+        self, origin: Origin, named: str, home: str = "", *, is_hooked: bool
+    ) -> Conversation:
+        """A new one lives with its parent, else in `named` or `home`, with all that it may know."""
+        key, parent = name_of(origin.conversation), None
+        if origin.part_of not in ("", origin.conversation):
+            above = Origin(conversation=origin.part_of, client=origin.client)
+            parent = await self._meet(above, named, home, is_hooked=is_hooked)
+        continues = "\n".join(map(name_of, origin.continues))
+        async with self._state.transaction():
+            known = await self._table.find(key)
+            was = known or Conversation(key, named or home or key, origin.client)
+            met = replace(
+                was,
+                session=parent.session if parent else was.session,
+                client=was.client if origin.client in (was.client, "") else "",
+                folder=was.folder or origin.folder,
+                named=named or was.named,
+                continues=continues or was.continues,
+                is_hooked=is_hooked or was.is_hooked,
+            )
+            earlier = [] if known or parent else await self._forebears(origin, met)
+            if met.continues != was.continues:
+                earlier += await self._parents(origin) or await self._any_parent(origin, named)
+            if known and met.session != known.session:
+                earlier.append(known)
+                if known.session == key:  # its own subagents come too
+                    await self._table.move(key, met.session)
+            if earlier:
+                await self._sessions.inherit(met.session, {one.session for one in earlier})
+            return await self._save(met, known)
+
+    async def _forebears(self, origin: Origin, met: Conversation) -> list[Conversation]:
+        """Those whose records it may know when it is first met, besides the parents it names."""
+        if origin.start == Origin.START_FRESH or origin.continues:
+            return []
         if origin.start == Origin.START_CONTINUED:
-            near = _of(origin.client, await self._table.in_folder(origin.folder))
-            return [*await self._possible(origin.client), *(one.session for one in near)]
-        # It may have made calls before any hook spoke for it.
-        is_late = is_hooked and origin.start != Origin.START_FRESH and not origin.part_of
-        return [DEFAULT] * is_late
+            return await self._any_parent(origin, met.named)
+        nameless = within_reach(await self._table.nameless(), origin.client, met.named)
+        if met.is_hooked:  # it may have made calls before any hook spoke for it
+            return nameless
+        return [x for x in nameless if x.id == BEFORE_THE_UPGRADE and began_before(met.id, x.seen)]
 
-    async def _possible(self, client: str) -> list[str]:
-        return [DEFAULT, *(one.session for one in await self._live(client))]
+    async def _parents(self, origin: Origin) -> list[Conversation]:
+        return [one for each in origin.continues if (one := await self._table.find(name_of(each)))]
 
-    async def _live(self, client: str) -> list[Conversation]:
-        return _of(client, await self._table.seen_since(time.time() - LIVE_SECONDS))
+    async def _any_parent(self, origin: Origin, named: str) -> list[Conversation]:
+        near = within_reach(await self._table.maybe_in(origin.folder), origin.client, named)
+        return [*near, *await self._live(origin.client, named)]
 
-    async def _open(self, names: Iterable[str]) -> list[Session]:
-        return [await self._sessions.open(name) for name in dict.fromkeys(names)]
+    async def _session(self, named: str, conversations: Iterable[Conversation]) -> Session:
+        session = await self.joined(filter(None, [named, *(one.session for one in conversations)]))
+        session.is_passing = session.name not in (named, DEFAULT)
+        return session
 
-    async def _joined(self, names: Iterable[str]) -> Session:
-        members = await self._open(names)
+    async def joined(self, names: Iterable[str]) -> Session:
+        members = [await self._sessions.open(name) for name in dict.fromkeys(names)]
         return members[0] if len(members) == 1 else await self._sessions.joint(members)
-
-
-def _of(client: str, conversations: Iterable[Conversation]) -> list[Conversation]:
-    return [one for one in conversations if not client or one.client in (client, "")]

@@ -64,7 +64,7 @@ class Labelling:
         self, session: Session, place: Place, records: Collection[RecordId]
     ) -> None:
         """For records whose text the session is given, though it has not read them from a tool."""
-        if not all(record in session.holds for record in records):
+        if session.members or not all(record in session.holds for record in records):
             async with self._state.transaction():
                 await self._give(
                     session, place, [*await self._state.sessions.riders(session), *records]
@@ -72,7 +72,9 @@ class Labelling:
 
     async def tell_labels(self, session: Session, place: Place, labels: Iterable[Label]) -> None:
         """A session that is told a record's people holds them as a record."""
-        if told := people_of(label for label in labels if label not in session.by_label):
+        hearers = session.members or (session,)
+        new = (label for label in labels if any(label not in one.by_label for one in hearers))
+        if told := people_of(new):
             async with self._state.transaction():
                 records = [await self._state.records.add(one, LABEL_ORIGIN) for one in told]
                 await self._give(session, place, records)

@@ -1,9 +1,10 @@
-"""Erases private text: by the policy's retention, at the start and every hour, or when told to."""
+"""Puts idle sessions away, and erases private text: hourly by the policy, or when told to."""
 
 import asyncio
 import logging
 import shutil
 import time
+from contextlib import suppress
 
 from flowseal.broker.assembly import Broker, private_taint
 from flowseal.broker.calls.blocks import user_name
@@ -14,6 +15,8 @@ from flowseal.places.folders import StateFolder
 from flowseal.state.log import Entry
 
 PERIOD_SECONDS = 3600
+MOST_CONVERSATIONS = 32  # in memory
+_PAUSE_SECONDS = 0.5
 _DAY = 24 * 3600
 
 
@@ -36,17 +39,17 @@ async def sweep(lifetime: Lifetime) -> None:
 
 
 async def free_memory(lifetime: Lifetime, *, erased: bool = False) -> None:
-    """Lets the declassifier drop the text that no session holds, and any that was erased."""
+    """Lets the declassifier drop the text that no session in use holds, and any that was erased."""
     needed = await private_taint(lifetime.state)
     lifetime.broker.declassifier.trim(needed, erased=erased)
     if erased:
         await lifetime.broker.images.forget()
 
 
-async def _drop_unused(broker: Broker, made_before: float) -> None:
+async def _drop_unused(broker: Broker, before: float) -> None:
     state = broker.state
     await state.sessions.delete_ended()
-    await state.sessions.delete_unused(made_before)
+    await state.sessions.delete_unused(before)
     if broker.holdings.is_settled and not broker.supervisor.holds_any:
         await state.retention.drop_unheld()
         state.records.forget_labels()
@@ -87,6 +90,33 @@ def _remove_server_logs(folder: StateFolder) -> None:
 
 
 async def keep_up(lifetime: Lifetime) -> None:
+    due = time.monotonic() + PERIOD_SECONDS
     while True:
-        await asyncio.sleep(PERIOD_SECONDS)
-        await sweep(lifetime)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(lifetime.broker.policy.broker.idle_seconds / 2, 30)):
+                await lifetime.woken.wait()
+        lifetime.woken.clear()
+        try:
+            await _put_away(lifetime)
+        except FlowsealError as error:
+            logging.getLogger("flowseal").error("idle sessions were not put away: %s", error)
+        if time.monotonic() > due:
+            await sweep(lifetime)
+            due = time.monotonic() + PERIOD_SECONDS
+        await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def _put_away(lifetime: Lifetime) -> None:
+    """Idle sessions leave memory, and what only they have read is compressed."""
+    state, broker = lifetime.state, lifetime.broker
+    before = time.time() - broker.policy.broker.idle_seconds
+    if resting := state.sessions.rest(before, MOST_CONVERSATIONS, lifetime.in_flight):
+        state.records.forget_labels()
+        await free_memory(lifetime)
+    broker.holdings.clearing.let_go()
+    # Those that were pushed out by newer ones are as old as they will get.
+    before = max([before, *(one.used for one in resting)])
+    while await state.packing.pack_some(before):
+        await asyncio.sleep(_PAUSE_SECONDS / 20)
+    if not lifetime.in_flight:
+        await state.packing.shrink()

@@ -8,21 +8,24 @@ import json
 import re
 import time
 from collections import deque
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
+from flowseal.flow.conversations import name_of
+from flowseal.v1.agent_pb2 import Origin
 from flowseal.wire.json import JsonObject
 
 _MOST = 4096
 _SECONDS = 600  # a client may first ask its user
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Announced:
     conversation: str
     tool_use: str
     tool: str
     arguments: bytes
-    at: float
+    at: float = field(default_factory=time.monotonic, compare=False)
 
 
 class Ties:
@@ -30,29 +33,35 @@ class Ties:
         self._announced: deque[_Announced] = deque(maxlen=_MOST)
 
     def announce(self, conversation: str, tool_use: str, tool: str, arguments: JsonObject) -> None:
-        one = _Announced(conversation, tool_use, _plain(tool), _digest(arguments), time.monotonic())
+        conversation, tool_use = (each and name_of(each) for each in (conversation, tool_use))
+        one = _Announced(conversation, tool_use, _plain(tool), _digest(arguments))
+        with suppress(ValueError):  # some clients have two hooks for one call
+            self._announced.remove(one)
         self._announced.append(one)
 
-    def conversations(self, tool_use: str, tool: str, arguments: JsonObject) -> list[str]:
+    def take(self, origin: Origin, tool: str, arguments: JsonObject) -> list[str]:
         """By the client's id for the call, or else all that announced the very same call."""
+        if origin.tool_use:
+            found = [one for one in self._announced if one.tool_use == origin.tool_use]
+            for one in found:  # it may be sent again, but no other call is this one
+                one.arguments = b""
+            return list({one.conversation for one in found})
         while self._announced and self._announced[0].at < time.monotonic() - _SECONDS:
             self._announced.popleft()
-        if tool_use:
-            found = [one for one in self._announced if one.tool_use == tool_use]
-        elif self._announced and (name := _plain(tool)):
-            digest = _digest(arguments)
-            found = [x for x in self._announced if x.arguments == digest and x.tool.endswith(name)]
-        else:
-            found = []
+        if not (self._announced and (name := _plain(tool))):
+            return []
+        digest = _digest(arguments)
+        found = [x for x in self._announced if x.arguments == digest and x.tool.endswith(name)]
+        found = [one for one in found if one.conversation == origin.conversation != ""] or found
         # Of several alike, it is unknown which this is, so all stay for the others.
-        if len({one.conversation for one in found}) == 1:
+        if len(conversations := {one.conversation for one in found}) == 1:
             self._announced.remove(found[0])
-        return list(dict.fromkeys(one.conversation for one in found))
+        return list(conversations)
 
 
 def _plain(tool: str) -> str:
     """Clients put the server's name in front, and respell punctuation."""
-    return re.sub("[^a-z0-9]", "", tool.lower())
+    return re.sub("[^a-z0-9]", "", tool[-1000:].lower())
 
 
 def _digest(arguments: JsonObject) -> bytes:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from flowseal.state.log import Entry
+from flowseal.state.sessions import OR
 
 _BY_CONSENT = (
     "Allow the call with `flowseal consent watch`, and have the agent repeat it. Or have it call "
@@ -78,9 +79,11 @@ def explanation(entry: Entry) -> tuple[str, list[str]]:
             if entry.note and entry.rule == "declassifier"
             else ""
         )
-        return reason + stage, [
-            way.replace("{session}", shlex.quote(entry.session)) for way in ways
-        ]
+        name = shlex.quote(entry.session)
+        if OR in entry.session:
+            stage += " It could not be tied to one conversation, so all these sessions counted."
+            name = "NAME"
+        return reason + stage, [way.replace("{session}", name) for way in ways]
     if entry.event == "read":
         return "The session was given these records, and holds them until it is reset.", []
     if entry.event == "denial" and entry.rule == "egress":

@@ -12,6 +12,7 @@ from flowseal.flow import fold
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state.log import Entry, Log, Logged
+from flowseal.state.sessions import OR
 from flowseal.state.tables import State, open_state
 from flowseal.wire.json import JsonObject
 
@@ -54,7 +55,7 @@ class Filter:
         return (
             logged.at >= self.since
             and (not self.events or entry.event in self.events)
-            and self.session in (None, entry.session)
+            and self.session in (None, entry.session, *entry.session.split(OR))
             and self.server in (None, entry.server)
             and (self.party is None or fold(self.party.strip()) in parties)
         )

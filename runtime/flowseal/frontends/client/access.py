@@ -22,7 +22,7 @@ _REVOKE_SECONDS = 2
 
 
 class Access:
-    """One token for life: a new one after a reset would let the old conversation speak freely."""
+    """One token for life. Only a gateway's outlasts a reset, since it serves the next chat too."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Access:
     @property
     def session_to_confirm(self) -> str | None:
         """A session that the caller asked for, although a given token decides it."""
-        return self._session if self.given and self._session != "default" else None
+        return self._session if self.given and self._session not in ("", "default") else None
 
     def open(self) -> tuple[grpc.Channel, Metadata]:
         channel = open_door() if self._confined else open_channel(self.reach()[0])

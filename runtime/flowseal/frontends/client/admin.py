@@ -30,8 +30,8 @@ class Admin(Service):
             "RevokeToken", pb.RevokeTokenResponse, token=token, handed_over=handed_over
         )
 
-    def list_sessions(self) -> pb.ListSessionsResponse:
-        return self._ask("ListSessions", pb.ListSessionsResponse)
+    def list_sessions(self, most: int = 0) -> pb.ListSessionsResponse:
+        return self._ask("ListSessions", pb.ListSessionsResponse, most=most)
 
     def reset_session(self, session: str, forget_stores: bool = False) -> pb.ResetSessionResponse:
         return self._ask(

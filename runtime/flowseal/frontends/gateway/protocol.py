@@ -77,6 +77,7 @@ class Connection:
         self._open: dict[rpc.RequestId, _Open] = {}
         self._revision = rpc.HANDSHAKE_REVISIONS[-1]
         self._initialized = False
+        self._client_info: Json = None
 
     @property
     def in_flight(self) -> int:
@@ -172,6 +173,7 @@ class Connection:
         elif request.method == "ping":
             return {}
         elif request.method == "initialize":
+            self._client_info = request.params.get("clientInfo")
             wanted = request.params.get("protocolVersion")
             self._capabilities = request.params.get("capabilities")
             known = rpc.HANDSHAKE_REVISIONS
@@ -201,7 +203,7 @@ class Connection:
             request.object("arguments") if key == "name" else None,
             partial(self._take_outcome, entry, not question),
             None if request.progress_token is None else partial(self._report_progress, entry),
-            origin_of(request.object("_meta")),
+            origin_of(request.object("_meta"), self._client_info),
             question,
         )
 

@@ -13,6 +13,7 @@ from flowseal.places.folders import StateFolder
 from flowseal.state.database import Database, StateError
 from flowseal.state.folder import claim
 from flowseal.state.log import Entry, Log
+from flowseal.state.records import Records
 from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.sqlite.files import journal_of, put_in_place
 
@@ -27,6 +28,7 @@ async def back_up(folder: StateFolder, target: Path) -> None:
         async with aclosing(Sqlite(folder.database, read_only=True)) as database:
             await database.run("VACUUM INTO ?", str(copy))
         async with aclosing(Sqlite(copy)) as database:
+            await Records(database).check_packed()
             await _withdraw_leave(database)
             await database.run("PRAGMA journal_mode = DELETE")
         put_in_place(copy, target)
@@ -42,15 +44,14 @@ async def restore(folder: StateFolder, source: Path) -> Path | None:
         if journal_of(source).exists():
             shutil.copyfile(journal_of(source), journal_of(copy))
         try:
-            database = Sqlite(copy)
+            async with aclosing(Sqlite(copy)) as database:
+                await Records(database).check_packed()
+                await _withdraw_leave(database)
+                note = "later entries, labels and tokens are gone"
+                await Log(database).add(Entry("restored", note=note))
         except StateError as error:
             cause = str(error).replace(str(copy), str(source)).partition(". ")[0]
             raise StateError(f"{cause}. Nothing was restored.") from None
-        async with aclosing(database):
-            await _withdraw_leave(database)
-            await Log(database).add(
-                Entry("restored", note="later entries, labels and tokens are gone")
-            )
         aside = _set_aside(folder)
         put_in_place(copy, folder.database)
     return aside

@@ -84,9 +84,15 @@ class Sqlite(Database):
         finally:
             await self.run(f"PRAGMA busy_timeout = {patience}")
 
-    async def scrub(self) -> None:
+    async def size(self) -> int:
+        return int(await self.value("PRAGMA page_count") * await self.value("PRAGMA page_size"))
+
+    async def rewrite(self) -> bool:
         await self.run("VACUUM")
-        if not await self.tidy():
+        return await self.tidy()
+
+    async def scrub(self) -> None:
+        if not await self.rewrite():
             raise StateError(
                 f"The records are erased, but {self._path}-wal is being read and may still hold "
                 "their text. Run the command again when the reader has finished."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from flowseal.state.damage import RECORD, is_whole, texts_in
+from flowseal.state.damage import IS_PACKED, RECORD, texts_in, whole_text
 from flowseal.state.database import RESTORE, StateError, damaged
 from flowseal.state.sqlite.migrations import APPLICATION_ID, upgrade
 
@@ -103,8 +103,8 @@ def vet(path: Path, migrations: Sequence[str]) -> None:
 
 def _damage_in(connection: sqlite3.Connection) -> str | None:
     """The first thing wrong with a database of any format."""
-    for number, *record in connection.execute(RECORD):
-        if not is_whole(*record):
+    for number, *record in connection.execute(f"{RECORD} WHERE NOT {IS_PACKED}"):
+        if whole_text(*record) is None:
             return f"the record r{number} is not as it was stored"
     for (stored,) in connection.execute("SELECT CAST(texts AS BLOB) FROM sent"):
         if texts_in(stored) is None:

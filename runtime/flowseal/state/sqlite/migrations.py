@@ -242,9 +242,14 @@ MIGRATIONS: tuple[str, ...] = (
     """,
     """
     ALTER TABLE tokens ADD COLUMN roams INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE tokens ADD COLUMN is_named INTEGER NOT NULL DEFAULT 1;
 
-    -- It stands for several sessions, and holds only what they do.
-    ALTER TABLE sessions ADD COLUMN is_joint INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN used REAL NOT NULL DEFAULT 0;
+    UPDATE sessions SET used = made;
+
+    -- A record's text is a blob once it is compressed.
+    CREATE INDEX records_to_pack ON records (last_read)
+    WHERE typeof(text) = 'text' AND readable AND length(CAST(text AS BLOB)) >= 256;
 
     -- A client's id for a conversation or a subagent, and the name of its session.
     CREATE TABLE conversations (
@@ -252,11 +257,15 @@ MIGRATIONS: tuple[str, ...] = (
         session TEXT NOT NULL,
         client TEXT NOT NULL,
         folder TEXT NOT NULL,
+        named TEXT NOT NULL,
+        continues TEXT NOT NULL,
         is_hooked INTEGER NOT NULL,
         seen REAL NOT NULL
     ) WITHOUT ROWID;
     CREATE INDEX conversations_by_time ON conversations (seen);
-    CREATE INDEX conversations_by_folder ON conversations (folder);
+    -- All earlier conversations were in `default`.
+    INSERT INTO conversations SELECT char(9, 9), name, '', '', '', '', 0, strftime('%s', 'now')
+    FROM sessions WHERE name = 'default';
     """,
 )
 

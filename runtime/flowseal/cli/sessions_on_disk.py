@@ -1,0 +1,86 @@
+"""Lists and resets sessions in the state itself, when no broker runs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from flowseal.broker.sessions import operating
+from flowseal.cli.reports import admin
+from flowseal.frontends.client.admin import Admin
+from flowseal.frontends.client.autostart import START_SECONDS
+from flowseal.frontends.client.confined import confined_token
+from flowseal.messages.errors import BrokerUnavailable, FlowsealError
+from flowseal.places.folders import StateFolder, named_policy, policy_path
+from flowseal.state.database import StateError
+from flowseal.state.folder import Claimed, claim
+from flowseal.state.tables import open_state
+from flowseal.v1 import admin_pb2 as pb
+
+_Report = TypeVar("_Report")
+
+
+class OnDisk:
+    """With the methods of `Admin`."""
+
+    def __init__(self, folder: StateFolder, policy: Path | None) -> None:
+        self._folder, self._policy = folder, policy
+
+    def list_sessions(self, most: int) -> pb.ListSessionsResponse:
+        async def read(*, read_only: bool) -> pb.ListSessionsResponse:
+            async with open_state(self._folder, read_only=read_only) as state:
+                return await operating.listed(state, most, cache(self._user), {})
+
+        if not self._folder.database.exists():
+            return pb.ListSessionsResponse()
+        with suppress(StateError):  # an older format must be migrated, and damage is met again
+            return asyncio.run(read(read_only=True))
+        with claim(self._folder, briefly=True):
+            return asyncio.run(read(read_only=False))
+
+    def reset_session(self, name: str, forget_stores: bool) -> pb.ResetSessionResponse:
+        async def reset() -> pb.ResetSessionResponse:
+            async with open_state(self._folder) as state:
+                await operating.reset(state, name, state.stores.forget if forget_stores else None)
+                held = set[int]().union(*(await state.stores.load()).values())
+            return pb.ResetSessionResponse(records_in_stores=len(held))
+
+        if not name.isprintable():
+            raise operating.NoSuchSession(name)
+        with claim(self._folder, briefly=True):
+            return asyncio.run(reset())
+
+    def _user(self) -> str:
+        """A policy that is missing or wrong does not hide the sessions."""
+        from flowseal.broker.calls.blocks import user_name
+        from flowseal.policy.load import load_policy
+
+        with suppress(FlowsealError):
+            return user_name(load_policy(self._policy or policy_path(), self._folder).trust)
+        return "user"
+
+
+def either_way(
+    policy: Path | None, state: Path | None, ask: Callable[[Admin | OnDisk], _Report]
+) -> _Report:
+    """Through the broker, or without one. One that is starting or stopping is waited for."""
+    folder, deadline = StateFolder.find(state), time.monotonic() + START_SECONDS
+    while True:
+        try:
+            return ask(admin(policy, state))
+        except BrokerUnavailable:
+            if confined_token() or time.monotonic() > deadline or _is_foreign(folder):
+                raise
+        with suppress(Claimed):
+            return ask(OnDisk(folder, named_policy(policy)))
+
+
+def _is_foreign(folder: StateFolder) -> bool:
+    try:
+        folder.database.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False

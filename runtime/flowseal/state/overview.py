@@ -1,0 +1,48 @@
+"""What each session holds, counted without loading any."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+
+from flowseal.flow import Person
+from flowseal.state.database import Database
+from flowseal.state.sessions import AMONG
+from flowseal.state.spelling import read_label
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    name: str
+    used: float
+    # Of the conversation that it is named after. None, if there is none.
+    client: str | None
+    folder: str | None
+    owners: Counter[Person | None] = field(default_factory=Counter)  # of its private records
+
+
+class Overview:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def latest(self, most: int) -> tuple[list[Summary], int]:
+        """The sessions that were used last, or with 0 all, and how many there are."""
+        database = self._database
+        async with database.snapshot():
+            rows = await database.run(
+                "SELECT sessions.id, name, used, client, folder FROM sessions LEFT JOIN "
+                "conversations ON conversations.id = name WHERE name NOT NULL "
+                "ORDER BY used DESC, sessions.id DESC LIMIT ?",
+                most or -1,
+            )
+            found = {number: Summary(*rest) for number, *rest in rows}
+            counts = await database.run(
+                "SELECT session, spelling, count(*) FROM taint JOIN records ON records.id = record "
+                f"JOIN labels ON labels.id = label WHERE session {AMONG} GROUP BY session, label",
+                json.dumps(list(found)),
+            )
+            total = int(await database.value("SELECT count(name) FROM sessions"))
+        labels = {spelling: read_label(spelling) for spelling in {row[1] for row in counts}}
+        for number, spelling, count in counts:
+            if not (label := labels[spelling]).public:
+                found[number].owners[label.owner] += count
+        return list(found.values()), total

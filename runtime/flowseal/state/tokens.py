@@ -1,0 +1,74 @@
+"""The tokens that bind clients to sessions (flow rule 2)."""
+
+import hashlib
+import secrets
+import time
+from dataclasses import dataclass
+
+from flowseal.flow.conversations import DEFAULT
+from flowseal.places.folders import StateFolder
+from flowseal.places.leases import is_held
+from flowseal.state.database import Database
+from flowseal.state.sessions import Session, Sessions
+
+
+@dataclass(frozen=True, slots=True)
+class Bearer:
+    """What a token opens."""
+
+    session: Session
+    roams: bool  # whether it reaches conversations' sessions too, and outlasts a reset
+    is_named: bool  # whether its session was asked for
+
+
+class Tokens:
+    def __init__(self, database: Database, sessions: Sessions, folder: StateFolder) -> None:
+        self._database, self._sessions, self._folder = database, sessions, folder
+
+    async def issue(self, name: str, lease: int = 0, *, roams: bool = False) -> str:
+        token = f"fls_{secrets.token_urlsafe(32)}"
+        async with self._database.transaction():
+            session = await self._sessions.open(name or DEFAULT)
+            row = _digest(token), session.id, time.time(), lease, roams, bool(name)
+            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", *row)
+        return token
+
+    async def sessions_besides(self, name: str) -> int:
+        """How many other sessions have a token."""
+        query = (
+            "SELECT count(*) FROM sessions WHERE name != ? AND id IN (SELECT session FROM tokens)"
+        )
+        return int(await self._database.value(query, name))
+
+    async def delete_lapsed(self) -> None:
+        """They open nothing, but would keep their sessions from counting as unused."""
+        leased = await self._database.run("SELECT digest, lease FROM tokens WHERE lease")
+        if lapsed := [(digest,) for digest, lease in leased if self._has_lapsed(lease)]:
+            async with self._database.transaction():
+                await self._database.run_each("DELETE FROM tokens WHERE digest = ?", lapsed)
+
+    async def revoke(self, token: str) -> Session | None:
+        """Gives the session that it opened, if any."""
+        bearer = await self.bearer(token)
+        async with self._database.transaction():
+            await self._database.run("DELETE FROM tokens WHERE digest = ?", _digest(token))
+        return bearer.session if bearer else None
+
+    async def bearer(self, token: str) -> Bearer | None:
+        query = (
+            "SELECT id, name, lease, roams, is_named FROM tokens JOIN sessions ON id = session "
+            "WHERE digest = ?"
+        )
+        for number, name, lease, roams, is_named in await self._database.run(query, _digest(token)):
+            session = None if self._has_lapsed(lease) else await self._sessions.find(name)
+            if session is not None and (roams or session.id == number):  # or it was just reset
+                return Bearer(session, bool(roams), bool(is_named))
+        return None
+
+    def _has_lapsed(self, lease: int) -> bool:
+        return bool(lease) and not is_held(self._folder.path, lease)
+
+
+def _digest(token: str) -> bytes:
+    """Only this is stored, so a copy of the state opens no session."""
+    return hashlib.sha256(token.encode()).digest()
