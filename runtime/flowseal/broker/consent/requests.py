@@ -86,9 +86,8 @@ class Consent:
 
     async def is_current(self, question: Question) -> bool:
         """False once its session has been reset."""
-        session = await self._state.sessions.find(question.place[0])
-        members = [await self._state.sessions.find(name) for name in question.members]
-        return bool(session and session.id == question.session and all(members))
+        sessions = await self._state.sessions.logged_as(question.place[0])
+        return any(one.id == question.session for one in sessions)
 
     async def answer_question(
         self, name: str, answer: str, by: str, seconds: float | None = None
