@@ -23,6 +23,7 @@ from flowseal.broker.sessions import file_events
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.flow import ANYONE, USER_ALONE, Content, Folder, Label, Reach
 from flowseal.flow.stores import Store, file_at, names_in
+from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder
 from flowseal.policy.limits import Limits
 from flowseal.policy.model import Policy, Server
@@ -92,7 +93,7 @@ class Actions:
         source = ", ".join(action.shown) if action.readers is None else ""
         for part in parts:
             holder = Holder(sources=_stores(part.files)) if part.files else running.holder
-            named = {"path": ", ".join(part.files) or source or action.source}
+            named = {"path": printable(", ".join(part.files) or source or action.source)}
             is_open = ANYONE in part.readers
             folders = () if is_open else (Folder("/", False, part.readers),)
             reach = Reach(folders, network=part.readers if is_open else frozenset())
@@ -103,7 +104,7 @@ class Actions:
     def _reach(self, action: Action) -> Reach:
         shared = self._policy.shared
         written = (Folder(path, True, disk.sharers(path, shared)) for path in action.writes)
-        return Reach((*written, *(Folder(path, False) for path in action.reads)), action.network)
+        return Reach((*written, *(Folder(path, False) for path in action.shown)), action.network)
 
     def _holder(self, action: Action) -> Holder:
         self._pipeline.files.watch(action.writes)

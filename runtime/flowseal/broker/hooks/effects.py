@@ -23,6 +23,7 @@ from flowseal.wire.json import JsonObject, loads
 
 EVERYONE: Parties = frozenset({ANYONE})
 
+_LONGEST_REPEATED = 2000  # each line of the output is looked for in it
 _INNER_NAME = re.compile(r"^[^.]*$|\.(?:localhost|local|localdomain|internal|lan|home|corp|arpa)$")
 _SIGNS_IN = re.compile(
     r"(?i)//[^/\s]*@|[?&][\w-]*(?:token|key|sig|signature|secret|password)="
@@ -49,6 +50,7 @@ class Action:
     echoes: tuple[str, ...] = ()  # files that it copies nowhere, but that its output may show
     readers: Parties | None = None  # of its output, unless that comes from `shown` alone
     source: str = ""  # likewise
+    repeats: str = ""  # a command that can print little but its own text
     operates_flowseal: bool = False
 
     @property
@@ -150,7 +152,8 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     network = effects.audience
     for audience, paths in (pushed(push, policy) for push in effects.pushes):
         network, sends = network | audience, (*sends, *paths)
-    readers: Parties | None = None if effects.output is Output.FILES else frozenset()
+    is_plain = effects.output is Output.FILES
+    readers: Parties | None = None if is_plain and reads else frozenset()
     if effects.output is Output.HOSTS and not (sends or effects.unseen):
         readers = _readers_of_answer(network, command, policy)
     action = replace(
@@ -162,6 +165,7 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         unseen=effects.unseen,
         readers=readers,
         source=command,
+        repeats=command[:_LONGEST_REPEATED] if is_plain and not reads else "",
         operates_flowseal=effects.operates_flowseal,
     )
     action = _writing(action, disk.expanded(effects.writes, action.folder), policy)

@@ -37,7 +37,7 @@ class Guard:
         """What the action would do that no consent can allow."""
         if action.operates_flowseal:
             return "operate flowseal itself"
-        if any(within(path, self._hidden) for path in (*action.reads, *action.writes)):
+        if any(within(path, self._hidden) for path in (*action.shown, *action.writes)):
             return "use flowseal's state, policy or secrets"
         if any(within(path, self._code) for path in action.writes):
             return "change the code of flowseal or of one of its servers"

@@ -30,7 +30,9 @@ def parts_of(output: str, action: Action, shared: Mapping[str, Parties]) -> list
     readers = disk.readers(action.shown, shared) if action.readers is None else action.readers
     if len(text) > MOST_TRACED_CHARACTERS:
         return [Part(readers, blocks)]
-    left = traced(text, lines_of(strings(action.given)))[1] if action.writes else text
+    left = text
+    if action.writes or action.repeats:
+        left = traced(text, action.repeats or lines_of(strings(action.given)))[1]
     parts = []
     folders = [path for path in action.shown if os.path.isdir(path)]
     is_mixed = len({disk.sharers(path, shared) for path in action.shown}) > 1

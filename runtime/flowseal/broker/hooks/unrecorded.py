@@ -13,18 +13,17 @@ from flowseal.v1.agent_pb2 import HookEvent
 
 
 def waiting(state: StateFolder) -> list[Path]:
-    """Oldest first. A name with a dot in front is still being written, or was set aside."""
+    """A name starts with the time, or with a dot if it is being written or was set aside."""
     try:
         with os.scandir(state.unrecorded) as entries:
-            found = [(e.stat().st_mtime_ns, e.path) for e in entries if e.name[0] != "."]
+            return sorted(Path(e.path) for e in entries if e.name[0] != "." and e.is_file())
     except FileNotFoundError:
         return []
-    return [Path(path) for _, path in sorted(found)]
 
 
 def leave(state: StateFolder, event: HookEvent) -> None:
     state.unrecorded.mkdir(mode=0o700, exist_ok=True)
-    draft = state.unrecorded / f".{time.time_ns()}-{uuid.uuid4().hex}.json"
+    draft = state.unrecorded / f".{time.time_ns():020}-{uuid.uuid4().hex}.json"
     draft.write_text(json_format.MessageToJson(event, indent=None))
     draft.rename(draft.with_name(draft.name[1:]))
 

@@ -14,17 +14,17 @@ from flowseal.broker.hooks.offered import is_offered
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, other_policy
 from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked, UsageError
+from flowseal.messages.instructions import OWN_TOOLS
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
 from flowseal.wire.json import MAX_MESSAGE_BYTES
 
 MAX_CONNECTIONS = 256
-MAX_LINE_BYTES = 4 * MAX_MESSAGE_BYTES  # its JSON is escaped twice
-MAX_BYTES_BEING_READ = 2 * MAX_LINE_BYTES
+MAX_LINE_BYTES = MAX_MESSAGE_BYTES
+MAX_BYTES_BEING_READ = 8 * MAX_LINE_BYTES
 READ_SECONDS = 10
 
-_UNREADABLE = (ValueError, RecursionError, json_format.ParseError)
 _PASSED_BY = (HookEvent.KIND_NONE, HookEvent.KIND_GATEWAY)
 
 log = logging.getLogger("flowseal")
@@ -64,7 +64,7 @@ class HookService:
             for file in unrecorded.waiting(self._lifetime.folder):
                 try:
                     await self._take(_event_in(file.read_bytes()), None)
-                except (*_UNREADABLE, IsADirectoryError, UsageError):
+                except UsageError:
                     note = "a hook left an event that cannot be read, so it taints nothing"
                     await self._lifetime.broker.journal.record(Entry("fault", note=note))
                     unrecorded.set_aside(file)
@@ -76,6 +76,7 @@ class HookService:
         if event.phase == event.PHASE_UNSPECIFIED:
             raise UsageError("flowseal does not know this kind of event.")
         await self.catch_up()
+        await self._recognise(event)
         session = bound or await lifetime.conversations.of_event(origin, event.session)
         if not session.is_awake:
             async with lifetime.use(session):  # so that it is indexed before its first check
@@ -110,10 +111,27 @@ class HookService:
 
     async def _take(self, event: HookEvent, bound: Session | None) -> None:
         lifetime = self._lifetime
+        await self._recognise(event)
         session = bound or await lifetime.conversations.of_event(event.origin, event.session)
         if event.phase == event.PHASE_AFTER and event.kind not in _PASSED_BY:
             async with lifetime.use(session) as broker:
-                await broker.actions.after(session, event)
+                try:
+                    await broker.actions.after(session, event)
+                except FlowsealError:
+                    raise
+                except Exception:
+                    log.exception("A result could not be traced, so it is the user's alone")
+                    plain = HookEvent(origin=event.origin, output_json=event.output_json)
+                    await broker.actions.after(session, plain)
+
+    async def _recognise(self, event: HookEvent) -> None:
+        """Some clients name a tool without its server."""
+        if event.kind == event.KIND_UNKNOWN and (name := event.offered_as):
+            async with self._lifetime.use() as broker:
+                if ("tools", name) not in broker.catalog.listed:
+                    await broker.catalog.ready()
+                if name in OWN_TOOLS or ("tools", name) in broker.catalog.listed:
+                    event.kind = event.KIND_GATEWAY
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """One event a connection. A hook that gets no answer acts as if there were no broker."""
@@ -123,13 +141,9 @@ class HookService:
             self._connections[writer] = 0
             try:
                 try:
-                    event = _event_in(await self._line(reader, writer))
-                except _UNREADABLE:
-                    found = HookAnswer(
-                        reason="flowseal cannot read this event, or it is too large."
-                    )
-                else:
-                    found = await self.answer(event, None)
+                    found = await self.answer(_event_in(await self._line(reader, writer)), None)
+                except UsageError as error:
+                    found = HookAnswer(reason=str(error))
                 writer.write(json_format.MessageToJson(found, indent=None).encode() + b"\n")
             finally:
                 del self._connections[writer]
@@ -145,7 +159,7 @@ class HookService:
                 line += chunk.partition(b"\n")[0]
                 self._connections[writer] = len(line)
                 if len(line) > MAX_LINE_BYTES:
-                    raise ValueError
+                    raise UsageError(f"flowseal takes events of up to {MAX_LINE_BYTES >> 20} MiB.")
                 if sum(self._connections.values()) > MAX_BYTES_BEING_READ:
                     raise ConnectionAbortedError
                 if b"\n" in chunk:
@@ -154,6 +168,7 @@ class HookService:
 
 
 def _event_in(line: bytes) -> HookEvent:
-    if not line.lstrip().startswith(b"{"):
-        raise ValueError
-    return json_format.Parse(line, HookEvent(), ignore_unknown_fields=True)
+    with suppress(ValueError, RecursionError, json_format.ParseError):
+        if line.lstrip().startswith(b"{"):
+            return json_format.Parse(line, HookEvent(), ignore_unknown_fields=True)
+    raise UsageError("flowseal cannot read this event. Check the hook: flowseal doctor")
