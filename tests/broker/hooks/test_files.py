@@ -25,7 +25,7 @@ def test_the_log_names_the_client_and_tool_and_why_names_the_file(home):
     block = home.log("block")[-1]
     assert (block["server"], block["call"]) == ("gemini", "WebSearch")
     assert "block gemini.WebSearch" in home.cli("status").stdout
-    assert str(home.site / ".env") in home.cli("why").stdout
+    assert str(home.site / ".env") in home.cli("why", f"d{block['id']}").stdout
 
 
 def test_a_shared_file_goes_to_its_sharers_alone(home):

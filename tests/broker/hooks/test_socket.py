@@ -43,11 +43,11 @@ def test_a_result_that_was_left_is_recorded_before_the_next_decision(home, by_ga
 @pytest.mark.parametrize("output", [SECRET, json.dumps(SECRET), json.dumps([{"a": SECRET}, 1])])
 def test_an_output_of_any_shape_is_recorded(home, output):
     talk = home.talk()
-    hooks.send(home, **diary_read(home, talk) | {"output_json": output, "paths": ["a\0b"]})
+    hooks.send(home, **diary_read(home, talk) | {"output_json": output, "paths": ["/a\0b"]})
     assert not talk.searches(SECRET)
 
 
-@pytest.mark.parametrize("line", [b"", b"[]", b"{}", b'{"phase": 1.5}', b"{\xff}", b'{"a":' * 9999])
+@pytest.mark.parametrize("line", [b"", b"[]", b"{}", b'{"phase": []}', b"{\xff}", b'{"a":' * 9999])
 def test_what_is_no_event_is_denied(home, line):
     with connected(home) as connection:
         connection.sendall(line + b"\n")

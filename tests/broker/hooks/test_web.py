@@ -40,7 +40,7 @@ def test_consent_and_retries_are_for_one_site(home):
     assert not talk.fetches("https://one.example/guide") and "retries" in talk.reason
     assert talk.fetches("https://two.example/guide")
     client = home.client(talk.name)
-    held = [one["id"] for one in client.call("list_records").structured["records"]]
+    held = [one["id"] for one in client.call("list_records").structured_content["records"]]
     client.call("request_access", {"record_ids": held, "destination": "one.example:443"})
     for request in home.admin.list_consents().requests:
         home.admin.answer_consent(request.id, "approve")

@@ -47,7 +47,7 @@ class Action:
     # What an audience gets without its being spelled out: files, and values such as "$API_KEY".
     sends: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
-    echoes: tuple[str, ...] = ()  # files that it copies nowhere, but that its output may show
+    echoes: tuple[str, ...] = ()  # like `reads`, but they go into none of its `writes`
     readers: Parties | None = None  # of its output, unless that comes from `shown` alone
     source: str = ""  # likewise
     repeats: str = ""  # a command that can print little but its own text
@@ -111,14 +111,17 @@ def _news(given: JsonObject, paths: Iterable[str]) -> JsonObject:
     return {"text": kept} if (kept := [text for text in texts if text != ""]) else {}
 
 
-def _writing(action: Action, named: list[str], policy: Policy) -> Action:
+def _writing(
+    action: Action, named: list[str], policy: Policy, unseen: Iterable[str] = ()
+) -> Action:
     """What it reads may land in a folder that it writes, and so be sent to whoever shares that."""
     copies = islice(product(filter(os.path.isdir, named), action.reads), disk.MOST_NAMES)
     named = [*named, *(os.path.join(folder, os.path.basename(file)) for folder, file in copies)]
     writes = tuple(disk.real(named))
     action = replace(action, writes=writes, writes_as_named=tuple(map(os.path.normpath, named)))
     if any(disk.sharers(path, policy.shared) for path in writes):
-        return replace(action, told=None, sends=(*action.sends, *action.reads))
+        sends = *action.sends, *action.reads
+        return replace(action, told=None, sends=sends, unseen=(*action.unseen, *unseen))
     return action
 
 
@@ -148,7 +151,9 @@ def _readers_of_answer(hosts: Parties, request: str, policy: Policy) -> Parties:
 
 def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     effects = effects_of(command, action.folder, home)
-    reads, sends = _real(effects.reads, action.folder), _real(effects.sends, action.folder)
+    reads, sends, copies = (
+        _real(paths, action.folder) for paths in (effects.reads, effects.sends, effects.copies)
+    )
     network = effects.audience
     for audience, paths in (pushed(push, policy) for push in effects.pushes):
         network, sends = network | audience, (*sends, *paths)
@@ -158,7 +163,8 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         readers = _readers_of_answer(network, command, policy)
     action = replace(
         action,
-        reads=(*reads, *(path for path in sends if path not in reads)),
+        reads=copies,
+        echoes=tuple(sorted({*reads, *sends}.difference(copies))),
         network=network,
         told={"command": list(effects.observed)} if network else None,
         sends=sends,
@@ -168,7 +174,5 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         repeats=command[:_LONGEST_REPEATED] if is_plain and not reads else "",
         operates_flowseal=effects.operates_flowseal,
     )
-    action = _writing(action, disk.expanded(effects.writes, action.folder), policy)
-    if not set(action.writes).isdisjoint(sends):  # it may first pack what it then sends
-        return replace(action, sends=action.reads)
-    return action
+    written = disk.expanded(effects.writes, action.folder)
+    return _writing(action, written, policy, effects.copies_unseen)

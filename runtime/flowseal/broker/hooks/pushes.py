@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from flowseal.broker.hooks import disk
 from flowseal.flow import ANYONE, Host, Label, Parties, Party
 from flowseal.flow.commands import Push
 from flowseal.flow.hosts import canonical_host
-from flowseal.flow.stores import lies_in
+from flowseal.flow.stores import lies_in, share_data
 from flowseal.places.paths import ancestors, homes
 from flowseal.policy.compiling.unlisted_parts import history_of
 from flowseal.policy.model import Policy
@@ -30,7 +31,16 @@ def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
         history = os.path.join(top, link.partition("\0")[0])
         common = disk.text_of(f"{history}/commondir").strip().partition("\0")[0]
         history = os.path.realpath(os.path.join(history, common))
-    tracked = (part for part in policy.private_parts if lies_in(part, top) and history_of(part))
+    staged = disk.real(disk.expanded(push.staged, folder))
+    tracked = (
+        part
+        for part in policy.private_parts
+        if lies_in(part, top)
+        and (
+            history_of(part)
+            or (any(share_data(part, one) for one in staged) and not _is_ignored(part, history))
+        )
+    )
     label = Label(readers=disk.sharers(history, policy.shared))
     audience: set[Party] = set()
     for url in _urls(push.remote, history):
@@ -41,6 +51,30 @@ def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
             hosts = _hosts(url)
             audience.add(next((h for h in hosts if policy.trust.may_read(h, label)), hosts[0]))
     return frozenset(audience), [history, *tracked]
+
+
+def _is_ignored(path: str, history: str) -> bool:
+    """As a whole, by the last pattern that names it or a folder above it."""
+    top, is_ignored = os.path.dirname(history), False
+    lists = [
+        *((top, f"{home}/.config/git/ignore") for home in homes()),
+        (top, f"{history}/info/exclude"),
+        *((one, f"{one}/.gitignore") for one in reversed(ancestors(path)) if lies_in(one, top)),
+    ]
+    for folder, file in lists:
+        names = path.removeprefix(folder).split("/")[1:]
+        for line in map(str.rstrip, disk.text_of(file).splitlines()):
+            pattern = line.removeprefix("!").removesuffix("/**").removesuffix("/*").rstrip("/")
+            ends = range(1, len(names) + 1)
+            places = ["/".join(names[:end]) for end in ends] if "/" in pattern else names
+            pattern = pattern.removeprefix("/")
+            if any(
+                fnmatchcase(one, p)
+                for one in places
+                for p in (pattern, pattern.removeprefix("**/"))
+            ):
+                is_ignored = line[0] != "!"
+    return is_ignored
 
 
 def _urls(remote: str, history: str) -> Iterator[str]:

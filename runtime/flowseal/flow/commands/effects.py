@@ -20,6 +20,7 @@ class Push:
 
     folder: str
     remote: str
+    staged: frozenset[str] = frozenset()  # what the same command adds, unless git ignores it
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,9 @@ class Effects:
 
     reads: frozenset[str] = frozenset()
     writes: frozenset[str] = frozenset()
+    # What goes into `writes` besides its own text: files, and values such as "$API_KEY".
+    copies: frozenset[str] = frozenset()
+    copies_unseen: tuple[str, ...] = ()
     # Who may hear it, besides the remotes of `pushes`. With neither, it stays on this machine.
     audience: Parties = frozenset()
     # What they get: text of the command, files, and values that neither shows, such as "$API_KEY".

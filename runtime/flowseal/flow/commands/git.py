@@ -34,7 +34,7 @@ def git(trace: Trace, call: Call) -> Value:
         if HOLE in remote or any(HOLE in folder for folder in folders) or escapes(call):
             trace.send(trace.read([HERE], folders), [ANYONE])
         else:
-            trace.pushes.update(Push(folder, remote) for folder in folders)
+            trace.pushes.update(Push(folder, remote, trace.staged) for folder in folders)
     if (
         escapes(call)
         or (name == "rebase" and options.has("-x"))
@@ -73,7 +73,8 @@ def git(trace: Trace, call: Call) -> Value:
         trace.write(options.values("-o --output") + bundle, folders, output)
         return output
     if name == "add":
-        added = trace.look(operands, folders)
+        added = trace.look(operands or [HERE] * (not options.has("-u --update -p")), folders)
+        trace.staged |= added.listed
         # Only an ignored file needs force, and the repository's readers have never seen it.
         trace.committed += [added] * options.has("-f --force")
     return made_from(trace.hidden(f"the output of git {name}"), *rest)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import filterfalse
 
 from flowseal.flow.commands.addresses import host_at
 from flowseal.flow.commands.effects import Effects, Output, Push
@@ -18,6 +19,8 @@ MAX_DOUBTED_WORDS = 2_000
 
 _DEVICE = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/.*|(tcp|udp)/.*)", re.S)
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]*)/(.*)", re.S)
+# A build or a test run may write its report anywhere by itself, so a redirection adds nothing.
+_REPORT = re.compile(r"the output of (?!(env|envsubst|printenv|set|history)$)")
 _BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 
 
@@ -36,6 +39,7 @@ class Trace:
         # What this command has put into each file, and into commits.
         self.written: dict[str, Value] = {}
         self.committed: list[Value] = []
+        self.staged: frozenset[str] = frozenset()
         self.outputs: set[Output] = set()
         self.operates_flowseal = False
         # Whether it sets a proxy or a remote, so that a host's name no longer says who hears.
@@ -166,9 +170,13 @@ class Trace:
             self.audience.add(ANYONE)
             sends |= {push.folder for push in self.pushes}
         outputs = self.outputs | ({Output.FILES} if reads or not self.outputs else set())
+        stored = joined([replace(value, text="") for value in self.written.values()])
         return Effects(
             reads=reads,
             writes=_real(self.writes),
+            # A program that is not known may print any file that it was given.
+            copies=_real(stored.files) | (reads - {self.project} if stored.unseen else set()),
+            copies_unseen=tuple(sorted(filterfalse(_REPORT.match, stored.unseen))),
             audience=frozenset({ANYONE} if ANYONE in self.audience else self.audience),
             observed=tuple(dict.fromkeys(filter(None, (t.replace(HOLE, "") for t in texts)))),
             sends=sends,
