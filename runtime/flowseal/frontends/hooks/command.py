@@ -52,14 +52,13 @@ def run(name: str, session: str, policy: str, state: str) -> int:
         event = _parsed(data)
         client = _client(name, event)
         phase = client.phase()
-        events = client.events(phase) if phase else []
+        decision, words = _tell(broker, phase, client.events(phase) if phase else [])
     except Exception as error:
         _hold_signals()
         # A result that cannot be understood has still reached the model.
         if broker and (lost := _stand_in(name, data)):
             _tell(broker, AFTER, [lost])
         return _say(client.reply(BEFORE, DENY, _cause(error)), _cause(error))
-    decision, words = _tell(broker, phase, events)
     return _say(client.reply(phase, decision, words))
 
 
@@ -135,8 +134,8 @@ def _tell(broker: Broker, phase: str, events: list[JsonObject]) -> tuple[str, st
         try:
             for event in takewhile(lambda one: one["phase"] != BEFORE, events[done:]):
                 broker.keep(event)
-        except OSError as failure:
-            then = f"Nor can it be kept ({failure.strerror}), so start a new conversation."
+        except Exception as failure:
+            then = f"Nor can it be kept, so start a new conversation. {_cause(failure)}"
         else:
             then = "It is kept until the broker can take it."
         lost = "The tool has run, but its result" if phase == AFTER else "This turn"

@@ -41,25 +41,29 @@ class Cursor(Client):
         write="Write Edit StrReplace Delete EditNotebook",
         patch="ApplyPatch",
         shell="Shell",
-        output="Await AwaitShell",
+        output="Await AwaitShell Task",  # a subagent's events may not name its parent
         type="WriteShellStdin",
         fetch="WebFetch Fetch",
         search="WebSearch",
         resource="ListMcpResources FetchMcpResource",
-        none="Task TodoWrite AskQuestion SwitchMode CreatePlan",
+        none="TodoWrite AskQuestion SwitchMode CreatePlan",
     )
     PATHS = "file_path path paths target_file target_directory target_directories target_notebook"
     IDLE = """stop subagentStop sessionEnd preCompact afterAgentResponse afterAgentThought
         afterFileEdit beforeTabFileRead afterTabFileEdit workspaceOpen"""
+
+    def phase(self) -> str:
+        """A tool that was denied has not run."""
+        return "" if self.text("failure_type") == "permission_denied" else super().phase()
 
     def folder(self) -> str:
         roots = paths.named(self.event.get("workspace_roots"), "", is_path=True)
         return os.path.abspath(self.text("cwd") or next(iter(roots), ""))
 
     def conversation(self) -> JsonObject:
-        own, parent = self.text("subagent_id"), self.text("parent_conversation_id")
-        own = own or self.text("conversation_id", "session_id")
-        return {"conversation": own or parent, "part_of": parent if own not in ("", parent) else ""}
+        parent = self.text("parent_conversation_id", "conversation_id", "session_id")
+        own = self.text("subagent_id", "conversation_id") or parent
+        return {"conversation": own, "part_of": parent if own != parent else ""}
 
     def start(self) -> JsonObject:
         return super().start() or {"start": "START_FRESH"}

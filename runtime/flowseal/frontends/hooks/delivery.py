@@ -78,7 +78,8 @@ class Broker:
         whole = event | {"session": self._session, "policy_path": self._policy}
         line = _encoded(whole)
         if len(line) > MAX_LINE_BYTES and event["phase"] == AFTER:
-            line = _encoded(whole | {"output_json": json.dumps([blocks.unreadable()])})
+            stand_in = {"arguments_json": "{}", "output_json": json.dumps([blocks.unreadable()])}
+            line = _encoded(whole | stand_in)
         if len(line) > MAX_LINE_BYTES:
             raise UsageError(
                 f"flowseal checks calls of up to {MAX_LINE_BYTES >> 20} MiB. Split it."
@@ -110,7 +111,10 @@ class Broker:
             else:
                 # A socket's address holds only 107 bytes.
                 folder = os.open(self._state, os.O_PATH | os.O_DIRECTORY)
-                connection.connect(f"/proc/self/fd/{folder}/hook.sock")
+                try:
+                    connection.connect(f"/proc/self/fd/{folder}/hook.sock")
+                finally:
+                    os.close(folder)
         except OSError as error:
             connection.close()
             raise BrokerUnavailable(

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from flowseal.frontends.hooks import paths
 from flowseal.frontends.hooks.claude_code import ClaudeCode
 from flowseal.frontends.hooks.client import GATEWAY_NAME, Client, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from flowseal.wire.json import JsonObject
 
 
 class VsCode(Client):
@@ -17,7 +22,7 @@ class VsCode(Client):
         write="""create_file create_directory insert_edit_into_file replace_string_in_file
             multi_replace_string_in_file edit_notebook_file editFiles createFile deleteFile""",
         patch="apply_patch",
-        shell="run_in_terminal runTerminalCommand",
+        shell="run_in_terminal runTerminalCommand create_and_run_task",
         output="""get_terminal_output await_terminal kill_terminal get_task_output
             terminal_selection terminal_last_command test_failure""",
         type="send_to_terminal",
@@ -28,6 +33,13 @@ class VsCode(Client):
     )
     PATHS = f"{ClaudeCode.PATHS} filePaths dirPath files"
     IDLE = "Stop SubagentStart SubagentStop SessionEnd PreCompact"
+
+    def arguments(self) -> JsonObject:
+        given = super().arguments()
+        if self.tool() != "create_and_run_task":
+            return given
+        words = paths.named(given, "command") + paths.named(given, "args")
+        return {"command": " ".join(words), "cwd": given.get("workspaceFolder")}
 
     def offered_as(self, tool: str) -> str:
         """`mcp_flowseal_x_y` may be the tool `y` of a server `flowseal_x`."""
