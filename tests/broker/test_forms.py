@@ -11,6 +11,7 @@ from mcp_types import ElicitResult
 
 from flowseal import UsageError
 from flowseal.frontends.client.sign_in import SignIn
+from flowseal.frontends.gateway import asking
 from flowseal.places.folders import StateFolder
 from flowseal.wire import rpc
 from support import hooks
@@ -108,11 +109,18 @@ def test_nothing_but_a_plain_yes_is_an_approval_and_the_forms_run_out(agent, ask
         assert asked.answer(asked.call(mail(agent)), **response)["isError"]
     assert agent.stage.mail.heard == []
     assert not asked.answer(asked.call(mail(agent)), result=ALLOW).get("isError")
-    for number in range(8):
+    for number in range(12):
         form = asked.call(mail(agent, f"{number} {SECRET}"))
         assert asked.answer(form, result={"action": "decline"})["isError"]
     assert asked.call(mail(agent, f"Last: {SECRET}"))["result"]["isError"]
     assert len(agent.stage.mail.heard) == 1
+
+
+def test_a_form_that_times_out_is_withdrawn_and_is_no_approval(monkeypatch):
+    monkeypatch.setattr(asking, "FORM_SECONDS", 0.01)
+    sent = []
+    assert asking.Form().ask({}, sent.append) is None
+    assert [one["method"] for one in sent] == ["elicitation/create", "notifications/cancelled"]
 
 
 def test_other_calls_go_on_and_a_cancelled_or_abandoned_call_is_not_made(agent, asked):

@@ -154,7 +154,9 @@ def test_a_request_for_everything_is_cut_down_to_what_matched_and_its_content_is
     whole = agent.client.request_access(block.record_ids, to).content
     assert first["content"] + rest["content"] == whole and whole.strip() == long.strip()
     read_file(agent, "priya.txt", OTHER)
-    assert agent.mails(to, f"So: {SECRET}") and not agent.mails(to, KEY)
+    assert agent.mails(to, SECRET)
+    assert agent.call("request_access", asked).structured_content == first
+    assert not agent.mails(to, KEY)
 
 
 def test_a_reset_ends_its_sessions_questions(agent):
@@ -185,7 +187,7 @@ def test_a_hook_asks_and_the_event_after_the_tool_is_the_answer(agent):
     read_file(agent, "mark.txt", SECRET)
 
     def fetch(phase, use, words=SECRET, **more):
-        url = f"https://docs.example/?q={use} {words}"
+        url = f"https://docs.example/?q={use[0]} {words}"
         origin = {"conversation": agent.session, "client": "claude-code", "tool_use": use}
         event = {"kind": "KIND_FETCH", "tool": "WebFetch", "text": url, "origin": origin}
         return hooks.send(
@@ -200,6 +202,8 @@ def test_a_hook_asks_and_the_event_after_the_tool_is_the_answer(agent):
         assert stage.log("allow")[-1]["rule"] == "allowed-once"
     assert fetch("PHASE_BEFORE", "e", HARMLESS)["decision"] == "DECISION_ALLOW"
 
+    assert fetch("PHASE_BEFORE", "f1", can_ask=True)["decision"] == "DECISION_ASK"
+    assert "decision" not in fetch("PHASE_BEFORE", "f2", can_ask=True)
     assert fetch("PHASE_BEFORE", "a").keys() == {"reason", "questionId"}
     answer(agent)
     assert fetch("PHASE_BEFORE", "a")["decision"] == "DECISION_ALLOW"

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
+from flowseal.flow import Host
 from flowseal.messages.errors import SandboxError
 from flowseal.sandbox.network import netlink
 from flowseal.sandbox.network.namespace import MAX_LISTENERS
@@ -66,6 +68,17 @@ async def test_a_wildcard_name_is_resolved_outside_only_for_a_connection(
         assert await run(launcher, network, script) == ["hello", NO_NAME, NO_NAME]
     assert network.lookups == ["bad.wild.test", "a.wild.test"]
     assert network.targets == ["bad.wild.test", "wild.test"]
+
+
+async def test_a_sandbox_that_is_held_to_a_site_reaches_its_www_name_and_no_other(launcher, egress):
+    names = ["a.wild.test", "www.a.wild.test", "m.a.wild.test", "b.wild.test"]
+    async with site() as web:
+        below = f"*.wild.test:{web.port}"
+        held = replace(routes(below, private=[below]), only=Host(names[0], web.port))
+        network = ObservedNetwork(egress, held)
+        heard = await run(launcher, network, f"say([hear(name, {web.port}) for name in {names}])")
+    assert heard[:2] == ["hello", "hello"] and "hello" not in heard[2:]
+    assert network.lookups == names[:2]
 
 
 async def test_no_other_name_reaches_an_untrusted_host(launcher, egress):

@@ -658,18 +658,24 @@ class ListConsentsRequest(_message.Message):
 
     POLICY_PATH_FIELD_NUMBER: _builtins.int
     ALL_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     all: _builtins.bool
     """The latest 1000, whatever became of them. Otherwise those pending or approved now."""
+    @_builtins.property
+    def seen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Requests that the caller has shown already, and for which it needs no `records`."""
+
     def __init__(
         self,
         *,
         policy_path: _builtins.str = ...,
         all: _builtins.bool = ...,
+        seen: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "policy_path", b"policy_path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "policy_path", b"policy_path", "seen", b"seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

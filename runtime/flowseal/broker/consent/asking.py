@@ -99,7 +99,7 @@ class Asking:
             to_hosts=message.to_hosts,
             tries=block.tries,
         )
-        self.questions.add(question)
+        self.questions.add(question, session)
         return block.refusal.asked_as(question.name)
 
     async def denied_by_owners(self, hearers: Parties, to_hosts: bool) -> set[RecordId]:

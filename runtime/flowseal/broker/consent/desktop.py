@@ -37,7 +37,7 @@ class Desktop:
 
     def on_question(self, question: Question) -> None:
         def unless_shown() -> None:
-            if question.status == "pending" and not question.is_shown:
+            if question.status == "pending" and not question.shown_at:
                 self.notify()
 
         asyncio.get_running_loop().call_later(_GRACE_SECONDS, unless_shown)

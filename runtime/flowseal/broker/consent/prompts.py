@@ -5,16 +5,25 @@ tool is the answer. All this is for the hook socket: a token proves nothing abou
 """
 
 import hashlib
+import time
 
 from flowseal.broker.consent.asking import Asking
 from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
+
+QUIET_SECONDS = 60
 
 
 def prompted(asking: Asking, event: HookEvent, answer: HookAnswer) -> HookAnswer:
     """A block becomes a question, if the client can ask it."""
     can_ask = event.can_ask and answer.question_id
     question = asking.questions.named(answer.question_id) if can_ask else None
-    if question is None or not asking.questions.show(question):
+    if question is None:
+        return answer
+    # A prompt for the same call that no tool followed was refused.
+    was_refused = (
+        _use(event) not in question.tool_uses and time.time() < question.shown_at + QUIET_SECONDS
+    )
+    if was_refused or not asking.questions.show(question):
         return answer
     question.tool_uses.add(_use(event))
     return HookAnswer(

@@ -13,6 +13,7 @@ from typing import Literal
 
 from flowseal.broker.calls.channels import Call, Place
 from flowseal.flow import Host, Parties, RecordId
+from flowseal.flow.aliases import may_be_among, plainest
 from flowseal.flow.observation import Message
 from flowseal.state.consents import Destination
 from flowseal.state.sessions import Session
@@ -21,7 +22,7 @@ from flowseal.wire.json import Json
 WAITS_SECONDS = 3600
 ANSWER_SECONDS = 600  # for which an allowed call may be made, and a denied one is not asked again
 MOST, MOST_IN_A_SESSION = 1000, 20
-MOST_FORMS, FORM_SECONDS = 8, 600  # put to the user in a session's client, and not allowed
+MOST_FORMS, FORM_SECONDS = 12, 600  # put to the user in a session's client, and not allowed
 
 Status = Literal["pending", "approved", "denied"]
 
@@ -54,7 +55,7 @@ class Question:
     tries: list[float] = field(default_factory=list)  # when it spent `retries`
     status: Status = "pending"
     expires: float = field(default_factory=lambda: time.time() + WAITS_SECONDS)
-    is_shown: bool = False  # by the client itself
+    shown_at: float = 0  # by the client itself
     tool_uses: set[bytes] = field(default_factory=set)  # for which a hook showed it
 
     def fits(self, attempt: Attempt, message: Message) -> bool:
@@ -68,6 +69,7 @@ class Questions:
         self.on_question: Callable[[Question], None] = lambda question: None
         self._by_key: dict[bytes, Question] = {}
         self._forms: deque[tuple[float, int, bytes]] = deque(maxlen=MOST)
+        self._matched: deque[tuple[set[int], Parties, frozenset[RecordId]]] = deque(maxlen=MOST)
 
     def all(self) -> list[Question]:
         """Oldest first."""
@@ -88,7 +90,7 @@ class Questions:
         found = self.about(call)
         return found if found and found.status == "approved" else None
 
-    def add(self, question: Question) -> None:
+    def add(self, question: Question, session: Session) -> None:
         """It takes the place of an earlier one about the same call."""
         if earlier := self._by_key.pop(question.key, None):
             question.tries += earlier.tries
@@ -98,6 +100,9 @@ class Questions:
         if len(own) >= MOST_IN_A_SESSION or len(others) >= MOST:
             self.remove(min(own or others, key=lambda one: one.status != "pending"))
         self._by_key[question.key] = question
+        if question.matched:
+            plain = frozenset(map(plainest, question.outsiders))
+            self._matched.append((_ids(session), plain, question.matched))
         self.on_question(question)
 
     def remove(self, question: Question) -> None:
@@ -111,7 +116,7 @@ class Questions:
         if question.status != "pending" or recent >= MOST_FORMS:
             return False
         self._forms.append((now, question.session, question.key))
-        question.is_shown = True
+        question.shown_at = now
         return True
 
     def settle(self, question: Question, status: Status) -> None:
@@ -120,14 +125,22 @@ class Questions:
             self._forms = deque((x for x in self._forms if x[2] != question.key), MOST)
 
     def matched(self, session: Session, to: Destination) -> set[RecordId]:
-        """What the session's recent blocks at this destination singled out."""
-        names = set(members_of(session))
-        theirs = (x for x in self.all() if x.always == to and not names.isdisjoint(x.members))
-        return {record for one in theirs for record in one.matched}
+        """What the session's blocks at this destination singled out, answered or not."""
+        ids = _ids(session)
+        return {
+            record
+            for sessions, outsiders, records in self._matched
+            if not ids.isdisjoint(sessions) and may_be_among(to, outsiders)
+            for record in records
+        }
 
 
 def members_of(session: Session) -> tuple[str, ...]:
     return tuple(one.name for one in session.members or (session,))
+
+
+def _ids(session: Session) -> set[int]:
+    return {one.id for one in session.members or (session,)}
 
 
 def key_of(call: Call) -> bytes:

@@ -34,9 +34,13 @@ class Consent:
     async def needed(
         self, session: Session, records: list[RecordId], to: Destination
     ) -> list[RecordId]:
-        """Of those that an agent asks for after a block, the ones that matched; else all."""
-        matched = self.questions.matched(session, to)
-        if matched.isdisjoint(records):
+        """Of those that an agent asks for after a block, the ones that matched.
+
+        It is all of them where the others could not go to the declassifier.
+        """
+        policy, matched = self._policy, self.questions.matched(session, to)
+        is_checked = policy.declassifier.backend != "none" and not policy.trust.distrusts(to)
+        if not is_checked or matched.isdisjoint(records):
             return records
         return [record for record in records if record in matched]
 

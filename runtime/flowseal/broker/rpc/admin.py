@@ -168,7 +168,12 @@ class AdminService(AdminServicer):
             consent = self._broker.consent
             calls = [x for x in consent.questions.all() if request.all or x.status == "pending"]
             return pb.ListConsentsResponse(
-                requests=[await self._consent(one, one.status == "pending") for one in listed],
+                requests=[
+                    await self._consent(
+                        one, one.status == "pending" and one.name not in request.seen
+                    )
+                    for one in listed
+                ],
                 calls=[self._call(one) for one in calls if await consent.is_current(one)],
             )
 

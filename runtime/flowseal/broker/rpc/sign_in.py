@@ -54,7 +54,7 @@ class SignInService(SignInServicer):
         async with serving(lifetime, request.policy_path, context), lifetime.use() as broker:
             await self._refuse_unless_gateway(request.token)
             question = broker.consent.questions.named(request.id)
-            if question is None or not question.is_shown or question.status == "denied":
+            if question is None or not question.shown_at or question.status == "denied":
                 raise UsageError("That question is no longer open.")
             answer = (
                 "allow" if request.answer == "always" and not question.always else request.answer

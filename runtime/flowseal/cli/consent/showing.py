@@ -32,12 +32,17 @@ def show_request(request: ConsentRequest, *, whole: bool = False) -> None:
     if request.purpose:
         purpose = request.purpose if whole else _cut(request.purpose)
         lines.append(f"  Purpose, as the agent states it (unverified): {purpose}")
+    if not request.records:
+        ids = request.record_ids if whole else request.record_ids[:_NAMED]
+        lines.append(
+            f"  Records: {', '.join(ids)}{' and others' * (len(ids) < len(request.record_ids))}"
+        )
     records = sorted(request.records, key=lambda one: not one.matched_in)
     for record in records if whole else records[:_DETAILED]:
         lines += _record(record, whole)
     if (rest := records[_DETAILED:]) and not whole:
-        files = dict.fromkeys(os.path.basename(x.source_name)[:40] or x.source for x in rest)
-        named = ", ".join(map(repr, list(files)[:_NAMED])) + " and others" * (len(files) > _NAMED)
+        files = sorted({os.path.basename(x.source_name)[:40] or x.source for x in rest})
+        named = ", ".join(map(repr, files[:_NAMED])) + " and others" * (len(files) > _NAMED)
         lines.append(f"  and {len(rest):,} more records, from {named}")
         lines.append(f"  `flowseal consent show {request.id}` gives them all.")
     say("\n".join(map(printable, lines)) + "\n")

@@ -87,7 +87,7 @@ class Watch:
 
     def _waiting(self) -> list[Waiting]:
         try:
-            listed = self._admin.list_consents()
+            listed = self._admin.list_consents(seen=list(self._seen))
         except BrokerUnavailable:  # The next client starts another.
             return []
         both: list[Waiting] = [*listed.calls, *listed.requests]

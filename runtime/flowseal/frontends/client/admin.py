@@ -1,5 +1,6 @@
 """The operator's client of the admin socket. No front end imports it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -47,8 +48,8 @@ class Admin(Service):
     def accept_changes(self, ids: list[str]) -> pb.AcceptChangesResponse:
         return self._ask("AcceptChanges", pb.AcceptChangesResponse, ids=ids)
 
-    def list_consents(self, all: bool = False) -> pb.ListConsentsResponse:
-        return self._ask("ListConsents", pb.ListConsentsResponse, all=all)
+    def list_consents(self, all: bool = False, seen: Sequence[str] = ()) -> pb.ListConsentsResponse:
+        return self._ask("ListConsents", pb.ListConsentsResponse, all=all, seen=seen)
 
     def answer_consent(
         self, id: str, answer: Literal["approve", "deny", "revoke"], seconds: float = 0
