@@ -138,6 +138,22 @@ def test_what_is_read_and_written_and_where_the_output_comes_from(command, outpu
     assert (found.output, files(found.reads), files(found.writes)) == (output, reads, writes)
 
 
+@pytest.mark.parametrize(
+    ("command", "copied"),
+    [
+        ("cat .env; echo a > out", set()),
+        ("sed -i s/a/b/ out .env", set()),
+        ("source .env && pytest . > out", set()),
+        ("base64 .env > /tmp/a; mv /tmp/a out", {".env"}),
+        ("K=$(cat .env); echo $K | tee out", {".env"}),
+        ("prettier .env > out", {".env"}),
+        ("python -c \"print(open('.env').read())\" > out", {".env"}),
+    ],
+)
+def test_only_what_flows_into_a_file_is_copied(command, copied):
+    assert files(effects(command).copies) == copied
+
+
 def test_a_push_names_its_repository_and_remote():
     assert effects("git push").pushes == {Push(PROJECT, "")}
     found = effects("cd .. && git -C other push --force fork main")

@@ -34,7 +34,7 @@ find . -name '*.py' -not -path './.venv/*' | xargs wc -l
 find src -type f -exec grep -l TODO {} \;
 find . -name __pycache__ -type d -exec rm -rf {} +
 mkdir -p build/{a,b} && touch build/a/x
-cp .env .env.bak; mv .env.bak /tmp/
+cp .env /tmp/a; mv /tmp/a /tmp/b
 rsync -av src/ /tmp/copy/
 tar czf /tmp/src.tgz src
 git status --short && git diff --stat

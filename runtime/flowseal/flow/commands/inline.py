@@ -82,11 +82,11 @@ def inline(trace: Trace, call: Call, code: Value) -> Value:
         return sender(trace, call, tuple(files))
     operands = [w for w in options_of(call.arguments, "").operands if w.text not in text]
     read = trace.read(files + operands, folders)
-    output = made_from(trace.hidden(f"the output of {call.name}"), code, call.input)
+    output = made_from(trace.hidden(f"the output of {call.name}"), code, call.input, read)
     if any(re.match(r"-[a-z0-9]{0,5}i", word.text) for word in call.arguments):
         trace.write(operands, folders, made_from(code))
     if re.search(r"write|dump|copy|move|rename|unlink|remove|rmtree|file=", bare):
-        trace.write(files, folders, made_from(output, Value(files=read.files)))
+        trace.write(files, folders, output)
     if not is_local:
         runner(trace, call)
     return output

@@ -89,7 +89,9 @@ def runner(trace: Trace, call: Call) -> Value:
         private = {p for p in named.files | call.input.files if not _is_ordinary(trace, call, p)}
         heard = replace(heard, said=heard.said | call.input.said, files=heard.files | private)
     trace.send(heard, [ANYONE])
-    output = made_from(trace.hidden(f"the output of {call.name}"), call.input)
+    # It may print any file that it was given.
+    given = Value(files=(named.files | words.files) - {trace.project})
+    output = made_from(trace.hidden(f"the output of {call.name}"), call.input, given)
     trace.write(options.values(programs.OUTPUT_OPTIONS), call.folders, made_from(output, named))
     return output
 

@@ -174,8 +174,7 @@ class Trace:
         return Effects(
             reads=reads,
             writes=_real(self.writes),
-            # A program that is not known may print any file that it was given.
-            copies=_real(stored.files) | (reads - {self.project} if stored.unseen else set()),
+            copies=_real(stored.files),
             copies_unseen=tuple(sorted(filterfalse(_REPORT.match, stored.unseen))),
             audience=frozenset({ANYONE} if ANYONE in self.audience else self.audience),
             observed=tuple(dict.fromkeys(filter(None, (t.replace(HOLE, "") for t in texts)))),
