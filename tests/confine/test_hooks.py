@@ -39,3 +39,16 @@ def test_what_a_hook_reports_binds_the_runs_session_whatever_it_names(stage):
     decisions = [json.loads(line).get("decision") for line in ran.stdout.splitlines()]
     assert decisions == ["DECISION_ALLOW", "DECISION_ALLOW", None, None], ran.stderr
     assert "invented" not in [one.name for one in stage.admin.list_sessions().sessions]
+
+
+@pytest.mark.parametrize("stage", IDENTITIES[:1], indirect=True)
+def test_the_hook_command_finds_the_door(stage):
+    read = {"hook_event_name": "PostToolUse", "tool_name": "Read", "tool_response": SECRET}
+    search = {"hook_event_name": "PreToolUse", "tool_name": "WebSearch"}
+    events = [read, search | {"tool_input": {"query": SECRET}}, search | {"tool_name": "Glob"}]
+    script = 'for event; do echo "$event" | "$0" -m flowseal hook claude-code; done'
+    shell = ["sh", "-c", script, sys.executable, *map(json.dumps, events)]
+    ran = stage.cli("run", "--session", "commanded", "--", *shell)
+    recorded, searched, listed = map(json.loads, ran.stdout.splitlines())
+    assert searched["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert recorded == listed == {}
