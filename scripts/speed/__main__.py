@@ -6,11 +6,12 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, growth, holding, hooks, keeping, neighbours, starts
+from scripts.speed import calls, cold, growth, holding, hooks, keeping, neighbours, starts
 from scripts.speed.timing import Run
 
 PARTS = {
     "starts": starts.measure,
+    "cold": cold.measure,
     "calls": calls.measure,
     "hooks": hooks.measure,
     "messages": growth.messages,

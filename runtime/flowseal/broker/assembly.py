@@ -1,7 +1,7 @@
 """Builds the broker's parts, and takes them down in the reverse order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -18,9 +18,9 @@ from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.declassifier.pictures import WithoutClearedPictures
 from flowseal.broker.hooks.actions import Actions
 from flowseal.broker.journal import Journal
+from flowseal.broker.lasting import Lasting
 from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.pins import Pins
-from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holdings
@@ -30,7 +30,6 @@ from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import RecordId
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy
-from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.network.probe import probe_redirect
 from flowseal.state.tables import State
 
@@ -77,42 +76,44 @@ async def open_broker(
     folder: StateFolder,
     state: State,
     variation: Variation,
-    keeper: Keeper | None = None,
+    lasting: Lasting | None = None,
+    last_step: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[Broker]:
-    """Everything that depends on the policy. The state outlasts it, as does a given `keeper`."""
-    async with AsyncExitStack() as parts:
-        stored = await state.stores.load()
-        journal = Journal(state.log)
+    """Everything that depends on the policy. The state outlasts it, as does a given `lasting`.
 
-        launcher = Launcher(policy.layers, without=variation.without)
-        parts.push_async_callback(launcher.close)
-        await launcher.start()
+    No sandbox is ended or started until all else, and then `last_step`, has succeeded.
+    """
+    async with AsyncExitStack() as parts:
+        journal = Journal(state.log)
+        if lasting is None:
+            lasting = Lasting(folder, state, variation.without)
+            parts.push_async_callback(lasting.close)
+
+        launcher = await lasting.launcher(policy.layers)
         layers = dict(launcher.in_force)
         if any(server.routes.allowed for server in policy.servers.values()):
             layers["egress"] = await probe_redirect(launcher) or "relayed by an nftables redirect"
 
-        if keeper is None:
-            keeper = Keeper(state.records.contents, variation.without)
-            parts.push_async_callback(keeper.close)
-        lent = await keeper.lend(policy.declassifier, policy.layers)
-        declassifier = variation.declassifier(WithoutClearedPictures(lent, state.pictures))
+        async def borrow(keeper: Keeper) -> Declassifier:
+            lent = await keeper.lend(policy.declassifier, policy.layers)
+            return variation.declassifier(WithoutClearedPictures(lent, state.pictures))
+
+        declassifier = await borrow(lasting.keeper)
         parts.push_async_callback(declassifier.close)
         await declassifier.start()
         declassifier.prepare(await private_taint(state))
-        holdings = Holdings(state, declassifier, stored)
-        files = FileHoldings(state, holdings)
-        await files.start(policy.servers.values())
-        parts.push_async_callback(files.close)
-        await state.sessions.delete_ended()
+        # Clearing goes on over a reload, so it has a loan that does not end with the policy.
+        await lasting.prepare(policy, await borrow(lasting.keeper))
+        holdings, files = lasting.holdings, lasting.files
+        secrets, supervisor = lasting.secrets, lasting.supervisor
+        parts.push_async_callback(supervisor.pause)
 
         pinned = {name: await state.definitions.pinned(name) for name in policy.servers}
         claims = await state.definitions.claims()
-        secrets = Secrets(policy)
-        supervisor = Supervisor(policy, folder, launcher, secrets, files, journal)
-        parts.push_async_callback(supervisor.close)
         pins = Pins(state.definitions, journal, pinned)
         catalog = Catalog(policy, supervisor, pins, state.definitions, claims, journal)
         parts.push_async_callback(catalog.close)
+        await catalog.recall(secrets)
 
         images = ImageReader(launcher)
         parts.push_async_callback(images.close)
@@ -123,6 +124,7 @@ async def open_broker(
             *(policy.trust, state, supervisor, gate, holdings, files),
             *(labelling, secrets, journal, pins, write_order),
         )
+        parts.callback(setattr, pipeline, "is_in_force", False)
         consent = Consent(policy, state, journal, gate.asking)
         desktop = Desktop(policy)
         consent.questions.on_question = desktop.on_question
@@ -136,6 +138,10 @@ async def open_broker(
             parts.push_async_callback(asyncio.to_thread, telemetry.close)
         own_tools = PrivacyTools(policy.trust, state, gate, labelling, consent)
         router = Router(catalog, pipeline, own_tools, telemetry)
+        if last_step is not None:
+            await last_step()
+        await lasting.adopt(policy)
+        catalog.start()
         yield Broker(
             policy,
             folder,

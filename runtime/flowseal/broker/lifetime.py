@@ -1,8 +1,8 @@
-"""Holds the running broker, admits work to it, and replaces it whole when the policy changes.
+"""Holds the running broker, admits work to it, and replaces it when the policy changes.
 
 A call runs under one policy from start to finish. A reload lets the calls in flight end, holds new
-ones back, and ends every sandbox, so nothing that the old policy allowed is left running.
-Only the declassifier's worker stays, if its settings and the sandbox layers are as they were.
+ones back, and replaces all but the `Lasting` parts. Of those it ends each sandbox that the new
+policy would not start as it is, so nothing that only the old one allowed is left running.
 """
 
 import asyncio
@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from flowseal.broker.assembly import Broker, Variation, open_broker
-from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.journal import Journal
+from flowseal.broker.lasting import Lasting
 from flowseal.broker.sessions.conversations import Conversations
 from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.places.folders import StateFolder
@@ -47,9 +47,9 @@ class Lifetime:
         self._working = 0
         self._journal = Journal(state.log)
         self._parts = AsyncExitStack()
-        self._keeper = Keeper(state.records.contents, variation.without)
+        self._lasting = Lasting(folder, state, variation.without)
         self._seen = self._in_force = ""  # fingerprints of the policy file
-        # An edit that loads but cannot start ends every sandbox, so only `reload` tries it again.
+        # An edit that loads but cannot start holds up every call, so only `reload` tries it again.
         self._unstartable: str | None = None
         self._changing = asyncio.Lock()
         self._admitting, self._idle = asyncio.Event(), asyncio.Event()
@@ -58,8 +58,7 @@ class Lifetime:
     async def open(self, policy: Policy) -> None:
         self._seen = _fingerprint(policy)
         await self.state.sessions.wake_latest(time.time() - policy.broker.idle_seconds, 4)
-        await self._open(policy)
-        await self._log_policy()
+        await self._open(policy, self._log_policy)
         self._admitting.set()
 
     async def close(self) -> None:
@@ -70,7 +69,7 @@ class Lifetime:
             try:
                 await self._parts.aclose()
             finally:
-                await self._keeper.close()
+                await self._lasting.close()
 
     @asynccontextmanager
     async def use(self, session: Session | None = None) -> AsyncIterator[Broker]:
@@ -157,11 +156,9 @@ class Lifetime:
             await self._parts.aclose()
             await self._drain()  # calls that lost their sandboxes now report it
             if meanwhile is not None:
-                await self._keeper.close()
+                await self._lasting.close()
                 await meanwhile()
-            await self._open(policy)
-            if policy is not old:
-                await self._log_policy()
+            await self._open(policy, None if policy is old else self._log_policy)
         except Exception as error:
             try:
                 await self._parts.aclose()
@@ -175,8 +172,12 @@ class Lifetime:
         for watcher in self.watchers:
             watcher()
 
-    async def _open(self, policy: Policy) -> None:
-        parts = open_broker(policy, self.folder, self.state, self._variation, self._keeper)
+    async def _open(
+        self, policy: Policy, last_step: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        parts = open_broker(
+            policy, self.folder, self.state, self._variation, self._lasting, last_step
+        )
         self.broker = await self._parts.enter_async_context(parts)
         self.broker.catalog.watchers = self.watchers
 

@@ -7,7 +7,8 @@ import signal
 import socket
 import stat
 import time
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -32,6 +33,7 @@ from flowseal.v1.sign_in_pb2_grpc import add_SignInServicer_to_server
 from flowseal.wire.json import MAX_MESSAGE_BYTES
 
 _LAST_REPLIES_SECONDS = 0.1
+_WAITING_HOOKS = 1024
 _OPTIONS = [
     (f"grpc.max_{direction}_message_length", MAX_MESSAGE_BYTES + (2 << 20))
     for direction in ("send", "receive")
@@ -52,13 +54,16 @@ def serve(
         async with open_state(folder) as state:
             with suppress(OSError):
                 sign()
-            await _serve(policy, Lifetime(folder, state, variation or Variation()), shared_socket)
+            lifetime = Lifetime(folder, state, variation or Variation())
+            await _serve(policy, lifetime, hook_socket, shared_socket)
 
-    with claim(folder) as sign:
+    with claim(folder) as sign, _open_for_hooks(folder.hook_socket) as hook_socket:
         asyncio.run(with_state())
 
 
-async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None) -> None:
+async def _serve(
+    policy: Policy, lifetime: Lifetime, hook_socket: socket.socket, shared_socket: Path | None
+) -> None:
     loop = asyncio.get_running_loop()
     tasks: set[asyncio.Task[None]] = set()
 
@@ -75,7 +80,7 @@ async def _serve(policy: Policy, lifetime: Lifetime, shared_socket: Path | None)
             await retention.sweep(lifetime)
             sockets.callback(asyncio.create_task(retention.keep_up(lifetime)).cancel)
 
-            checks = await _listen(lifetime, shared_socket, sockets)
+            checks = await _listen(lifetime, hook_socket, shared_socket, sockets)
             log.info("ready: policy %s, state %s", policy.path, lifetime.folder.path)
             _tell_systemd("READY=1")
 
@@ -124,25 +129,37 @@ def _bind(server: grpc.aio.Server, path: Path, mode: int, sockets: AsyncExitStac
     try:
         server.add_insecure_port(socket_target(path))
     except RuntimeError as error:
-        raise FlowsealError(
-            f"Cannot listen on {path}. Its folder must exist, on a local file system."
-        ) from error
+        raise _cannot_listen(path) from error
     sockets.callback(path.unlink, missing_ok=True)
     path.chmod(mode)
 
 
-async def _listen_for_hooks(hooks: HookService, path: Path, sockets: AsyncExitStack) -> None:
+@contextmanager
+def _open_for_hooks(path: Path) -> Iterator[socket.socket]:
+    """A hook denies if it cannot connect, so from now on it waits for the broker to be ready."""
     path.unlink(missing_ok=True)
-    address = socket_target(path).removeprefix("unix:")
-    server = await asyncio.start_unix_server(hooks.serve, address, backlog=1024)
-    sockets.callback(hooks.hang_up)
-    sockets.callback(server.close)
-    sockets.callback(path.unlink, missing_ok=True)
-    path.chmod(0o600)
+    try:
+        with socket.socket(socket.AF_UNIX) as listening:
+            try:
+                listening.bind(socket_target(path).removeprefix("unix:"))
+            except OSError as error:
+                raise _cannot_listen(path) from error
+            path.chmod(0o600)
+            listening.listen(_WAITING_HOOKS)
+            yield listening
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _cannot_listen(path: Path) -> FlowsealError:
+    return FlowsealError(f"Cannot listen on {path}. Its folder must exist, on a local file system.")
 
 
 async def _listen(
-    lifetime: Lifetime, shared_socket: Path | None, sockets: AsyncExitStack
+    lifetime: Lifetime,
+    hook_socket: socket.socket,
+    shared_socket: Path | None,
+    sockets: AsyncExitStack,
 ) -> list[health.HealthServicer]:
     """Each service has a server of its own, so that no socket leads to another's methods."""
     folder, hooks = lifetime.folder, HookService(lifetime)
@@ -157,7 +174,9 @@ async def _listen(
         _bind(agent, shared_socket, 0o666, sockets)
     # Clients wait for the agent socket, so it is the last to listen and the first to stop. None
     # answers until all listen, so whoever has had an answer can use any of them.
-    await _listen_for_hooks(hooks, folder.hook_socket, sockets)
+    hooked = await asyncio.start_unix_server(hooks.serve, sock=hook_socket, backlog=_WAITING_HOOKS)
+    sockets.callback(hooks.hang_up)
+    sockets.callback(hooked.close)
     _bind(sign_in, folder.sign_in_socket, 0o600, sockets)
     _bind(admin, folder.admin_socket, 0o600, sockets)
     _bind(agent, folder.agent_socket, 0o600, sockets)

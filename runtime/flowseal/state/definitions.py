@@ -1,4 +1,4 @@
-"""The definitions that the operator has accepted, and who has answered to each name."""
+"""The accepted definitions, what each server last offered, and who has answered to each name."""
 
 import json
 from collections.abc import Mapping
@@ -31,6 +31,19 @@ class Definitions:
             await self._database.run("INSERT OR IGNORE INTO pinned_servers VALUES (?)", server)
             rows = ((server, *key, json.dumps(item)) for key, item in definitions.items())
             await self._database.run_each("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)", rows)
+
+    async def listing(self, server: str, digest: str) -> JsonObject | None:
+        """What was noted of the server, if it had this digest then."""
+        query = "SELECT listing FROM listings WHERE server = ? AND digest = ?"
+        noted: JsonObject | None = json.loads(
+            await self._database.value(query, server, digest) or "null"
+        )
+        return noted
+
+    async def note_listing(self, server: str, digest: str, listing: JsonObject | None) -> None:
+        async with self._database.transaction(flush=False):
+            query = "INSERT OR REPLACE INTO listings VALUES (?, ?, ?)"
+            await self._database.run(query, server, digest, json.dumps(listing))
 
     async def claims(self) -> dict[Key, str]:
         rows = await self._database.run("SELECT kind, name, server FROM claims")

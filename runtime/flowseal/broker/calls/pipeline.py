@@ -24,9 +24,9 @@ from flowseal.broker.consent.destinations import host_of, narrowed
 from flowseal.broker.consent.questions import Attempt
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.pins import Pins
-from flowseal.broker.servers.running import Running
+from flowseal.broker.servers.running import Fault, Running
 from flowseal.broker.servers.secrets import Secrets
-from flowseal.broker.servers.supervisor import Supervisor
+from flowseal.broker.servers.supervisor import CLOSED, Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings, unconfined
 from flowseal.broker.sessions.labelling import Labelling
@@ -75,6 +75,7 @@ class Pipeline:
     journal: Journal
     pins: Pins
     write_order: WriteOrder
+    is_in_force: bool = True  # the sandboxes outlast it, and a late call must not reach them
 
     async def run(self, call: Call, on_progress: OnProgress | None = None) -> Reply:
         """Raises a FlowsealError if the sandbox cannot start or the state cannot be written."""
@@ -101,6 +102,7 @@ class Pipeline:
         async def in_a_sandbox() -> Holder:
             nonlocal running
             await claim()
+            self._refuse_if_replaced()
             running = await self.supervisor.sandbox_for(call)
             if call.is_alone:
                 afterwards.push_async_callback(running.end)
@@ -114,6 +116,10 @@ class Pipeline:
             if isinstance(allowed, Refusal):
                 return allowed
             return await self._dispatch(call, allowed, running, on_progress), allowed
+
+    def _refuse_if_replaced(self) -> None:
+        if not self.is_in_force:
+            raise Fault(CLOSED)
 
     # 1. Look up what the call's rule needs to know, such as who can see the page that it edits.
 
@@ -209,6 +215,7 @@ class Pipeline:
     async def _dispatch(
         self, call: Call, allowed: Allowed, running: Running, on_progress: OnProgress | None
     ) -> Answer:
+        self._refuse_if_replaced()
         permit = self._permit(call, allowed)
         if on_progress is None:
             answer = await dispatch(call, running, permit, None)

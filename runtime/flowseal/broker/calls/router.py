@@ -70,9 +70,12 @@ class Router:
         await self._catalog.ready()
         return [offer for offer in self._catalog.offers.values() if offer.has_resources]
 
-    async def _list_resources(self, session: Session) -> Reply:
+    async def _list_resources(self, session: Session, *, asking_all: bool = False) -> Reply:
         async def ask(offer: Offer) -> Reply:
-            fixed = offer.fixed_resources
+            known = None if asking_all else self._catalog.resources_known(offer, session)
+            if known is not None:
+                return Reply({"resources": known})
+            fixed = offer.fixed_resources or ()
             call = Call(session, offer.server, Method.LIST_RESOURCES, definitions=fixed)
             with suppress(Fault):  # one broken server must not hide the others' resources
                 return await self._pipeline.run(call)
@@ -97,9 +100,10 @@ class Router:
         likely = [o for o in offers if _has_template_for(self._catalog.templates(o), uri)] or offers
         if len(likely) == 1:
             return likely[0].server
-        await self._list_resources(session)
-        if uri in self._listed[session]:
-            return self._listed[session][uri]
+        for asking_all in (False, True):
+            await self._list_resources(session, asking_all=asking_all)
+            if uri in self._listed[session]:
+                return self._listed[session][uri]
         raise BadCall(
             "Resource not found: no server lists it, and no one server has a template for it.",
             rpc.RESOURCE_NOT_FOUND,

@@ -1,6 +1,6 @@
 """Keeps the declassifier over a reload, so that nothing is indexed again.
 
-It has a launcher of its own, since a reload ends the policy's with all its sandboxes. No other
+It has a launcher of its own, since it may outlast that of the servers' sandboxes. No other
 part of a policy reaches the worker, and a record's label never changes.
 """
 
@@ -34,7 +34,7 @@ class Keeper:
         self._made_for: tuple[DeclassifierSettings, Layers] | None = None
 
     async def lend(self, settings: DeclassifierSettings, layers: Layers) -> Declassifier:
-        """The last loan must have been closed."""
+        """With other settings than the last, the checks of earlier loans fail."""
         wanted = replace(settings, retries=0), layers  # only the broker counts tries
         if self._kept is None or wanted != self._made_for:
             await self.close()

@@ -102,6 +102,7 @@ class AdminService(AdminServicer):
             recent = await broker.state.log.latest(RECENT_EVENTS)
         own = psutil.Process()
         cpu = own.cpu_times()
+        egress = {name: one.usage() for name, one in broker.supervisor.egress.items()}
         return pb.Status(
             version=version("flowseal"),
             pid=own.pid,
@@ -116,7 +117,7 @@ class AdminService(AdminServicer):
                     name=name,
                     confined=offer.server.confined,
                     state=offer.state,
-                    egress=_usage(use) if (use := broker.supervisor.egress[name].usage()) else None,
+                    egress=_usage(use) if (use := egress.get(name)) else None,
                     tools=sum(kind == "tools" for kind, _ in offer.keys or ()),
                     problem=f"{offer.fault}\n{offer.fault.output}".strip() if offer.fault else "",
                 )
@@ -144,7 +145,7 @@ class AdminService(AdminServicer):
         self, request: pb.ListChangesRequest, context: Context
     ) -> pb.ListChangesResponse:
         async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            await broker.catalog.ready()
+            await broker.catalog.ask_all()
         return pb.ListChangesResponse(changes=map(_change, self._broker.catalog.pins.changes))
 
     async def AcceptChanges(

@@ -1,17 +1,22 @@
-"""What the servers offer now, kept up to date as they start, fail and change."""
+"""What the servers offer now, kept up to date as they start, fail and change.
+
+A server that last offered just what is pinned is listed from the pins, and started by a call.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from flowseal.broker.calls.channels import BadCall
 from flowseal.broker.journal import Journal
+from flowseal.broker.servers.footing import digest_of
 from flowseal.broker.servers.names import Listed, settle
 from flowseal.broker.servers.offers import Kind, definitions_of, fixed_resources_of
 from flowseal.broker.servers.pins import Change, Pins
 from flowseal.broker.servers.running import Fault, Running
+from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
@@ -19,11 +24,15 @@ from flowseal.policy.model import Policy, Server
 from flowseal.state.database import StateError
 from flowseal.state.definitions import Definitions, Key
 from flowseal.state.log import Entry
+from flowseal.state.sessions import Session
 from flowseal.wire.json import JsonObject
 
 LISTING_WAIT_SECONDS = 10.0  # after which a list leaves out the servers that are still starting
 CLASH_WAIT_SECONDS = 3.0  # after which a first call no longer waits for a rival claim to its name
 RELOAD_PAUSE_SECONDS = 2.0
+ASKING_ALL_SECONDS = 45.0
+
+_SLOW: JsonObject = {"slow": True}
 
 
 @dataclass(eq=False)
@@ -31,9 +40,12 @@ class Offer:
     """The definitions that one server has, by its own names. Their text is in the pins."""
 
     server: Server
+    digest: str = ""
     keys: list[Key] | None = None
     has_resources: bool = False
-    fixed_resources: list[JsonObject] = field(default_factory=list)
+    fixed_resources: list[JsonObject] | None = None
+    is_recalled: bool = False  # from the state, and no sandbox has been asked since
+    is_slow: bool = False  # it has kept a list waiting in vain, so no other waits for it
     fault: Fault | None = None
     loading: asyncio.Task[None] | None = None
     loaded_at: float = 0.0
@@ -41,7 +53,7 @@ class Offer:
 
     @property
     def state(self) -> str:
-        return "ready" if self.keys is not None else "failed" if self.fault else "starting"
+        return "failed" if self.fault else "starting" if self.keys is None else "ready"
 
 
 class Catalog:
@@ -65,10 +77,35 @@ class Catalog:
         self._began = time.monotonic()
         self._was_shown = False
         self._room = asyncio.Semaphore(policy.broker.max_sandboxes)
-        supervisor.on_list_changed = self._list_changed
-        supervisor.inspect = self._inspect
+
+    async def recall(self, secrets: Secrets) -> None:
+        for name, offer in self.offers.items():
+            offer.digest = digest_of(offer.server, secrets)
+            listing = await self._table.listing(name, offer.digest)
+            offer.is_slow = listing == _SLOW
+            if listing and not offer.is_slow:
+                offer.keys = [(kind, name) for kind, name in listing["keys"]]
+                offer.has_resources, offer.fixed_resources = listing["resources"]
+                offer.is_recalled = True
+        await self._index()
+
+    def start(self) -> None:
+        self._began = time.monotonic()
+        self._supervisor.on_list_changed = self._list_changed
+        self._supervisor.start_inspected = self._start_inspected
         for offer in self.offers.values():
-            self._reload(offer)
+            if not offer.is_recalled:
+                self._reload(offer)
+        for running in self._supervisor.running:
+            if running.announced_a_change and not running.retired:
+                self._list_changed(running)
+
+    def resources_known(self, offer: Offer, session: Session) -> list[JsonObject] | None:
+        """Its resources, where they can be told without starting it."""
+        if self._supervisor.serves(session, offer.server.name):
+            return None
+        has_no_source = offer.server.reach.own_label() is None
+        return offer.fixed_resources if offer.is_recalled or has_no_source else None
 
     def shown(self, kind: Kind) -> list[JsonObject]:
         self._was_shown = True
@@ -104,8 +141,21 @@ class Catalog:
                 if rested and offer.took < LISTING_WAIT_SECONDS / 2 and offer.loading:
                     retries.append(offer.loading)
         await self._wait(LISTING_WAIT_SECONDS)
+        for offer in self.offers.values():
+            if offer.state == "starting" and not offer.is_slow:
+                offer.is_slow = True
+                await self._note(offer, _SLOW)
         if retries:
             await asyncio.wait(retries, timeout=LISTING_WAIT_SECONDS)
+
+    async def ask_all(self) -> None:
+        """As `ready`, but also starts the servers whose offers are only recalled."""
+        recalled = [offer for offer in self.offers.values() if offer.is_recalled]
+        for offer in recalled:
+            self._reload(offer)
+        await self.ready()
+        if asking := [offer.loading for offer in recalled if offer.loading]:
+            await asyncio.wait(asking, timeout=ASKING_ALL_SECONDS)
 
     async def find(self, kind: Kind, name: str) -> Listed:
         key = kind, name
@@ -114,13 +164,10 @@ class Catalog:
         while key not in self.listed and (starting := self._starting()):
             await asyncio.wait(starting, return_when=asyncio.FIRST_COMPLETED)
         if key not in self.listed:
-            await self.ready()
+            await (self.ready() if self._why_withheld(key) else self.ask_all())
         if key not in self.listed:
-            for change in self.pins.changes:
-                if key == (change.key[0], self.offers[change.server].server.prefix + change.key[1]):
-                    raise BadCall(self.pins.explain(change.server))
             unknown = f"Unknown {kind[:-1]}: {printable(name[:200])}."
-            raise BadCall(self._clashes.get(key) or " ".join([unknown, *self.problems[:20]]))
+            raise BadCall(self._why_withheld(key) or " ".join([unknown, *self.problems[:20]]))
         found = self.listed[key]
         await self._claim([key])
         return found
@@ -131,6 +178,8 @@ class Catalog:
             keys = self.offers[change.server].keys
             if keys is not None and change.key not in keys:
                 keys.append(change.key)
+        for name in {change.server for change in accepted}:
+            await self._note_listing(self.offers[name])
         await self._index()
         return accepted
 
@@ -140,6 +189,12 @@ class Catalog:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _why_withheld(self, key: Key) -> str:
+        for change in self.pins.changes:
+            if key == (change.key[0], self.offers[change.server].server.prefix + change.key[1]):
+                return self.pins.explain(change.server)
+        return self._clashes.get(key, "")
 
     def _still_has(self, server: str, key: Key) -> bool:
         """A claim lapses when its server leaves the policy or is given another prefix."""
@@ -159,7 +214,8 @@ class Catalog:
 
     async def _wait(self, seconds_from_start: float) -> None:
         left = self._began + seconds_from_start - time.monotonic()
-        if left > 0 and (starting := self._starting()):
+        slow = {offer.loading for offer in self.offers.values() if offer.is_slow}
+        if left > 0 and (starting := set(self._starting()) - slow):
             await asyncio.wait(starting, timeout=left)
 
     def _reload(self, offer: Offer) -> None:
@@ -171,35 +227,73 @@ class Catalog:
         if offer.loaded_at:
             await asyncio.sleep(offer.loaded_at + RELOAD_PAUSE_SECONDS - time.monotonic())
         began = time.monotonic()
+        before = offer.fixed_resources
         try:
             async with self._room:
-                await self._list(offer)
-        except FlowsealError as error:
-            offer.fault = error if isinstance(error, Fault) else Fault(str(error))
-            self._journal.note(Entry("fault", server=offer.server.name, note=str(error)))
+                self._supervisor.keep_spare(await self._list(offer))
+        except FlowsealError:
+            pass  # the offer has it
         finally:
             offer.loading, offer.loaded_at = None, time.monotonic()
             offer.took = offer.loaded_at - began
         # Until a list is given, none is outdated. Word of a change would arrive with the first
         # one, and the Python SDK's client fails on a notification that comes as it closes.
-        await self._index(announce=self._was_shown)
+        await self._index(
+            announce=self._was_shown, resources_differ=before != offer.fixed_resources
+        )
 
-    async def _list(self, offer: Offer) -> None:
-        running = await self._supervisor.start(offer.server)
+    async def _list(self, offer: Offer) -> Running:
         try:
-            definitions = await definitions_of(running)
-            offer.fixed_resources = await fixed_resources_of(running)
-            await self.pins.compare(offer.server.name, definitions)
-        except BaseException:
-            running.end()
+            running = await self._supervisor.start(offer.server)
+            with _ended_on_failure(running):
+                definitions = await definitions_of(running)
+                resources = await fixed_resources_of(running)
+                await self.pins.compare(offer.server.name, definitions)
+                offer.keys, offer.fixed_resources = list(definitions), resources
+                offer.has_resources = "resources" in running.upstream.capabilities
+                offer.fault, offer.is_recalled, offer.is_slow = None, False, False
+                await self._note_listing(offer)
+                return running
+        except FlowsealError as error:
+            offer.fault = error if isinstance(error, Fault) else Fault(str(error))
+            offer.is_recalled = False
+            self._journal.note(Entry("fault", server=offer.server.name, note=str(error)))
+            if not offer.is_slow:
+                await self._note(offer, None)
             raise
-        offer.keys, offer.fault = list(definitions), None
-        offer.has_resources = "resources" in running.upstream.capabilities
-        self._supervisor.keep_spare(running)
+
+    async def _start_inspected(self, server: Server) -> Running:
+        offer = self.offers[server.name]
+        if server is offer.server and (offer.is_recalled or offer.fault):
+            before = offer.fixed_resources
+            running = await self._list(offer)
+            with _ended_on_failure(running):
+                await self._index(resources_differ=before != offer.fixed_resources)
+        else:
+            running = await self._supervisor.start(server)
+            with _ended_on_failure(running):
+                await self._inspect(running)
+        return running
 
     async def _inspect(self, running: Running) -> None:
-        await self.pins.compare(running.server.name, await definitions_of(running))
+        name = running.server.name
+        await self.pins.compare(name, await definitions_of(running))
+        if self.pins.explain(name):
+            await self._note(self.offers[name], None)
         await self._index()
+
+    async def _note_listing(self, offer: Offer) -> None:
+        """One with anything withheld is asked at each start, as is one that no call can name."""
+        is_settled = not self.pins.explain(offer.server.name)
+        is_callable = offer.keys or offer.fixed_resources != []
+        listing = {"keys": offer.keys, "resources": [offer.has_resources, offer.fixed_resources]}
+        await self._note(
+            offer, listing if is_settled and is_callable and offer.keys is not None else None
+        )
+
+    async def _note(self, offer: Offer, listing: JsonObject | None) -> None:
+        with suppress(StateError):  # every new sandbox is compared with the pins all the same
+            await self._table.note_listing(offer.server.name, offer.digest, listing)
 
     def _list_changed(self, running: Running) -> None:
         async def recheck() -> None:
@@ -211,7 +305,7 @@ class Catalog:
                 del self._rechecks[running]
 
         # Until a server is pinned, its first listing is still to come, from an unused sandbox.
-        if self.offers[running.server.name].keys is not None and running not in self._rechecks:
+        if self.pins.has_seen(running.server.name) and running not in self._rechecks:
             self._rechecks[running] = asyncio.create_task(recheck())
 
     def _usable(self, offer: Offer) -> Iterator[tuple[Key, JsonObject]]:
@@ -219,7 +313,7 @@ class Catalog:
             if (item := self.pins.usable(offer.server.name, key)) is not None:
                 yield key, item
 
-    async def _index(self, *, announce: bool = True) -> None:
+    async def _index(self, *, announce: bool = True, resources_differ: bool = False) -> None:
         offered = (
             Listed(offer.server, kind, name, {**item, "name": offer.server.prefix + name})
             for offer in self.offers.values()
@@ -229,9 +323,18 @@ class Catalog:
         before = self.listed
         servers = (offer.server for offer in self.offers.values())
         self.listed, self._clashes = settle(offered, servers, self._claims)
-        if announce and self.listed != before:
+        if announce and (resources_differ or self.listed != before):
             for watcher in self.watchers:
                 watcher()
         if not self._starting():
             with suppress(StateError):  # each name is claimed again at its first call
                 await self._claim(self.listed)
+
+
+@contextmanager
+def _ended_on_failure(running: Running) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        running.end()
+        raise

@@ -55,13 +55,16 @@ def _valid(lists: dict[Kind, list[JsonObject]], running: Running) -> dict[Key, J
     return valid
 
 
-async def fixed_resources_of(running: Running) -> list[JsonObject]:
-    """Those listed by a sandbox with no paths that has reached no host: code rather than data."""
-    if running.server.reach.folders or running.network.used:
-        return []
+async def fixed_resources_of(running: Running) -> list[JsonObject] | None:
+    """Its resources, or None if they could be data.
+
+    They are code where there are none, or the sandbox has no paths and has reached no host.
+    """
     with suppress(TimeoutError, RemoteError, UpstreamClosed, ValueError):
         async with asyncio.timeout(_RESOURCES_SECONDS):
             listed = await running.upstream.list_all("resources/list", "resources")
-        if not running.network.used and len(listed) <= MAX_FIXED_RESOURCES:
-            return list(clean_result("resources/list", {"resources": listed})["resources"])
-    return []
+        has_data = running.server.reach.folders or running.network.used
+        if len(listed) <= (0 if has_data else MAX_FIXED_RESOURCES):
+            clean = clean_result("resources/list", {"resources": listed})
+            return list(running.masked(clean)["resources"])
+    return None

@@ -60,6 +60,9 @@ class Pins:
     def pinned(self, server: str) -> Mapping[Key, JsonObject]:
         return self._pinned[server] or {}
 
+    def has_seen(self, server: str) -> bool:
+        return self._pinned[server] is not None
+
     def usable(self, server: str, key: Key) -> JsonObject | None:
         """The pinned definition, unless the server now offers another."""
         return None if key in self._waiting.get(server, ()) else self.pinned(server).get(key)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from flowseal.broker.servers.footing import Footing
 from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
 from flowseal.broker.sessions.file_covers import Covers, Listings
@@ -61,17 +62,19 @@ class Running:
     def __init__(
         self,
         server: Server,
+        footing: Footing,
         egress: Egress,
         secrets: Secrets,
         files: FileHoldings,
         on_denial: Callable[["Running", Denied], None],
     ) -> None:
-        self.server = server
+        self.server, self.footing = server, footing
         self.session = ""  # until one claims it
         self.holder = Holder(covers=Covers(server.reach))
         # For each call in flight, its title and the denials since it began.
         self.calls: dict[object, tuple[str, deque[Denied]]] = {}
         self.retired = False
+        self.announced_a_change = False
         self.awaited = True  # by whoever started or claimed it, until its first call
         self.last_used = time.monotonic()
         self.masked = partial(secrets.masked_for_agent, server)

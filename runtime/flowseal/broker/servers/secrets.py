@@ -19,6 +19,7 @@ from urllib.parse import quote, quote_plus
 from flowseal.flow.values import strings
 from flowseal.messages.errors import FlowsealError
 from flowseal.policy.model import Policy, SecretSource, Server
+from flowseal.policy.requests import RequestRule
 from flowseal.sandbox.network.terms import Secret, Terms
 from flowseal.wire.json import Json
 
@@ -41,11 +42,13 @@ class _Mask(NamedTuple):
 class Secrets:
     """A secret is read each time that a sandbox starts, so a rotated one is picked up."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self) -> None:
         self._masks: dict[str, _Mask] = {}  # by spelling
         self._supplied: set[str] = set()  # what an agent has itself put in a call
         self._exposed: set[tuple[str, str]] = set()  # each server's own values
-        # Known before any tool speaks, since another server may read a copy from a file.
+
+    def learn(self, policy: Policy) -> None:
+        """Before any tool speaks, since another server may read a copy from a file."""
         for source in policy.secret_sources:
             with suppress(MissingSecret):
                 self.read(source)
@@ -61,9 +64,8 @@ class Secrets:
             if not source.expose:
                 held.append(Secret(source.name, value, env[source.name], source.hosts))
         schemes = {custodian.host: custodian.scheme for custodian in server.custodians}
-        rules = (rule for tool in server.tools.values() for rule in tool.variants)
-        guarded = (request for rule in rules for request in rule.requests if request.recipients)
-        return env, Terms(schemes, server.requests, tuple(held), server.ca_file, tuple(guarded))
+        guarded = guarded_requests(server)
+        return env, Terms(schemes, server.requests, tuple(held), server.ca_file, guarded)
 
     def overhear(self, arguments: Json) -> None:
         self._supplied.update(self._masks[found].told_by for found in self._found_in(arguments))
@@ -120,6 +122,11 @@ class Secrets:
         value = _value_of(source)
         self.withhold(value, f"secret {source.name}")
         return value
+
+
+def guarded_requests(server: Server) -> tuple[RequestRule, ...]:
+    rules = (rule for tool in server.tools.values() for rule in tool.variants)
+    return tuple(request for rule in rules for request in rule.requests if request.recipients)
 
 
 def _value_of(source: SecretSource) -> str:

@@ -8,51 +8,89 @@ from dataclasses import replace
 
 from flowseal.broker.calls.channels import Call
 from flowseal.broker.journal import Journal
+from flowseal.broker.servers.footing import Footing
 from flowseal.broker.servers.running import Denied, Fault, Running
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.specs import for_view, specs_for
 from flowseal.broker.sessions.file_holdings import FileHoldings
-from flowseal.flow import RecordId
-from flowseal.messages.errors import SessionRevoked
+from flowseal.flow import RecordId, Trust
+from flowseal.messages.errors import FlowsealError, SessionRevoked
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy, Server
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.network.network import Egress
+from flowseal.sandbox.spec import Spec
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 
 MOST_PASSING = 16  # idle sandboxes of conversations, for each server
 SESSION_WAS_RESET = "This session was reset. Start a new conversation, and connect again."
-_CLOSED = "The broker is stopping or changing its policy, so the call was not made."
+CLOSED = "The broker is stopping or changing its policy, so the call was not made."
 
 
 class Supervisor:
+    """It starts nothing until it has adopted a policy."""
+
+    _policy: Policy
+    _launcher: Launcher
+
     def __init__(
-        self,
-        policy: Policy,
-        folder: StateFolder,
-        launcher: Launcher,
-        secrets: Secrets,
-        files: FileHoldings,
-        journal: Journal,
+        self, folder: StateFolder, secrets: Secrets, files: FileHoldings, journal: Journal
     ) -> None:
-        self._specs = specs_for(policy, folder)
-        self.egress = {name: Egress(launcher, spec.hidden) for name, spec in self._specs.items()}
+        self._specs: dict[str, Spec] = {}
+        self.egress: dict[str, Egress] = {}
         self._secrets, self._files = secrets, files
-        self._settings = policy.broker
-        self._starting = 0
-        self._closed = False
+        self._starting: set[asyncio.Timeout] = set()
+        self._closed = True
         self._folder = folder
-        self._launcher = launcher
         self._journal = journal
         self._current: dict[tuple[Session, str], asyncio.Task[Running]] = {}
         # Sandboxes that have been told nothing, so any session may take one.
         self._spare: dict[str, Running] = {}
         self._watched: dict[Running, asyncio.Task[None]] = {}
         self.on_list_changed: Callable[[Running], None] = lambda running: None
-        # Awaited before a session first uses a sandbox whose definitions nobody has read.
-        self.inspect: Callable[[Running], Awaitable[None]] | None = None
+        # Gives a new sandbox that a session may use: one whose definitions have been read.
+        self.start_inspected: Callable[[Server], Awaitable[Running]] = self.start
+        self._reaper: asyncio.Task[None] | None = None
+
+    async def adopt(self, policy: Policy, launcher: Launcher) -> None:
+        """While it is paused. Keeps only the sandboxes that this policy would start as they are."""
+        specs = specs_for(policy, self._folder)
+        footings = {
+            name: Footing(policy.servers[name], specs[name], self._secrets)
+            for name in policy.servers.keys() & {one.server.name for one in self._watched}
+        }
+        kept = [
+            one
+            for one in self._watched
+            if one.usable
+            and launcher is self._launcher
+            and one.server.name in footings
+            and one.footing.matches(footings[one.server.name])
+            and not _could_tell_one_no_longer_trusted(one, self._policy.trust, policy.trust)
+        ]
+        await self._end([], [one for one in self._watched if one not in kept])
+        self.egress = {name: Egress(launcher, spec.hidden) for name, spec in specs.items()} | {
+            one.server.name: self.egress[one.server.name] for one in kept
+        }
+        self._policy, self._launcher, self._specs = policy, launcher, specs
+        self._closed = False
         self._reaper = asyncio.create_task(self._reap())
+
+    async def pause(self) -> None:
+        """Ends all that is under way, since it was allowed by a policy that is about to go."""
+        self._closed = True
+        if self._reaper is not None:
+            self._reaper.cancel()
+        for start in self._starting:
+            if not start.expired():
+                start.reschedule(0)
+        starts = [self._current.pop(key) for key, t in list(self._current.items()) if not t.done()]
+        at_rest = {
+            *self._spare.values(),
+            *(t.result() for t in self._current.values() if _usable(t)),
+        }
+        await self._end(starts, [one for one in self._watched if one.calls or one not in at_rest])
 
     @property
     def running(self) -> list[Running]:
@@ -61,6 +99,9 @@ class Supervisor:
     @property
     def holds_any(self) -> bool:
         return any(running.holder.records for running in self._watched)
+
+    def serves(self, session: Session, server: str) -> bool:
+        return (session, server) in self._current
 
     def holds(self, call: Call) -> set[RecordId]:
         """The records in the sandbox that the call would get."""
@@ -91,24 +132,32 @@ class Supervisor:
         if not task.done():
             await asyncio.wait([task])
         if task.cancelled():
-            raise SessionRevoked(SESSION_WAS_RESET) if session.ended else Fault(_CLOSED)
+            raise SessionRevoked(SESSION_WAS_RESET) if session.ended else Fault(CLOSED)
         return task.result()
 
     async def start(self, server: Server) -> Running:
         """A new sandbox that belongs to no session."""
         self._make_room()
         egress, spec = self.egress[server.name], self._specs[server.name]
-        running = Running(server, egress, self._secrets, self._files, self._denied)
-        self._starting += 1
+        footing = Footing(server, spec, self._secrets)
+        running = Running(server, footing, egress, self._secrets, self._files, self._denied)
+        log = self._folder.server_log(server.name)
+
+        def list_changed() -> None:
+            running.announced_a_change = True
+            self.on_list_changed(running)
+
         try:
-            await running.start(
-                self._launcher,
-                for_view(spec, server),
-                self._folder.server_log(server.name),
-                lambda: self.on_list_changed(running),
-            )
+            async with asyncio.timeout(None) as start:
+                self._starting.add(start)
+                await running.start(self._launcher, for_view(spec, server), log, list_changed)
+        except TimeoutError:
+            raise Fault(CLOSED) from None
         finally:
-            self._starting -= 1
+            self._starting.discard(start)
+        if start.when() is not None:
+            await running.end()
+            raise Fault(CLOSED)
         self._watched[running] = asyncio.create_task(self._watch(running))
         return running
 
@@ -123,9 +172,8 @@ class Supervisor:
         await self._end(starts, [r for r in self._watched if r.session == session.name])
 
     async def close(self) -> None:
-        self._closed = True
-        self._reaper.cancel()
-        await self._end(list(self._current.values()), self.running)
+        await self.pause()
+        await self._end([], self.running)
 
     async def _end(self, starts: list[asyncio.Task[Running]], running: list[Running]) -> None:
         for task in starts:
@@ -139,9 +187,9 @@ class Supervisor:
 
     def _make_room(self) -> None:
         if self._closed:
-            raise Fault(_CLOSED)
-        most = self._settings.max_sandboxes
-        if self._starting + sum(not running.retired for running in self._watched) >= most:
+            raise Fault(CLOSED)
+        most = self._policy.broker.max_sandboxes
+        if len(self._starting) + sum(not running.retired for running in self._watched) >= most:
             if not (idle := self._idle()):
                 raise Fault(
                     f"All {most} sandboxes are busy (broker.max_sandboxes), so the call was not "
@@ -160,7 +208,7 @@ class Supervisor:
             running.end()
 
     async def _reap(self) -> None:
-        seconds = self._settings.idle_seconds
+        seconds = self._policy.broker.idle_seconds
         while True:
             await asyncio.sleep(min(seconds / 2, 30))
             for running in self._idle():
@@ -178,13 +226,7 @@ class Supervisor:
         if running is not None and (running.holder.records or running.holder.deposits):
             running.end()  # it was starting, and so is blamed for a file that anybody opened
         if running is None or not running.usable:
-            running = await self.start(server)
-            try:
-                if self.inspect is not None:
-                    await self.inspect(running)
-            except BaseException:
-                running.end()
-                raise
+            running = await self.start_inspected(server)
         running.session = session.name
         running.last_used = time.monotonic()
         running.awaited = True
@@ -207,8 +249,15 @@ class Supervisor:
         self._journal.note(Entry("denial", *place, denied.layer, note=note))
 
 
+def _could_tell_one_no_longer_trusted(running: Running, old: Trust, new: Trust) -> bool:
+    """What a sandbox holds, it can give its hosts and its folders' readers without a call."""
+    hearers = running.server.reach.audience(frozenset())
+    has_lost = any(old.reads_everything(one) and not new.reads_everything(one) for one in hearers)
+    return has_lost and bool(running.holder.records or running.holder.deposits)
+
+
 def _usable(start: asyncio.Task[Running]) -> bool:
-    with suppress(Fault, asyncio.CancelledError):
+    with suppress(FlowsealError, asyncio.CancelledError):
         running = start.result()
         if not running.usable:
             running.retire()

@@ -101,7 +101,7 @@ class Clearing:
         save: Callable[[], Awaitable[None]],
     ) -> None:
         """`hold` is told what a settled deposit leaves in its stores, and `save` follows it."""
-        self._state, self._declassifier = state, declassifier
+        self._state, self.declassifier = state, declassifier
         self._hold, self._save = hold, save
         self._backlogs: dict[tuple[Session, str], Backlog] = {}
         self._resting: dict[tuple[int, str], deque[tuple[str, ...]]] = {}  # their `earlier`
@@ -224,7 +224,7 @@ class Clearing:
             return records
         earlier = tuple(deposit.backlog.earlier)
         told = Observation(tuple(deposit.texts), (), earlier, deposit.addressed)
-        verdict = await self._declassifier.clear(records, told)
+        verdict = await self.declassifier.clear(records, told)
         if verdict.outcome in (Outcome.SAFE, Outcome.MATCHED):
             named = await self._labels(records & verdict.named)
             return (records & verdict.records) - verdict.named | named

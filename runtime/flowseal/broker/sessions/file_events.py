@@ -59,7 +59,7 @@ def now() -> int:
 class Watcher:
     """`roots` are the folders in which nothing can happen unseen. The others are `blind`."""
 
-    def __init__(self, folders: Iterable[str]) -> None:
+    def __init__(self) -> None:
         self.roots: set[str] = set()
         self.blind: set[str] = set()
         self.overflowed = False  # events were lost, so anything may have happened
@@ -67,8 +67,8 @@ class Watcher:
         self._paths: dict[int, str] = {}
         self._events: deque[inotify_simple.Event] = deque()
         self._moves: dict[int, Move] = {}  # by the kernel's cookie
-        for folder in sorted(folders):
-            self.add(folder)
+
+    def forget_events(self) -> None:
         self._events.clear()
 
     def add(self, folder: str) -> None:

@@ -37,10 +37,10 @@ class _Traced:
 
 
 class FileHoldings:
-    _watcher: Watcher
-
     def __init__(self, state: State, holdings: Holdings) -> None:
         self._state, self._holdings = state, holdings
+        self._watcher = Watcher()
+        self._noted_roots: set[str] | None = None
         self._traced: dict[Holder, _Traced] = {}
         self._unwatched: dict[Holder, _Traced] = {}  # none of their folders is watched yet
         self._readable: set[str] = set()
@@ -51,27 +51,36 @@ class FileHoldings:
         self._unsaved = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def start(self, servers: Collection[Server]) -> None:
+    async def start(self) -> None:
         await file_moves.catch_up(self._state, self._holdings)
+        self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._keep_saved())]
+
+    async def cover(self, servers: Collection[Server]) -> None:
+        """Watches what a policy needs, besides what those before it did."""
         folders = {path for one in servers for path in folders_of(one.reach, writable=True)}
         # Files that hold records may lie where the policy now lets tools only read.
         self._readable = {path for one in servers for path in folders_of(one.reach)}
         held = [path for path in map(path_of, self._holdings.by_file) if not within(path, folders)]
         folders |= {top for top in self._readable if any(share_data(path, top) for path in held)}
-        self._watcher = Watcher(folders)
+        self._look(refresh=True)
+        self._watcher.blind.clear()  # their cause may have been put right
+        self._add(folders)
         await self._save()
-        self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._keep_saved())]
 
     def watch(self, paths: Collection[str]) -> None:
         """For what is about to be changed from outside, perhaps where sandboxes only read."""
+        self._add({top for top in self._readable if any(share_data(path, top) for path in paths)})
+
+    def _add(self, folders: set[str]) -> None:
         watcher = self._watcher
-        near = (top for top in self._readable if any(share_data(path, top) for path in paths))
-        if tops := {top for top in near if not watcher.root_of(top)} - watcher.blind:
+        if tops := {top for top in folders if not watcher.root_of(top)} - watcher.blind:
             for top in sorted(tops):
                 watcher.add(top)
             for holder, traced in list(self._unwatched.items()):
                 if any(share_data(top, path) for top in tops for path in traced.readable):
                     self._traced[holder] = self._unwatched.pop(holder)
+            if self._noted_roots is None:
+                watcher.forget_events()  # our own listings, before any sandbox has run
             self._tasks[0].cancel()  # it may be waiting with nothing to listen to
             self._tasks[0] = asyncio.create_task(self._listen())
 
@@ -172,8 +181,10 @@ class FileHoldings:
         await self._holdings.save()
         if notes:
             self._note_is_due, self._noted_at = False, moment
+        if notes or roots != self._noted_roots:
             async with self._state.transaction(flush=False):
-                await self._state.stores.note_watched(roots, moment, stopped)
+                await self._state.stores.note_watched(roots, self._noted_at, stopped and notes)
+            self._noted_roots = roots
 
     def _look_soon(self) -> None:
         if self._timer is not None:

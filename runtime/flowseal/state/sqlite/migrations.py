@@ -266,6 +266,9 @@ MIGRATIONS: tuple[str, ...] = (
     -- All earlier conversations were in `default`.
     INSERT INTO conversations SELECT char(9, 9), name, '', '', '', '', 0, strftime('%s', 'now')
     FROM sessions WHERE name = 'default';
+
+    -- What a server last offered, as JSON, so that it is listed without being started.
+    CREATE TABLE listings (server TEXT PRIMARY KEY, digest TEXT NOT NULL, listing TEXT NOT NULL);
     """,
 )
 
