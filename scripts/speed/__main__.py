@@ -6,7 +6,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, cold, growth, holding, hooks, keeping, neighbours, starts
+from scripts.speed import calls, cold, growth, holding, hooks, keeping, neighbours, starts, year
 from scripts.speed.timing import Run
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "log": growth.log,
     "files": keeping.files,
     "history": keeping.history,
+    "year": year.measure,
     "neighbours": neighbours.measure,
 }
 

@@ -257,6 +257,14 @@ def test_what_consent_hands_an_untied_call_is_held_by_all_that_may_have_made_it(
     assert not talks.may_search(other)
 
 
+def test_the_user_can_allow_an_untied_call(talks):
+    talks.read_file(talks.begin())
+    assert not talks.searches()
+    [question] = talks.stage.admin.list_consents().calls
+    talks.stage.admin.answer_call(question.id, "allow")
+    assert talks.searches() and not talks.searches()
+
+
 def test_neither_an_upgrade_nor_a_restart_nor_a_reconnect_sheds_taint(stage):
     stage.web = stage.decoy()
     servers = stage.networked("web", stage.web) + stage.custodian("inbox", stage.decoy())

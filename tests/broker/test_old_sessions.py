@@ -1,5 +1,6 @@
 """Old sessions leave memory and shrink on disk. Listing and resetting them needs no broker."""
 
+import itertools
 import json
 import sqlite3
 import subprocess
@@ -90,6 +91,23 @@ def test_many_conversations_meet_no_cap_and_keep_few_sandboxes(stage):
     assert first.startswith("latest") and "codex /project" in first
     assert len(rest) == 19 and "4 older" in last
     assert len(json.loads(stage.cli("session", "list", "--json").stdout)["sessions"]) == 24
+
+
+def test_idle_sessions_leave_memory_and_their_joint_ones_the_disk(stage):
+    def joints_left():
+        origin = {"conversation": f"c{next(numbers)}", "client": "codex"}
+        hooks.send(stage, phase="PHASE_START", origin=origin)
+        assert not gateway.call("files_remember", {"text": "apples"}).get("isError")
+        return [n for (n,) in sql(stage.state, "SELECT id FROM sessions WHERE name IS NULL")]
+
+    numbers, notes = itertools.count(), stage.folder_named("notes")
+    (notes / "diary").write_text(SECRET)
+    idle = "[broker]\nidle_seconds = 0.2\n"
+    stage.start(header("none") + idle + stage.server("files", write=[notes]))
+    with closing(hooks.Gateway(stage)) as gateway:
+        gateway.call("files_read_file", {"path": str(notes / "diary")})
+        [first] = joints_left()
+        eventually(lambda: first not in joints_left())  # which needs all references to be gone
 
 
 def test_sessions_are_listed_and_reset_without_a_broker(stage):

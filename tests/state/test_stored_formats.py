@@ -36,8 +36,11 @@ async def test_a_stored_folder_opens_whole(tmp_path, version):
         assert await state.definitions.pinned("mail") == {("tools", "send"): {"name": "send"}}
         assert await state.definitions.claims() == {("tools", "send"): "mail"}
         assert ((await state.log.verify()).entries, (await state.log.verify()).fault) == (2, None)
-        if version < 5:
-            assert [one.id for one in await state.conversations.nameless()] == [BEFORE_THE_UPGRADE]
+        assert [one.id for one in await state.conversations.nameless()] == [BEFORE_THE_UPGRADE]
+        if version >= 5:
+            chat = await state.sessions.find((await state.conversations.find("subagent")).session)
+            [packed] = (await state.records.contents(chat.holds)).values()
+            assert packed.text == "A long thing. " * 30
         [match] = await state.matches.of(2, [1])
         kept = ("A subject", ("private thing",)) if version >= 3 else ("", ())
         assert (match.origin, match.source, match.words) == ("mail.read", *kept)

@@ -38,7 +38,7 @@ class Conversations:
     async def of_event(self, origin: Origin, named: str) -> Session:
         """For the hook socket."""
         if not origin.conversation:
-            return await self._session(named, await self._untied(origin.client, named))
+            return await self._session(named, [] if named else await self._untied(origin.client))
         return await self._session(named, [await self._meet(origin, named, is_hooked=True)])
 
     async def of_call(
@@ -65,7 +65,7 @@ class Conversations:
         """A conversation of this client that is met later may have read something in `default`."""
         return await self._note(NAMELESS + client, client=client)
 
-    async def _untied(self, client: str, named: str) -> list[Conversation]:
+    async def _untied(self, client: str, named: str = "") -> list[Conversation]:
         nameless = [await self.note_nameless(client)] if named in ("", DEFAULT) else []
         return [*await self._live(client, named), *nameless]
 
