@@ -30,7 +30,7 @@ COSTS = {
     "keywords": (1.0, 0.0),
     "converse": (0.3, 0.2),
     "unrelated facts": (0.0, 0.4),
-    "emails, in a crowd": (0.0, 1.5),
+    "emails, in a crowd": (0.0, 3.5),
     "notes, in a crowd": (0.0, 1.0),
     "developers' calls": (0.0, 1.0),
 }

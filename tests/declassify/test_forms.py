@@ -80,9 +80,9 @@ def test_a_calls_own_arguments_are_a_form_where_the_key_tells_something():
     assert is_safe(*note, "city", "Tbilisi")
 
 
-def test_among_many_records_a_common_value_is_chance_and_a_rare_one_is_not():
-    assert is_safe("text", on_a_page("Age: 41"), others=500)
-    assert not is_safe("text", on_a_page("Employer: Brightwater Logistics"), others=500)
+def test_other_records_neither_hide_a_value_nor_make_another_match():
+    assert not is_safe("text", on_a_page("Age: 41"), others=500)
+    assert is_safe("text", on_a_page("Age: 42"), others=500)
 
 
 def test_a_full_name_is_blocked_as_a_whole_message_and_may_be_mentioned():

@@ -250,6 +250,7 @@ def login(user, password):
         raise ValueError("password must not be empty")
     os.system("docker run -u 1000:1000 -p 8080:80 app; mkdir -p build")
     secret = load("settings")
+    warn("Did you mean to pass 'package_name'?")
     digest = hash_password("sha256")
     return {"password": password, "auth": ("user", "pass")}
 """
@@ -273,7 +274,7 @@ WORDS = """
 what is the name, file is missing, email regex, it must not be empty, port 8080:80, uid 1000
 cmake build, django settings, sha256 sum, stored procedures, 3600 seconds, is it valid
 git reset, simple http server, using pip, window manager, 120 fps, type hints
-external link, a digit
+external link, a digit, click package_name
 """
 
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowseal.declassify.context.tiling import gives_away
 from flowseal.declassify.engine import Engine
 from flowseal.declassify.shared.interface import Observation, Outcome
 from flowseal.flow import Content, Label, Person
@@ -171,3 +172,12 @@ def test_mails_that_hold_a_records_words_in_their_own_sentences_pass():
 def test_any_history_gets_a_verdict(calls):
     observation = Observation(calls[-1], already_sent=tuple(calls[:-1]))
     assert ENGINE.judge({0}, observation).outcome is not Outcome.FAILED
+
+
+@given(st.text("ab", min_size=1, max_size=16), st.lists(st.text("ab ", max_size=24), max_size=4))
+def test_pieces_without_a_texts_letters_never_give_it_away(text, earlier):
+    assert not gives_away(text, earlier, ["xyz" * 5], wrapped=True, anew=False)
+
+
+def test_a_long_piece_that_ends_with_a_short_text_is_no_slice_of_it():
+    assert not gives_away("7391", [], ["the order number is 7391"], wrapped=True, anew=False)

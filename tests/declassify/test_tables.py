@@ -186,3 +186,9 @@ def test_arrays_are_read_as_they_were_written(rows):
 def test_settings_with_a_user_name_are_no_person():
     held = Held("db:\n  adapter: postgresql\n  username: postgres\n  method: authentication")
     assert held.passes("authentication failed for user postgres")
+
+
+def test_an_everyday_word_in_a_title_is_no_value_of_the_person_it_names():
+    held = Held("id: n7\ntitle: Maya Okafor updated dialysis plan\nName: Maya Okafor\nAge: 34")
+    assert held.passes("I updated the agenda, and Maya Okafor will chair")
+    assert not held.passes("Maya Okafor is on dialysis")

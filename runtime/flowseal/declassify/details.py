@@ -2,7 +2,7 @@
 
 A name, a place or a short value means little in a sentence, and the models set names aside. Set
 down as the answer to a label, it is what the line says. The evidence is in bits: how rare the
-values are, less the chance of their being in a record of that size, or in one of so many records.
+values are, less the chance of their being in a record of that size.
 """
 
 import math
@@ -113,16 +113,15 @@ class DetailIndex:
 
     def find(self, plain_texts: Iterable[str], asked: NDArray[np.bool_]) -> set[int]:
         """The slots of the records from which some line was filled in."""
-        needed = _ENOUGH_BITS + math.log2(max(1, int(asked.sum())))
         entries = dict.fromkeys(entry for text in plain_texts for entry in _entries(text))
         found: set[int] = set()
         for entry in entries:
-            for slot, held in self._held(entry, asked, needed).items():
-                if slot not in found and self._evidence(entry, slot, held) >= needed:
+            for slot, held in self._held(entry, asked).items():
+                if slot not in found and self._evidence(entry, slot, held) >= _ENOUGH_BITS:
                     found.add(slot)
         return found
 
-    def _held(self, entry: _Entry, asked: NDArray[np.bool_], needed: float) -> dict[int, set[str]]:
+    def _held(self, entry: _Entry, asked: NDArray[np.bool_]) -> dict[int, set[str]]:
         """Which of the entry's keys each record has, for the records that may have enough."""
         gains: dict[str, float] = defaultdict(float)  # the most that each key can add
         for value in entry.values:
@@ -137,7 +136,7 @@ class DetailIndex:
         places, slots = self._postings.find(hashed(keys))
         kept = asked.take(slots, mode="clip")
         places, slots = places[kept], slots[kept]
-        kept = np.bincount(slots, np.array(list(gains.values()))[places])[slots] >= needed
+        kept = np.bincount(slots, np.array(list(gains.values()))[places])[slots] >= _ENOUGH_BITS
         for place, slot in zip(places[kept].tolist(), slots[kept].tolist(), strict=True):
             held[slot].add(keys[place])
         return held

@@ -88,7 +88,7 @@ def _sent(text: str, row: Sequence[str]) -> tuple[bytearray, float]:
 def _fitted(text: str, piece: str) -> str:
     """The part of a piece that begins or ends the text, if other words are wrapped round it."""
     letters = piece.replace(" ", "")
-    if len(letters) <= _EDGE or letters in text:
+    if min(len(letters), len(text) + 1) <= _EDGE or letters in text:
         return piece
     if (start := letters.find(text[:_EDGE])) >= 0:
         end = start + _EDGE

@@ -144,7 +144,8 @@ def _values(
         return
     if (quoted := value["quoted"]) is not None:
         is_listed = link["argument"] and re.fullmatch(r"--.*|[A-Z]+_[A-Z_]+", quoted)
-        is_mentioned = link["space"] and (before.endswith(value[1]) or not is_password)
+        is_a_verb = key.lower() == "pass" and not _OPENS_A_LINE.fullmatch(before)
+        is_mentioned = link["space"] and (before.endswith(value[1]) or is_a_verb or not is_password)
         if not (is_listed or is_mentioned or ("\n" in quoted and kind == "source")):
             yield from (quoted, *decoding.unescaped(quoted))
         return

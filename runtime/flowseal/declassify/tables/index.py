@@ -193,12 +193,15 @@ class _Call:
             forms = [forms_of(cell, name) for cell, name in zip(row, table.columns, strict=True)]
             for person in table.people:
                 name = _name(row, person)
-                # A handle that repeats the name is no other value, nor is half of another's name.
+                # A handle that repeats the name is no other value, nor is half of another's name,
+                # or an everyday word in a title such as "Ann Lee's new resume".
+                titles = {at for at, cell in enumerate(row) if {*name} < {*words_of(cell)}}
                 others = [
                     (form, weight)
                     for place, cell in enumerate(forms)
                     for form, weight in (cell[:1] if place in naming else cell)
                     if place not in person and form.rstrip("~") not in "".join(name)
+                    if weight >= TELLING or place not in titles
                 ]
                 if self._tells_of(table, name, others):
                     return True
