@@ -180,6 +180,7 @@ class Asking:
         shared = {one.record for one in places if one.shared}
         first = sorted(at_stake, key=lambda record: (record not in shared, -record))[:NAMED]
         matches = [await self._state.matches.at(record, places) for record in first]
-        user, labels = user_name(self._trust), await self._state.records.labels(at_stake)
+        user = user_name(self._trust) if self._trust.user else "you"
+        labels = await self._state.records.labels(at_stake)
         owners = {record: str(label.owner or user) for record, label in labels.items()}
         return worded(attempt, block.refusal, outsiders, heading, [*filter(None, matches)], owners)
