@@ -2,6 +2,7 @@
 
 import pytest
 
+from flowseal.broker.servers.catalog import LISTING_WAIT_SECONDS
 from flowseal.frontends.client.values import CallRefused
 from support.stage import header
 
@@ -101,3 +102,11 @@ def test_a_listed_server_that_no_longer_starts_is_reported_and_recovers(stage):
     broken.unlink()
     assert client.call("a_recall").text == "nothing"
     assert states(stage)["a"] == "ready"
+
+
+def test_a_server_that_hangs_keeps_only_the_first_list_waiting(stage):
+    hangs = stage.server("hangs", command=["sleep", "600"], **{"limits.start_seconds": 600})
+    stage.start(header("none") + stage.server("a") + hangs).client().list_tools()
+    assert "a_recall" in {tool.name for tool in restarted(stage).list_tools()}
+    assert stage.admin.status().uptime_seconds < LISTING_WAIT_SECONDS
+    assert states(stage) == {"a": "ready", "hangs": "starting"}

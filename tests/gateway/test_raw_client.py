@@ -6,13 +6,16 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from flowseal.frontends.gateway.requests import salvage_id
+from flowseal.places.folders import StateFolder
+from flowseal.state.folder import claim
 from flowseal.wire import rpc
 from flowseal.wire.json import MAX_MESSAGE_BYTES
 from support.peers.home import FLOWSEAL, Home
@@ -158,6 +161,15 @@ def test_a_servers_start_is_announced_only_if_a_list_was_given_without_it(tmp_pa
             go.touch()
             announced = rpc.notification("notifications/tools/list_changed")
             assert (gateway.ask(call(2, "mirror")) == announced) == late
+
+
+def test_the_handshake_does_not_wait_for_a_broker_to_start(tmp_path):
+    with Home(tmp_path) as home, ExitStack() as gateways:
+        with claim(StateFolder(Path(home.env["FLOWSEAL_STATE"]))):  # as by one on its way up
+            gateway = gateways.enter_context(running(home))
+            assert "result" in gateway.ask(request(0, "initialize", protocolVersion="2024-11-05"))
+            gateway.send(request(1, "tools/list"))
+        assert "mirror" in {tool["name"] for tool in gateway.read()["result"]["tools"]}
 
 
 def test_a_file_of_requests_is_answered_in_full_into_a_file(home, tmp_path):

@@ -48,17 +48,18 @@ def mcp(
         if http:
             _serve_http(link, port or 0, token_file)
             return
-        stdio = Stdio(link, _warn, stdin=0, stdout=1)
-        try:
-            link.connect()
-        except PolicyRefused as refusal:
-            # Were the gateway to exit, the reason would reach only a log that nobody reads.
-            for line in str(refusal).splitlines():
-                _warn(line)
-            stdio.serve()
-            link.connect()  # for the exit status
-        else:
-            stdio.serve()
+        # The handshake is answered meanwhile, since the broker may take a while to start.
+        with Stdio(link, _warn, stdin=0, stdout=1).serving() as served:
+            try:
+                link.connect()
+            except PolicyRefused as refusal:
+                # Were the gateway to exit, the reason would reach only a log that nobody reads.
+                for line in str(refusal).splitlines():
+                    _warn(line)
+                served.result()
+                link.connect()  # for the exit status
+            else:
+                served.result()
 
 
 def _serve_http(link: "Link", port: int, token_file: Path | None) -> None:

@@ -1,5 +1,6 @@
 """`flowseal serve`."""
 
+import gc
 import logging
 import os
 import resource
@@ -22,9 +23,12 @@ def serve(
     """Run the broker in the foreground. SIGHUP reloads the policy, and SIGTERM stops it."""
     # The broker forks only to exec, so gRPC's fork handlers have nothing to protect.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    gc.disable()  # importing leaves no garbage, and clients are waiting
     from flowseal.broker import serve as broker
     from flowseal.policy.load import load_policy
 
+    gc.freeze()
+    gc.enable()
     folder = StateFolder.find(state)
     loaded = load_policy(policy_path(policy), folder)
     logging.basicConfig(format="%(asctime)s flowseal: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")

@@ -3,7 +3,9 @@
 import os
 import select
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 
 from flowseal.frontends.client.link import Link
 from flowseal.frontends.gateway.listings import Listings
@@ -29,10 +31,21 @@ class Stdio:
         self._client_gone = False
         link.on_catalog_changed = self._connection.announce_changes
 
-    def serve(self) -> None:
-        """Returns when the input has ended and what was read has been answered."""
+    @contextmanager
+    def serving(self) -> Iterator[Future[None]]:
+        """The future is done when the input has ended and what was read has been answered."""
+        served: Future[None] = Future()
+
+        def serve() -> None:
+            try:
+                self._serve()
+                served.set_result(None)
+            except Exception as error:
+                served.set_exception(error)
+
+        threading.Thread(target=serve, name="flowseal-stdio", daemon=True).start()
         try:
-            self._serve()
+            yield served
         finally:
             # After a signal, nothing may wait on a client that has stopped reading.
             self._client_gone = True
