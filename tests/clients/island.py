@@ -45,6 +45,9 @@ class Island:
     def command(self, folder, *words):
         return [*self._enter, "env", "--chdir", str(folder), *map(str, words)]
 
+    def server(self, port):
+        return next(one for one in self._servers if one.socket.getsockname()[1] == port)
+
     def close(self):
         for server in self._servers:
             server.shutdown()

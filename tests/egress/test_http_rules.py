@@ -234,7 +234,7 @@ async def test_ambiguous_and_redirected_requests_reach_no_host(launcher, web):
     script = f"say([status(text) for text in {attempts!r} + [{request('A: ')!r}.replace('A: ', "
     script += "'A: ' + 'x' * 70000)]])"
     *statuses, too_long = await web.run(launcher, script)
-    assert [a for a, s in zip(attempts, statuses, strict=True) if s not in (400, 403)] == []
+    assert [a for a, s in zip(attempts, statuses, strict=True) if s not in (400, 403, 426)] == []
     assert (too_long, web.connections) == (431, 0)
 
 

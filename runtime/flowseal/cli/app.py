@@ -53,7 +53,9 @@ class _Commands(TyperGroup):
         if isinstance(target, typer.Typer):
             parent.add_typer(target, name=cmd_name, no_args_is_help=not target.registered_callback)
         else:
-            parent.command(cmd_name)(target)
+            # What follows the agent's name is the agent's.
+            settings = {"allow_interspersed_args": cmd_name != "run"}
+            parent.command(cmd_name, context_settings=settings)(target)
         return typer.main.get_group(parent).commands[cmd_name]
 
 

@@ -5,15 +5,20 @@ from typing import Annotated
 
 import typer
 
-from flowseal.cli.options import PolicyOption, SessionOption, StateOption
+from flowseal.cli.options import PolicyOption, StateOption
 
 
 def run(
     command: Annotated[
         list[str],
-        typer.Argument(metavar="COMMAND", help="The agent, after --.", show_default=False),
+        typer.Argument(metavar="COMMAND", help="The agent and its arguments.", show_default=False),
     ],
-    session: SessionOption = "default",
+    session: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Session to use. Claude Code and Codex get one for each project."
+        ),
+    ] = None,
     read: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Let it read this. Such reads bypass the labels."),
@@ -34,8 +39,12 @@ def run(
     policy: PolicyOption = None,
     state: StateOption = None,
 ) -> None:
-    """Confine an agent to its session, its model and the paths given. Exits as the agent does."""
+    """Confine an agent to its session, its model and the paths given. Exits as the agent does.
+
+    `flowseal run claude` and `flowseal run codex` need no options. Those after COMMAND are its own.
+    """
     from flowseal.frontends.run import variables
+    from flowseal.frontends.run.recipes.recipe import recipe_for
     from flowseal.frontends.run.request import Request
     from flowseal.frontends.run.running import run_confined
 
@@ -48,4 +57,14 @@ def run(
         given,
         variables.model_urls({**os.environ, **given}),
     )
-    raise typer.Exit(run_confined(request, session, policy, state))
+    if recipe := recipe_for(command[0]):
+        from flowseal.frontends.run.recipes.following import follow
+        from flowseal.frontends.run.recipes.project import session_for
+
+        request = follow(recipe, request)
+        if session is None and not os.environ.get("FLOWSEAL_TOKEN"):
+            session = session_for(recipe.name)
+            typer.echo(f"flowseal: This project's session is {session}.", err=True)
+    raise typer.Exit(
+        run_confined(request, "default" if session is None else session, policy, state)
+    )

@@ -40,11 +40,12 @@ def draw_up(spec: Spec, network: Network | None, without: frozenset[str]) -> Pla
         env={**_ENV, **runtime.env, **(network.env if network else {}), **env},
         cwd=os.path.realpath(spec.cwd) if spec.cwd else HOME,
         view=view,
-        files={**files, **needed, **(network.files if network else {})},
+        files={**files, **needed, **spec.furniture.files, **(network.files if network else {})},
         sockets=tuple((int(f), int(t), int(p)) for f, t, p in network.sockets) if network else None,
         memory=min(spec.limits.memory, _LARGEST_LIMIT),
         processes=min(spec.limits.processes, _LARGEST_LIMIT),
         scratch=_LARGEST_LIMIT if "limits" in without else min(spec.limits.scratch, _LARGEST_LIMIT),
         without=without,
         terminals=spec.terminals,
+        sealed=spec.furniture.sealed,
     )

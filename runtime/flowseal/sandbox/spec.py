@@ -10,6 +10,18 @@ from flowseal.sandbox.forkserver.pacing import Refused as Refused
 
 
 @dataclass(frozen=True)
+class Furniture:
+    """What a sandbox starts with besides the host's paths, each by its path inside."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    sealed: tuple[str, ...] = ()
+    """The files in its home that cannot be changed or moved. Elsewhere, none can."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    kept: Mapping[str, str] = field(default_factory=dict)
+    """Places in its scratch folders, each with the real path that keeps what is written there."""
+
+
+@dataclass(frozen=True)
 class Spec:
     """One tool's sandbox. Paths are absolute, and appear inside as given and at their real path."""
 
@@ -35,6 +47,7 @@ class Spec:
     """For an agent: /dev/tty and ptys of its own. A pty given as stdio becomes its terminal."""
     secrets: tuple[str, ...] = ()
     """The variables of `env` for which `{secret:NAME}` stands, in the command and in the others."""
+    furniture: Furniture = field(default_factory=Furniture)
 
 
 class Network(Protocol):

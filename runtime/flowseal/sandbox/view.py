@@ -42,7 +42,14 @@ def plan_view(spec: Spec, runtime: Iterable[str]) -> View:
     if writable := layout.paths("write"):
         layout.protect(spec, protected.find_protected(writable))
     layout.fix_names_around(spec.private_parts)
-    return layout.finish()
+    view = layout.finish()
+    kept = (
+        Mount(path, "write", (status.st_uid, status.st_gid), source=source)
+        for path, source in spec.furniture.kept.items()
+        for status in [os.stat(source)]
+    )
+    links = (*view.links, *spec.furniture.links.items())
+    return view._replace(mounts=(*view.mounts, *kept), links=links)
 
 
 def _listed(spec: Spec, path: str) -> Route:

@@ -13,6 +13,8 @@ from weakref import WeakValueDictionary
 from flowseal.flow import Label, RecordId
 from flowseal.flow.conversations import DEFAULT, LONGEST_NAME, NAMELESS, is_name
 from flowseal.messages.errors import UsageError
+from flowseal.places.folders import StateFolder
+from flowseal.state import homes
 from flowseal.state.database import Database
 from flowseal.state.records import Records
 
@@ -54,8 +56,8 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, database: Database, records: Records) -> None:
-        self._database, self._records = database, records
+    def __init__(self, database: Database, records: Records, folder: StateFolder) -> None:
+        self._database, self._records, self._folder = database, records, folder
         self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._joints: WeakValueDictionary[frozenset[int], Session] = WeakValueDictionary()
         self._kept: set[Session] = set()
@@ -171,6 +173,7 @@ class Sessions:
             for one in ending:
                 one.ended = True
                 self._kept.discard(one)
+            homes.remove(self._folder, session.id)
 
         async with database.transaction():
             ending = [session, *(one for one in self._joints.values() if session in one.members)]
@@ -198,10 +201,11 @@ class Sessions:
         lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE session = sessions.id)".format
         kept = " AND ".join(map(lacks, ("taint", "tokens", "blocks")))
         async with self._database.transaction():
+            spared = [*(one.id for one in self._loaded.values()), *homes.sessions(self._folder)]
             await self._database.run(
                 f"DELETE FROM sessions WHERE name NOT NULL AND used < ? AND id NOT {AMONG} "
                 f"AND {kept}",
-                *(before, json.dumps([one.id for one in self._loaded.values()])),
+                *(before, json.dumps(spared)),
             )
 
     async def use(self, session: Session) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from flowseal.places.folders import StateFolder
+from flowseal.state import homes
 from flowseal.state.consents import Consents
 from flowseal.state.conversations import Conversations
 from flowseal.state.database import Database
@@ -27,7 +28,7 @@ class State:
     def __init__(self, database: Database, folder: StateFolder) -> None:
         self.transaction, self.after_commit = database.transaction, database.after_commit
         self.records = Records(database)
-        self.sessions = Sessions(database, self.records)
+        self.sessions = Sessions(database, self.records, folder)
         self.tokens = Tokens(database, self.sessions, folder)
         self.overview = Overview(database)
         self.conversations = Conversations(database)
@@ -46,5 +47,7 @@ class State:
 @asynccontextmanager
 async def open_state(folder: StateFolder, *, read_only: bool = False) -> AsyncIterator[State]:
     """The only place where an engine is chosen. To write, claim the folder first."""
+    if not (read_only or folder.database.exists()):
+        homes.remove(folder)  # A new database numbers its sessions from the start.
     async with aclosing(Sqlite(folder.database, read_only=read_only)) as database:
         yield State(database, folder)

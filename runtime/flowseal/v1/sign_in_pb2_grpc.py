@@ -59,6 +59,11 @@ class SignInStub:
                 request_serializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionResponse.FromString,
                 _registered_method=True)
+        self.GetHome = channel.unary_unary(
+                '/flowseal.v1.SignIn/GetHome',
+                request_serializer=flowseal_dot_v1_dot_sign__in__pb2.GetHomeRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_sign__in__pb2.GetHomeResponse.FromString,
+                _registered_method=True)
 
 
 class SignInServicer:
@@ -101,6 +106,13 @@ class SignInServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetHome(self, request, context):
+        """The folder in which `flowseal run` keeps the history of a token's session, until its reset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SignInServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +140,11 @@ def add_SignInServicer_to_server(servicer, server):
                     servicer.AnswerQuestion,
                     request_deserializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionResponse.SerializeToString,
+            ),
+            'GetHome': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHome,
+                    request_deserializer=flowseal_dot_v1_dot_sign__in__pb2.GetHomeRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_sign__in__pb2.GetHomeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -265,6 +282,33 @@ class SignIn:
             '/flowseal.v1.SignIn/AnswerQuestion',
             flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionRequest.SerializeToString,
             flowseal_dot_v1_dot_sign__in__pb2.AnswerQuestionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHome(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.SignIn/GetHome',
+            flowseal_dot_v1_dot_sign__in__pb2.GetHomeRequest.SerializeToString,
+            flowseal_dot_v1_dot_sign__in__pb2.GetHomeResponse.FromString,
             options,
             channel_credentials,
             insecure,

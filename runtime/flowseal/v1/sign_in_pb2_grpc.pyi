@@ -50,6 +50,8 @@ class SignInStub:
     """
     AnswerQuestion: _grpc.UnaryUnaryMultiCallable[_sign_in_pb2.AnswerQuestionRequest, _sign_in_pb2.AnswerQuestionResponse]
     """Gives the user's answer to a question that was shown."""
+    GetHome: _grpc.UnaryUnaryMultiCallable[_sign_in_pb2.GetHomeRequest, _sign_in_pb2.GetHomeResponse]
+    """The folder in which `flowseal run` keeps the history of a token's session, until its reset."""
 
 @_typing.type_check_only
 class SignInAsyncStub(SignInStub):
@@ -68,6 +70,8 @@ class SignInAsyncStub(SignInStub):
     """
     AnswerQuestion: _aio.UnaryUnaryMultiCallable[_sign_in_pb2.AnswerQuestionRequest, _sign_in_pb2.AnswerQuestionResponse]  # type: ignore[assignment]
     """Gives the user's answer to a question that was shown."""
+    GetHome: _aio.UnaryUnaryMultiCallable[_sign_in_pb2.GetHomeRequest, _sign_in_pb2.GetHomeResponse]  # type: ignore[assignment]
+    """The folder in which `flowseal run` keeps the history of a token's session, until its reset."""
 
 class SignInServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -113,5 +117,13 @@ class SignInServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_sign_in_pb2.AnswerQuestionResponse, _abc.Awaitable[_sign_in_pb2.AnswerQuestionResponse]]:
         """Gives the user's answer to a question that was shown."""
+
+    @_abc_1.abstractmethod
+    def GetHome(
+        self,
+        request: _sign_in_pb2.GetHomeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sign_in_pb2.GetHomeResponse, _abc.Awaitable[_sign_in_pb2.GetHomeResponse]]:
+        """The folder in which `flowseal run` keeps the history of a token's session, until its reset."""
 
 def add_SignInServicer_to_server(servicer: SignInServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

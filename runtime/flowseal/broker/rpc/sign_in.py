@@ -7,6 +7,7 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
 from flowseal.flow.conversations import DEFAULT
 from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.state import homes
 from flowseal.v1 import sign_in_pb2 as pb
 from flowseal.v1.sign_in_pb2_grpc import SignInServicer
 
@@ -66,6 +67,13 @@ class SignInService(SignInServicer):
         bearer = await self._lifetime.state.tokens.bearer(token)
         if bearer is None or not bearer.roams:
             raise UsageError("Only a gateway that signed in by itself can ask its user.")
+
+    async def GetHome(self, request: pb.GetHomeRequest, context: Context) -> pb.GetHomeResponse:
+        async with serving(self._lifetime, request.policy_path, context):
+            if (bearer := await self._lifetime.state.tokens.bearer(request.token)) is None:
+                raise UsageError("The token is unknown or revoked.")
+            home = homes.make(self._lifetime.folder, bearer.session.id)
+        return pb.GetHomeResponse(path=str(home))
 
 
 async def issue_token(lifetime: Lifetime, name: str, lease: int, *, roams: bool = False) -> str:

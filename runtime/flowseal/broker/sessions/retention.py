@@ -12,6 +12,7 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.flow import Person
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.folders import StateFolder
+from flowseal.state import homes
 from flowseal.state.log import Entry
 
 PERIOD_SECONDS = 3600
@@ -78,6 +79,7 @@ async def erase(lifetime: Lifetime, owner: Person) -> int:
             entry = Entry("erased", note=f"{count} records", owners=(str(owner),))
             await lifetime.broker.journal.record(entry)
         _remove_server_logs(lifetime.folder)
+        homes.remove(lifetime.folder)
         await state.retention.scrub()
 
     await lifetime.restart(while_nothing_runs)

@@ -102,7 +102,10 @@ def interpret(event: h11.Request, host: Host, *, secure: bool) -> Request:
     method, target = event.method.decode(), event.target.decode()
     given = {header_name(name): value for name, value in event.headers}
     if method == "CONNECT" or "upgrade" in given or "http2-settings" in given:
-        raise Refused("it asks for a tunnel or another protocol, which could not be read")
+        # On 426, a client that can do without a WebSocket turns to plain requests at once.
+        status = 426 if given.get("upgrade", b"").lower() == b"websocket" else 400
+        reason = "it asks for a tunnel or another protocol, which could not be read"
+        raise Refused(reason, status=status)
     if "host" in given and not _names(given["host"].decode("latin-1"), host):
         raise Refused(f"its Host header is not {host}, to which the tool connected")
     if absolute := _ABSOLUTE.fullmatch(target):

@@ -116,7 +116,7 @@ class Web:
         if status == 403:
             with suppress(Refused):
                 tool.arrived()
-        if status == 400 or not tool.finished_sending:
+        if status in (400, 426) or not tool.finished_sending:
             headers.append(("Connection", "close"))
         await tool.send(
             h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=headers),

@@ -21,6 +21,9 @@ class SignIn(Service):
     def open(self, session: str, lease: int, *, roams: bool = False) -> str:
         return self._ask("Open", pb.OpenResponse, session=session, lease=lease, roams=roams).token
 
+    def home(self, token: str) -> Path:
+        return Path(self._ask("GetHome", pb.GetHomeResponse, token=token).path)
+
     def close(self, token: str) -> None:
         self._ask("Close", pb.CloseResponse, token=token)
 

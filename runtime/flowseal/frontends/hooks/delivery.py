@@ -7,7 +7,7 @@ import json
 import os
 import time
 
-from flowseal.frontends.client.confined import DOOR, confined_token
+from flowseal.frontends.client.confined import DOOR, UNSENT, confined_token
 from flowseal.frontends.hooks import blocks
 from flowseal.messages.errors import BrokerUnavailable, UsageError
 from flowseal.places import names
@@ -29,7 +29,7 @@ class Broker:
         # The broker takes in `unrecorded` itself. What needs a token waits for the next hook.
         self._kept = f"{self._state}/unrecorded"
         if self._is_confined:
-            self._kept = "/tmp/flowseal-unsent"  # the sandbox's own
+            self._kept = UNSENT
         elif self._has_token:
             import hashlib
 

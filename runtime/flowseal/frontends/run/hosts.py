@@ -16,11 +16,8 @@ _PROPOSED = re.compile(r'add "(.+)" to the server')
 def routes_for(request: Request, policy: Policy | None) -> Routes:
     kept, tools = _kept_hosts(policy), _tool_hosts(policy)
     allowed: set[Party] = set()
-    for variable, url in request.model_urls.items():
-        try:
-            host = values.url_host(url)
-        except ValueError:
-            raise UsageError(f"{variable} must look like http://localhost:11434/v1.") from None
+    for variable, url in (*request.model_urls.items(), *request.outfit.urls):
+        host = model_host(variable, url)
         # A tool may use the same model, which hears everything anyway.
         _refuse_if_among(kept, host, variable, "Give the model a host or port of its own.")
         allowed.add(host)
@@ -35,8 +32,17 @@ def routes_for(request: Request, policy: Policy | None) -> Routes:
     return Routes(frozenset(allowed), frozenset(allowed), refused, page_port=page)
 
 
+def model_host(place: str, url: str) -> Host:
+    try:
+        return values.url_host(url)
+    except ValueError:
+        raise UsageError(f"{place} must look like http://localhost:11434/v1.") from None
+
+
 def explained(denial: Denial, policy: Policy | None) -> str:
     """The relay's words are for a server's policy; these name the flag."""
+    if denial.reason.startswith("no request rule"):
+        return f"{denial.target} was refused, since your sign-in is lent only for the model."
     if not (proposed := _PROPOSED.match(denial.fix)):
         return f"{denial.target} was not reached: {denial.reason}."
     try:

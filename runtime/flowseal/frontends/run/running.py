@@ -5,7 +5,9 @@ import os
 import re
 import signal
 import sys
+import time
 from contextlib import AsyncExitStack, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from flowseal.frontends.client.access import Access
@@ -14,14 +16,14 @@ from flowseal.frontends.client.link import Link
 from flowseal.frontends.client.sign_in import SignIn
 from flowseal.frontends.run import hosts, variables, view
 from flowseal.frontends.run.door import AgentNetwork
-from flowseal.frontends.run.request import Request
+from flowseal.frontends.run.request import Outfit, Request
 from flowseal.frontends.run.streams import Streams
 from flowseal.messages.errors import BrokerUnavailable, UsageError
 from flowseal.places.folders import StateFolder, named_policy
 from flowseal.policy.limits import Layers
 from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy
-from flowseal.policy.routes import Routes
+from flowseal.policy.routes import Denial, Routes
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.network.network import Egress, SandboxNetwork
 from flowseal.sandbox.network.process import EgressFailed
@@ -52,13 +54,18 @@ def run_confined(request: Request, session: str, named: Path | None, state: Path
         routes = hosts.routes_for(request, policy)
         env = variables.passed(request, routes, policy, os.environ)
         spec = view.spec_for(request, env, policy, folder)
+        if request.outfit.history and policy:
+            home = SignIn(folder, None).home(access.reach()[1])
+            spec = view.with_history(spec, request.outfit.history, home)
         streams = Streams(request.takes_input)
         for warning in view.warnings(spec, policy):
             streams.say(warning)
         for name in sorted(variables.tool_secrets(policy).intersection(request.env)):
             streams.say(f"{name} is a secret of the policy's, and the agent now has it too.")
         try:
-            ending = asyncio.run(_supervise(spec, routes, policy, access, link, streams))
+            ending = asyncio.run(
+                _supervise(spec, request.outfit, routes, policy, access, link, streams)
+            )
         finally:
             _exit_on_endings()
             streams.close()
@@ -94,7 +101,13 @@ def _brokers_policy(request: Request, state: StateFolder, named: Path | None) ->
 
 
 async def _supervise(
-    spec: Spec, routes: Routes, policy: Policy | None, access: Access, link: Link, streams: Streams
+    spec: Spec,
+    outfit: Outfit,
+    routes: Routes,
+    policy: Policy | None,
+    access: Access,
+    link: Link,
+    streams: Streams,
 ) -> Exit:
     said: set[str] = set()
 
@@ -103,13 +116,20 @@ async def _supervise(
             said.add(text)
             streams.say(text if len(said) <= MAX_NOTICES else "Further refusals are not shown.")
 
+    def is_quiet(target: str) -> bool:
+        return any(fnmatchcase(target, pattern) for pattern in outfit.quiet)
+
+    def denied(denial: Denial) -> None:
+        if not is_quiet(denial.target):
+            notice(hosts.explained(denial, policy))
+
     def refused(call: Refused) -> None:
-        if not call.routine:
+        if not (call.routine or is_quiet(call.target)):
             notice(f"{call.target} was refused: {call.reason}.")
 
     launcher = Launcher(policy.layers if policy else Layers())
     egress = Egress(launcher, spec.hidden)
-    relay = SandboxNetwork(egress, routes, lambda denial: notice(hosts.explained(denial, policy)))
+    relay = SandboxNetwork(egress, routes, denied, terms=outfit.terms)
     relay.lost.add_done_callback(lambda lost: notice(f"The agent {lost.result()}. Start it again."))
     network = AgentNetwork(relay, access, link, notice)
     async with AsyncExitStack() as stack:
@@ -124,6 +144,11 @@ async def _supervise(
                 loop.add_signal_handler(number, signals.put_nowait, number)
         loop.add_signal_handler(signal.SIGWINCH, streams.resize)
         loop.add_signal_handler(signal.SIGCONT, streams.take_terminal)
+        if outfit.expiry is not None:
+            expired = (
+                f"Your saved sign-in has expired, and cannot be renewed inside. {outfit.renewal}"
+            )
+            loop.call_later(outfit.expiry - time.time(), notice, expired)
         sandbox = await launcher.launch(spec, network, refused, streams.inside)
         for unused in (sandbox.stdin, sandbox.stdout, sandbox.stderr):
             os.close(unused)

@@ -49,6 +49,10 @@ def passed(
 ) -> dict[str, str]:
     """A provider's key goes only to an agent that can reach that provider."""
     names = set(_ORDINARY)
+    if (own := request.outfit.env) is not None:
+        # The sandbox's own bundle has the user's authorities, and must not be displaced.
+        names -= set(AUTHORITY_FILES) if request.outfit.terms.needs_authorities else set()
+        return {**{name: environ[name] for name in names if name in environ}, **own, **request.env}
     for variable, (usual_url, others) in _PROVIDERS.items():
         if variable in request.model_urls or routes.check_host(url_host(usual_url)) is None:
             names.update(others)

@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import flowseal
@@ -26,7 +27,8 @@ _PACKAGE = str(Path(flowseal.__file__).parent)
 def spec_for(
     request: Request, env: Mapping[str, str], policy: Policy | None, state: StateFolder
 ) -> Spec:
-    hidden = hidden_paths(policy, state)
+    outfit = request.outfit
+    hidden = (*hidden_paths(policy, state), *outfit.private)
     read = tuple(_given("--read", path, hidden) for path in request.read)
     write = tuple(_given("--write", path, hidden) for path in request.write)
     cwd = os.getcwd()
@@ -42,21 +44,36 @@ def spec_for(
     searched = (env.get("PATH") or os.environ.get("PATH", ""), theirs.env["PATH"])
     path = ":".join((*searched, *(one.env["PATH"] for one in ours))).split(":")
     data = tuple(sorted(_data(policy)))
+    withheld = [*map(os.path.realpath, hidden), *data]
+    code = [p for p in outfit.code if not any(is_within(os.path.realpath(p), w) for w in withheld)]
     shown = (*read, *write, *theirs.paths, *program)
     return Spec(
         name="the agent",
         command=(theirs.executable, *request.command[1:]),
         env={**env, "PATH": ":".join(dict.fromkeys(filter(os.path.isabs, path)))},
-        program=tuple(dict.fromkeys(program)),
+        program=tuple(dict.fromkeys((*program, *code))),
         read=read,
         write=write,
         hidden=hidden,
-        hidden_unless_listed=data,
-        read_only=tuple(sorted(code_paths(policy) | set(program))),
+        hidden_unless_listed=(*data, *outfit.settings),
+        read_only=tuple(sorted(code_paths(policy).union(program, outfit.reserved))),
         cwd=cwd if _leads_to(cwd, shown, (*hidden, *data)) else None,
         limits=LIMITS,
         terminals=True,
+        furniture=outfit.furniture,
     )
+
+
+def with_history(spec: Spec, history: Mapping[str, str], home: Path) -> Spec:
+    """The agent is never given the folders in which these are made, so it can plant no link."""
+    for name in history.values():
+        (home / name).parent.mkdir(exist_ok=True)
+        if name.endswith("/"):
+            (home / name).mkdir(exist_ok=True)
+        else:
+            (home / name).touch()
+    kept = {inside.rstrip("/"): os.path.realpath(home / name) for inside, name in history.items()}
+    return replace(spec, furniture=replace(spec.furniture, kept=kept))
 
 
 def warnings(spec: Spec, policy: Policy | None) -> Iterator[str]:

@@ -11,8 +11,8 @@ import struct
 from collections.abc import Mapping
 from contextlib import suppress
 
-from flowseal.places.paths import is_within
-from flowseal.sandbox.forkserver.plan import SCRATCH, Mount, Owner, Plan
+from flowseal.places.paths import ancestors, is_within
+from flowseal.sandbox.forkserver.plan import HOME, SCRATCH, Mount, Owner, Plan
 from flowseal.sandbox.kernel import AT_FDCWD, StepFailed, call, open_exact, step
 
 MOUNT_ATTR_RDONLY = 0x1
@@ -57,6 +57,7 @@ def enter_root(plan: Plan, idmaps: Mapping[Owner, int], spare: int | None, pty: 
         if plan.terminals:
             root.add_terminals(pty)
         covered = {path: root.add_file(path, content) for path, content in plan.files.items()}
+        root.seal(plan.sealed)
     # A fresh procfs mounts only while the old one is still visible, so this precedes the detach.
     with step("mount /proc"):
         proc = root.add_proc()
@@ -147,7 +148,16 @@ class _Root:
         place = self.reach(path, folder=False)
         with open(os.open(path[1:], os.O_WRONLY, dir_fd=self._fd), "wb") as file:
             file.write(content)
+        if is_within(path, HOME):
+            self._hand_over(path[1:], self._fd)
         return place
+
+    def seal(self, paths: tuple[str, ...]) -> None:
+        """A mount point cannot be renamed, so each folder on the way becomes one."""
+        for folder in sorted({one for path in paths for one in ancestors(path)} - {HOME}):
+            self._attach(_copy(folder[1:], self._fd), folder)
+        for path in paths:
+            self._attach(_set(_copy(path[1:], self._fd), _SEALED), path)
 
     def restore_file(self, path: str, file: int, mounts: tuple[Mount, ...]) -> None:
         if any(is_within(path, mount.path) for mount in mounts):
@@ -184,7 +194,7 @@ class _Root:
         self._attach(cover, path)
 
     def add(self, mount: Mount, idmap: int | None) -> None:
-        source = open_exact(mount.path)
+        source = open_exact(mount.source or mount.path)
         mode = os.fstat(source).st_mode
         if stat.S_ISLNK(mode):
             raise StepFailed(f"{mount.path} became a symbolic link during the start")

@@ -23,6 +23,8 @@ class Mount(NamedTuple):
     """Whose rights the tool has here when root starts it. None: a stranger's."""
     pins: tuple[str, ...] = ()
     """Paths under a writable one that cannot be renamed or removed."""
+    source: str | None = None
+    """The host path, where it is not the same."""
 
 
 class Placeholder(NamedTuple):
@@ -62,6 +64,8 @@ class Plan(NamedTuple):
     without: frozenset[str]
     """The layers that do not apply."""
     terminals: bool
+    sealed: tuple[str, ...] = ()
+    """Of `files`, those in the home that stay as they are."""
     tag: int = 0
     """Names the sandbox in what the eBPF programs report. 0: nobody listens for refusals."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
+from flowseal.state import homes
 from flowseal.state.database import Database, StateError
 from flowseal.state.folder import claim
 from flowseal.state.log import Entry, Log
@@ -52,6 +53,7 @@ async def restore(folder: StateFolder, source: Path) -> Path | None:
         except StateError as error:
             cause = str(error).replace(str(copy), str(source)).partition(". ")[0]
             raise StateError(f"{cause}. Nothing was restored.") from None
+        homes.remove(folder)  # They may know more than their sessions did when the copy was made.
         aside = _set_aside(folder)
         put_in_place(copy, folder.database)
     return aside
