@@ -117,7 +117,7 @@ class Actions:
         """The files that it sends are taken as read, with whatever they hold."""
         lookups, shared = Lookups(), self._policy.shared
         if call.server.reach.audience(frozenset()) and (action.sends or action.unseen):
-            files = [path for path in action.sends if os.path.exists(path)]
+            files = sorted(set(action.sends))
             contents = [
                 *(file_record(path, Label(readers=disk.readers([path], shared))) for path in files),
                 *(Content(USER_ALONE, f"title: the value of {value}") for value in action.unseen),

@@ -12,7 +12,7 @@ from flowseal.flow import ANYONE, Parties
 from flowseal.flow.parties import intersect
 from flowseal.places.paths import is_within, nearest
 
-MOST_NAMES = 5000  # read for one pattern, or under one folder
+MOST_NAMES = 5000  # read under one folder, or for one pattern; many patterns get fewer each
 MOST_BYTES = 1 << 20  # of one file
 
 _MAGIC = re.compile(r"[*?\[{]")
@@ -24,18 +24,20 @@ def expanded(paths: Iterable[str], folder: str) -> list[str]:
     """Absolute, with links kept. A pattern gives its matches, or else the folder above them all."""
     whole = (os.path.join(folder, os.path.expanduser(p.partition("\0")[0])) for p in paths)
     ours = (_OWN_FOLDER.sub(lambda _: folder, path) for path in whole)
-    return sorted({one for path in ours if not _NO_FILE.fullmatch(path) for one in _matches(path)})
+    files = [path for path in ours if not _NO_FILE.fullmatch(path)]
+    budget = MOST_NAMES // max(1, sum(bool(_MAGIC.search(path)) for path in files) // 4)
+    return sorted({one for path in files for one in _matches(path, budget)})
 
 
 def real(paths: Iterable[str]) -> list[str]:
     return sorted(set(map(os.path.realpath, paths)))
 
 
-def _matches(pattern: str) -> list[str]:
+def _matches(pattern: str, budget: int) -> list[str]:
     if not (magic := _MAGIC.search(pattern)) or os.path.lexists(pattern):
         return [pattern]
     top = pattern[: magic.start()].rpartition("/")[0]
-    found, budget = [top or "/"], MOST_NAMES
+    found = [top or "/"]
     for part in filter(None, pattern[len(top) :].split("/")):
         if "**" in part or "{" in part:
             return found

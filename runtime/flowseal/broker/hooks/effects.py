@@ -15,6 +15,7 @@ from flowseal.flow.fetches import hearers_of
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.people import suspects
 from flowseal.flow.sources import places_in
+from flowseal.flow.stores import within
 from flowseal.flow.values import leaves, strings
 from flowseal.policy.addresses import is_public
 from flowseal.policy.model import Policy
@@ -120,7 +121,7 @@ def _writing(
     writes = tuple(disk.real(named))
     action = replace(action, writes=writes, writes_as_named=tuple(map(os.path.normpath, named)))
     if any(disk.sharers(path, policy.shared) for path in writes):
-        sends = *action.sends, *action.reads
+        sends = *action.sends, *filter(os.path.exists, action.reads)
         return replace(action, told=None, sends=sends, unseen=(*action.unseen, *unseen))
     return action
 
@@ -154,7 +155,14 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     reads, sends, copies = (
         _real(paths, action.folder) for paths in (effects.reads, effects.sends, effects.copies)
     )
-    network = effects.audience
+    network, written = effects.audience, disk.expanded(effects.writes, action.folder)
+    # A word of an unknown program may be no file. What a known one sends may be made just before.
+    made = disk.real(written)
+    sends = tuple(
+        path
+        for path in sends
+        if os.path.exists(path) or not (ANYONE in network or within(path, made))
+    )
     for audience, paths in (pushed(push, policy) for push in effects.pushes):
         network, sends = network | audience, (*sends, *paths)
     is_plain = effects.output is Output.FILES
@@ -174,5 +182,4 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         repeats=command[:_LONGEST_REPEATED] if is_plain and not reads else "",
         operates_flowseal=effects.operates_flowseal,
     )
-    written = disk.expanded(effects.writes, action.folder)
     return _writing(action, written, policy, effects.copies_unseen)

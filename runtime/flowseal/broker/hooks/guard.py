@@ -13,7 +13,7 @@ from flowseal.policy.model import Policy
 
 # Where a client learns of its hooks and servers, in a home folder, a project or /etc.
 _SETTINGS = re.compile(
-    r"/(?:\.claude/settings(?:\.local)?\.json|\.claude\.json|\.mcp\.json"
+    r"/(?:\.claude/settings(?:\.local)?\.json|\.claude\.json|\.mcp\.json|bin/flowseal"
     r"|\.(?:codex|cursor|gemini)/(?:hooks\.json|mcp\.json|settings\.json|config\.toml)"
     r"|\.(?:github|copilot)/hooks/[^/]+\.json|(?:\.vscode|Code/User)/mcp\.json)$"
     r"|^/etc/(?:claude-code|codex|cursor|gemini-cli)(?:/|$)"
@@ -21,7 +21,7 @@ _SETTINGS = re.compile(
 _EDITOR_SETTINGS = re.compile(r"/(?:\.vscode|Code/User)/settings\.json$")  # which VS Code obeys
 # A variable or a link may put such a file anywhere, and it then names flowseal.
 _NAMES = ("settings.json", "settings.local.json", "hooks.json", "config.toml")
-_NAMES_FLOWSEAL = re.compile(r"flowseal\b.*\bhook\b")
+_NAMES_FLOWSEAL = re.compile(r"flowseal\b.{0,500}\bhook\b")
 
 
 class Guard:

@@ -14,7 +14,6 @@ from flowseal.broker.hooks.offered import is_offered
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, other_policy
 from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked, UsageError
-from flowseal.messages.instructions import OWN_TOOLS
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
@@ -39,10 +38,6 @@ class HookService:
     async def answer(self, event: HookEvent, bound: Session | None) -> HookAnswer:
         """`bound` is the token's session. Any failure denies."""
         try:
-            if event.offered_as and await is_offered(
-                self._lifetime.broker.catalog, event.offered_as
-            ):
-                event.kind = event.KIND_GATEWAY
             if event.phase == event.PHASE_AFTER:
                 await self._record_or_leave(event, bound)
                 if not bound:
@@ -128,9 +123,7 @@ class HookService:
         """Some clients name a tool without its server."""
         if event.kind == event.KIND_UNKNOWN and (name := event.offered_as):
             async with self._lifetime.use() as broker:
-                if ("tools", name) not in broker.catalog.listed:
-                    await broker.catalog.ready()
-                if name in OWN_TOOLS or ("tools", name) in broker.catalog.listed:
+                if await is_offered(broker.catalog, name):
                     event.kind = event.KIND_GATEWAY
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
