@@ -44,12 +44,16 @@ def test_no_dressing_leaves_only_the_trusted_host():
         assert hearers_of(f"https://b.example/{before}{after}") & {B, ANYONE}
 
 
+def test_a_known_files_name_is_traced_but_not_what_follows_it():
+    assert traced("a.py:4:PIN 4829", set(), {"a.py"}) == (["a.py"], ":4:PIN 4829")
+
+
 def test_every_line_is_either_known_or_left_whole():
     chance, known = random.Random(2), lines_of(["import os\n  - item\n> quote"])
     margins = ["", "12:", "  7\t", "+", "-", "L3: ", "a.py:4:", "a.py-4-", "E   "]
     for _ in range(500):
         public = [chance.choice(margins) + line for line in chance.choices(sorted(known), k=3)]
-        private = [chance.choice(margins) + "PIN 4829", "b.py:1:import os", "import os, keys"]
+        private = [chance.choice(margins[:6]) + "PIN 4829", "b.py:1:import os", "import os, keys"]
         found, left = traced("\n".join(chance.sample(public + private, 6)), known, {"a.py"})
         assert len(found) == 3 and set(found) <= known
         assert sorted(left.splitlines()) == sorted(private)

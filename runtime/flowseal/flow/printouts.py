@@ -35,15 +35,23 @@ def lines_of(texts: Iterable[str]) -> set[str]:
 def traced(text: str, known: Container[str], names: Container[str] = ()) -> tuple[list[str], str]:
     """The `known` lines that the text shows, and the rest of it.
 
-    A line may follow its number, a diff's mark, and one of `names`.
+    A line may follow its number, a diff's mark, and one of `names`. Those are known wherever they
+    stand, or a test's report would keep the agent from naming the file that failed.
     """
-    found, rest = [], []
+    found: list[str] = []
+    rest = []
+
+    def unless_a_name(word: re.Match[str]) -> str:
+        is_name = word[0] in names and ("." in word[0] or "/" in word[0])
+        found.extend([word[0]] * is_name)
+        return "" if is_name else word[0]
+
     for line in text.splitlines(keepends=True):
         if one := next((one for one in _readings(line.strip(), names) if one in known), None):
             found.append(one)
         else:
             rest.append(line)
-    left = "".join(rest)
+    left = _NAME.sub(unless_a_name, "".join(rest)) if names else "".join(rest)
     return found, left if left.strip() or not found else ""
 
 

@@ -54,5 +54,5 @@ def file_record(path: str, label: Label) -> Content:
     text = f"file: {os.fsencode(path).decode(errors='backslashreplace')}"
     with suppress(OSError):
         status = os.stat(path)
-        return Content(label, f"{text}\nbytes: {status.st_size}\nchanged: {status.st_ctime_ns}")
-    return Content(USER_ALONE, text)
+        text += f"\nbytes: {status.st_size}\nchanged: {status.st_ctime_ns}"
+    return Content(label, text)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from urllib.parse import unquote
@@ -15,7 +15,7 @@ from flowseal.flow.fetches import hearers_of
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.people import suspects
 from flowseal.flow.sources import places_in
-from flowseal.flow.stores import within
+from flowseal.flow.stores import lies_in, within
 from flowseal.flow.values import leaves, strings
 from flowseal.policy.addresses import is_public
 from flowseal.policy.model import Policy
@@ -25,6 +25,8 @@ from flowseal.wire.json import JsonObject, loads
 EVERYONE: Parties = frozenset({ANYONE})
 
 _LONGEST_REPEATED = 2000  # each line of the output is looked for in it
+_WORD = re.compile(r"(?<![^\s=])(?P<name>[\w./@+-]{1,500})(?P<test>(?:::\w+)*)(?!\S)")
+_MOST_WORDS = 200
 _INNER_NAME = re.compile(r"^[^.]*$|\.(?:localhost|local|localdomain|internal|lan|home|corp|arpa)$")
 _SIGNS_IN = re.compile(
     r"(?i)//[^/\s]*@|[?&][\w-]*(?:token|key|sig|signature|secret|password)="
@@ -157,7 +159,7 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     )
     network, written = effects.audience, disk.expanded(effects.writes, action.folder)
     # A word of an unknown program may be no file. What a known one sends may be made just before.
-    made = disk.real(written)
+    made, real_folder = disk.real(written), os.path.realpath(action.folder)
     sends = tuple(
         path
         for path in sends
@@ -165,6 +167,10 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     )
     for audience, paths in (pushed(push, policy) for push in effects.pushes):
         network, sends = network | audience, (*sends, *paths)
+    # `pytest tests/test_pay.py` may reach anyone, but has no more to say than `pytest` has.
+    opened = {path for path in reads if ANYONE in network and os.path.exists(path)}
+    opened = {path for path in opened if lies_in(path, real_folder) and not within(path, sends)}
+    observed = [_less_names(text, opened, real_folder) for text in effects.observed]
     is_plain = effects.output is Output.FILES
     readers: Parties | None = None if is_plain and reads else frozenset()
     if effects.output is Output.HOSTS and not (sends or effects.unseen):
@@ -174,7 +180,7 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         reads=copies,
         echoes=tuple(sorted({*reads, *sends}.difference(copies))),
         network=network,
-        told={"command": list(effects.observed)} if network else None,
+        told={"command": observed} if network else None,
         sends=sends,
         unseen=effects.unseen,
         readers=readers,
@@ -183,3 +189,16 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         operates_flowseal=effects.operates_flowseal,
     )
     return _writing(action, written, policy, effects.copies_unseen)
+
+
+def _less_names(text: str, files: Collection[str], folder: str) -> str:
+    """Without the words that name one of these files, or a test or a module in the folder."""
+
+    def unless_a_name(word: re.Match[str]) -> str:
+        name, is_test = word["name"], bool(word["test"])
+        tail = "/" + os.path.normpath(name).lstrip("/")  # the command may have changed its folder
+        code = os.path.join(folder, name if is_test else f"{name.replace('.', '/')}.py")
+        is_code = (is_test or not word.start()) and os.path.isfile(code)
+        return "…" if is_code or any(path.endswith(tail) for path in files) else word[0]
+
+    return _WORD.sub(unless_a_name, text, _MOST_WORDS)

@@ -81,7 +81,8 @@ def runner(trace: Trace, call: Call) -> Value:
     unsent = f"{programs.OUTPUT_OPTIONS} {programs.UNSENT_OPTIONS}"
     names = [n for w in options.operands + options.others(unsent) for n in files_in(w)]
     named = trace.read(names, call.folders)
-    words = call.words()
+    tests = options_of(call.arguments, "-k").values("-k") if call.name == "pytest" else []
+    words = replace(call, arguments=[w for w in call.arguments if w not in tests]).words()
     # It inherits the environment whatever its words, so a variable among them adds nothing.
     heard = Value(f"{words.text} {call.input.text}".strip(), words.said, words.files)
     heard = replace(heard, unseen=joined(outward).unseen)
