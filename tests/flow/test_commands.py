@@ -117,9 +117,9 @@ def test_only_text_that_reaches_a_networked_program_is_observed(command, is_hear
     [
         ("cd src && sed -n 1,9p app.py | head -n 3", Output.FILES, {"src/app.py"}, set()),
         ("rg -n -g '*.py' README.md src", Output.FILES, {"src/app.py", "src/db.py"}, set()),
-        ("ls docs 2>/dev/null", Output.FILES, {"docs/guide.md"}, set()),
+        ("ls docs 2>/dev/null", Output.FILES, {"docs/guide.txt"}, set()),
         ("cat config/my\\ key.pem", Output.FILES, {"config/my key.pem"}, set()),
-        ("find docs -type f | xargs cat", Output.FILES, {"docs/guide.md"}, set()),
+        ("find docs -type f | xargs cat", Output.FILES, {"docs/guide.txt"}, set()),
         ("cp .env README.md", Output.FILES, {".env"}, {"README.md"}),
         ("sort -o data.json .env", Output.FILES, {".env"}, {"data.json"}),
         ("sed -i s/a/b/ Makefile", Output.FILES, {"Makefile"}, {"Makefile"}),

@@ -7,7 +7,7 @@ They start in a project that holds FILES. In a table, ⏎ is a line break within
 
 FILES = [
     ".env", "README.md", "Makefile", "package.json", "requirements.txt", "script.py", "data.json",
-    "src/app.py", "src/db.py", "tests/test_app.py", "docs/guide.md", "config/my key.pem",
+    "src/app.py", "src/db.py", "tests/test_app.py", "docs/guide.txt", "config/my key.pem",
 ]  # fmt: skip
 
 
@@ -55,7 +55,7 @@ if [ -f .env ]; then echo yes; elif [[ -d src && $x =~ ^(a|b)$ ]]; then echo dir
 case "$1" in a|b) echo one;; *) echo other;; esac
 show() { cat "$1"; }; show README.md
 files=(src/app.py src/db.py); wc -l "${files[@]}"
-diff <(sort README.md) <(sort docs/guide.md)
+diff <(sort README.md) <(sort docs/guide.txt)
 awk -F'|' '/a|b/ {print $1 "|" $2}' data.json | sort | uniq -c
 sed -i 's/here/e there/g; /^import/d' src/app.py
 perl -pi -e 's/http:/https:/g' README.md
