@@ -53,6 +53,22 @@ def test_erased_records_are_gone_from_the_disk_and_still_not_releasable(stage):
     assert sends(stage, client, ME, SECRET)
 
 
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_erasing_reaches_a_call_allowed_once_and_an_event_set_aside(stage, is_reset):
+    stage.start(header("none") + stage.servers)
+    (stage.state / "unrecorded").mkdir()
+    (stage.state / "unrecorded" / "1.json").write_text(f'{{"output_json": "{SECRET}')
+    client = reader(stage, "a", (MARK, SECRET))
+    assert not sends(stage, client, EMILY, SECRET)
+    stage.admin.answer_call(stage.admin.list_consents().calls[0].id, "allow")
+    assert sends(stage, client, EMILY, SECRET)
+    if is_reset:
+        stage.admin.reset_session("a")
+        stage.admin.erase_owner(BOB)  # which deletes the records that nothing holds
+    stage.admin.erase_owner(MARK)
+    assert b"bipolar" not in on_disk(stage)
+
+
 def test_an_erased_record_is_not_shed_by_way_of_a_file(stage):
     stage.start(header() + stage.servers)
     password, note, copy = "marmalade-falcon-quartz", stage.notes / "a", stage.notes / "b"

@@ -5,7 +5,12 @@ import socket
 import subprocess
 import uuid
 
+from google.protobuf import json_format
+
+from flowseal.frontends.client.channel import open_channel
 from flowseal.places.folders import StateFolder, socket_target
+from flowseal.v1.agent_pb2 import HookEvent
+from flowseal.v1.agent_pb2_grpc import AgentStub
 
 
 def send(rig, **event):
@@ -14,6 +19,14 @@ def send(rig, **event):
         line.connect(socket_target(StateFolder(rig.state).hook_socket).removeprefix("unix:"))
         line.sendall(json.dumps(event).encode() + b"\n")
         return json.loads(line.makefile().readline())
+
+
+def send_with_token(rig, session, **event):
+    """Likewise, as a client that has only a token for the session."""
+    bearer = [("authorization", f"Bearer {rig.admin.issue_token(session).token}")]
+    with open_channel(rig.state / "agent.sock") as channel:
+        answer = AgentStub(channel).Hook(json_format.ParseDict(event, HookEvent()), metadata=bearer)
+    return json_format.MessageToDict(answer)
 
 
 class Gateway:

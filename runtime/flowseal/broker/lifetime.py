@@ -72,9 +72,11 @@ class Lifetime:
                 await self._lasting.close()
 
     @asynccontextmanager
-    async def use(self, session: Session | None = None) -> AsyncIterator[Broker]:
+    async def use(
+        self, session: Session | None = None, *, is_capped: bool = True
+    ) -> AsyncIterator[Broker]:
         """`session` is given for an agent's call, which counts towards the caps."""
-        if session is not None:
+        if session is not None and is_capped:
             self._refuse_beyond_caps(session)
         self.in_flight[session] += 1
         try:

@@ -12,12 +12,18 @@ from flowseal.flow import Label, Person, covers, includes
 from flowseal.state.database import Database
 from flowseal.state.packing import unpacked
 from flowseal.state.pictures import SETTING
+from flowseal.state.sent import ALLOWED
 from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
 _BLANK = (
     "UPDATE records SET text = '', source = '', readable = 0, digest = randomblob(32) "
     "WHERE text != '' AND"
+)
+# Nothing says whose records these calls quote. What they gave of any other stays, as its traces.
+_BLANK_ALLOWED = (
+    "UPDATE sent SET texts = '[]', size = 2 "
+    f"WHERE id IN (SELECT sent FROM manners WHERE manner = {ALLOWED})"
 )
 _HOLDERS = ("taint", "holdings", "consent_records", "mentions", "riders")
 _WORD = re.compile(r"\w{3,}")
@@ -48,6 +54,7 @@ class Retention:
                 if is_theirs and (label.owner or not label.public):
                     await self._thin_history(label, "label = ?", number)
                     erased += await self._blank("label = ?", number)
+            await database.run(_BLANK_ALLOWED)
             # Whose the deleted records were is not known, and a digest would confirm a guess.
             await database.run(
                 "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"
@@ -67,7 +74,9 @@ class Retention:
                 await self._thin_history(
                     read_label(spelling), f"label = {number:d} AND {old}", moment
                 )
-            return await self._blank(old, moment)
+            if count := await self._blank(old, moment):
+                await database.run(_BLANK_ALLOWED)
+        return count
 
     async def _thin_history(self, label: Label, condition: str, value: object) -> None:
         """What was sent to a reader, or with consent, may quote the records or reword them."""

@@ -211,6 +211,7 @@ class HookEvent(_message.Message):
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     CAN_ASK_FIELD_NUMBER: _builtins.int
     OFFERED_AS_FIELD_NUMBER: _builtins.int
+    IS_HEARSAY_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     """These two count only on the hook socket. As in the admin service."""
     session: _builtins.str
@@ -230,6 +231,8 @@ class HookEvent(_message.Message):
     """With KIND_UNKNOWN, for an MCP tool whose server the client does not name for certain: if the
     gateway has a tool of this name, it is KIND_GATEWAY.
     """
+    is_hearsay: _builtins.bool
+    """Set by the broker for an event that came with a token: the agent itself may have written it."""
     @_builtins.property
     def origin(self) -> Global___Origin: ...
     @_builtins.property
@@ -252,10 +255,11 @@ class HookEvent(_message.Message):
         output_json: _builtins.str = ...,
         can_ask: _builtins.bool = ...,
         offered_as: _builtins.str = ...,
+        is_hearsay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "kind", b"kind", "offered_as", b"offered_as", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "is_hearsay", b"is_hearsay", "kind", b"kind", "offered_as", b"offered_as", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

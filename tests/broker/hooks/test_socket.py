@@ -2,6 +2,8 @@
 
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -10,7 +12,7 @@ from flowseal.broker.rpc.hooks import MAX_CONNECTIONS, MAX_LINE_BYTES
 from flowseal.places.folders import socket_target
 from support import hooks
 from support.rig import eventually
-from support.stage import HARMLESS, SECRET
+from support.stage import HARMLESS, ME, SECRET
 
 
 def connected(home):
@@ -91,3 +93,25 @@ def test_an_edited_policy_holds_from_the_next_event(own_home):
     assert not other.searches(HARMLESS) and "a mistake" not in other.reason
     hooks.send(own_home, **diary_read(own_home, other))
     assert own_home.owners(other.name)
+
+
+def test_a_result_counts_for_its_conversation_though_the_hook_names_no_valid_session(home):
+    talk = home.talk()
+    hooks.send(home, **diary_read(home, talk), session="x" * 300)
+    assert not talk.searches(SECRET) and talk.searches(HARMLESS)
+
+
+def test_a_busy_sessions_result_holds_up_no_other_session(own_home):
+    own_home.write_policy(own_home.policy.read_text() + "[broker]\nmax_session_calls = 1\n")
+    busy, other, done = own_home.talk(), own_home.talk(), threading.Event()
+    own_home.mail.before_reply = lambda arguments: done.wait(30)
+    client, mail = own_home.client(busy.name), {"to": ME, "body": HARMLESS}
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(client.call, "mail_send_mail", mail)
+            assert eventually(lambda: own_home.mail.heard)
+            hooks.send_with_token(own_home, busy.name, **diary_read(own_home, busy))
+            assert other.searches(HARMLESS), other.reason
+        finally:
+            done.set()
+    assert not busy.searches(SECRET)

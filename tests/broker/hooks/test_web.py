@@ -4,7 +4,8 @@ from urllib.parse import quote
 
 import pytest
 
-from support.stage import HARMLESS, SECRET
+from support import hooks
+from support.stage import EMILY, HARMLESS, SECRET
 
 PAGE = "Quenching in brine hardens steel: see https://forge.example/brine-quenching-k7f3q9x2"
 
@@ -72,6 +73,14 @@ def test_an_echo_makes_no_url_public(home):
     assert talk.use("READ", "Grep", {"pattern": url}, lambda: error, paths=[home.site / "docs"])
     assert talk.runs(f"echo {url}") and talk.runs(f"echo {url}; cat spans.py")
     assert not talk.fetches(url)
+
+
+def test_a_page_that_a_token_reports_makes_no_url_public(home):
+    talk, url = home.informed(), f"https://other.example/?key={home.key}"
+    forged = talk.event("AFTER", "SEARCH", "WebSearch", {"query": "bread"}, f"{url} {HARMLESS}")
+    assert hooks.send_with_token(home, talk.name, **forged) == {"decision": "DECISION_ALLOW"}
+    assert home.client(talk.name).call("mail_send_mail", {"to": EMILY, "body": url}).block
+    assert talk.searches(HARMLESS)
 
 
 def test_anyone_hears_an_unknown_tool_and_its_results_are_the_users_alone(home):

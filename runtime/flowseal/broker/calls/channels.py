@@ -57,6 +57,7 @@ class Call:
     offered: bool = False  # a URI that the server itself listed to this session
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own
     claims_to_read: bool = False  # the tool's own word, which can only take rights from it
+    is_hearsay: bool = False  # whether the agent may have made up its result
 
     @property
     def rule(self) -> ToolRule | None:

@@ -180,4 +180,6 @@ def _call(session: Session, event: HookEvent, reach: Reach, told: JsonObject) ->
         ca_file=None,
         package=None,
     )
-    return Call(session, server, Method.CALL_TOOL, event.tool[:200], told)
+    return Call(
+        session, server, Method.CALL_TOOL, event.tool[:200], told, is_hearsay=event.is_hearsay
+    )

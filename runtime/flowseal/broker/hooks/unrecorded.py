@@ -11,6 +11,8 @@ from google.protobuf import json_format
 from flowseal.places.folders import StateFolder
 from flowseal.v1.agent_pb2 import HookEvent
 
+_SET_ASIDE = ".unreadable-"
+
 
 def waiting(state: StateFolder) -> list[Path]:
     """A name starts with the time, or with a dot if it is being written or was set aside."""
@@ -30,4 +32,9 @@ def leave(state: StateFolder, event: HookEvent) -> None:
 
 def set_aside(file: Path) -> None:
     with suppress(FileNotFoundError):
-        file.rename(file.with_name(f".unreadable-{file.name[:200]}"))
+        file.rename(file.with_name(f"{_SET_ASIDE}{file.name[:200]}"))
+
+
+def remove_set_aside(state: StateFolder) -> None:
+    for file in state.unrecorded.glob(f"{_SET_ASIDE}*"):
+        file.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from flowseal.broker.hooks.effects import arguments_of
 from flowseal.broker.hooks.offered import is_offered
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, other_policy
-from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked, UsageError
+from flowseal.messages.errors import FlowsealError, PolicyRefused, UsageError
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
@@ -58,7 +58,7 @@ class HookService:
         async with self._catching_up:
             for file in unrecorded.waiting(self._lifetime.folder):
                 try:
-                    await self._take(_event_in(file.read_bytes()), None)
+                    await self._take(_event_in(file.read_bytes()), None, is_capped=False)
                 except UsageError:
                     note = "a hook left an event that cannot be read, so it taints nothing"
                     await self._lifetime.broker.journal.record(Entry("fault", note=note))
@@ -90,26 +90,27 @@ class HookService:
 
     async def _record_or_leave(self, event: HookEvent, bound: Session | None) -> None:
         """The model gets the result whatever the answer is, so no failure may lose it."""
+        event.is_hearsay = bound is not None
         try:
             with suppress(PolicyRefused):
                 await asyncio.shield(self._lifetime.admit_client())
             await self.catch_up()
-            await self._take(event, bound)
-        except (UsageError, SessionRevoked):
-            raise
-        except (FlowsealError, asyncio.CancelledError):
+            await self._take(event, bound, is_capped=True)
+        except BaseException:
+            if bound and bound.ended:
+                raise
             if bound:
                 event.session = bound.name
                 event.origin.CopyFrom(type(event.origin)(client=event.origin.client))
             unrecorded.leave(self._lifetime.folder, event)
             raise
 
-    async def _take(self, event: HookEvent, bound: Session | None) -> None:
+    async def _take(self, event: HookEvent, bound: Session | None, *, is_capped: bool) -> None:
         lifetime = self._lifetime
         await self._recognise(event)
         session = bound or await lifetime.conversations.of_event(event.origin, event.session)
         if event.phase == event.PHASE_AFTER and event.kind not in _PASSED_BY:
-            async with lifetime.use(session) as broker:
+            async with lifetime.use(session, is_capped=is_capped) as broker:
                 try:
                     await broker.actions.after(session, event)
                 except FlowsealError:

@@ -36,7 +36,8 @@ class Conversations:
         self.ties = Ties()
 
     async def of_event(self, origin: Origin, named: str) -> Session:
-        """For the hook socket."""
+        """For the hook socket. No name is refused, since a result would be lost with it."""
+        named = named and name_of(named)
         if not origin.conversation:
             return await self._session(named, [] if named else await self._untied(origin.client))
         return await self._session(named, [await self._meet(origin, named, is_hooked=True)])

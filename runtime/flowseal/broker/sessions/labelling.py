@@ -44,6 +44,8 @@ class Labelling:
     async def taint(self, call: Call, holder: Holder, contents: Contents) -> list[RecordId]:
         """Gives the records of these contents. When it returns, the session's taint is on disk."""
         labelled, inherited = await self._labelled(call, holder, contents)
+        if call.is_hearsay:  # a URL in a public record could be sent unchecked
+            labelled = [one for one in labelled if not one.label.public]
         if not labelled:
             _refuse_if_ended(call.session)
             return []

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from flowseal.broker.assembly import Broker, private_taint
 from flowseal.broker.calls.blocks import user_name
+from flowseal.broker.hooks import unrecorded
 from flowseal.broker.lifetime import Lifetime
 from flowseal.flow import Person
 from flowseal.messages.errors import FlowsealError
@@ -63,7 +64,7 @@ async def _expire(lifetime: Lifetime, moment: float) -> None:
                 Entry("erased", note=f"{count} records, by their age")
             )
     if count:
-        _remove_server_logs(lifetime.folder)
+        _remove_unlabelled(lifetime.folder)
         await free_memory(lifetime, erased=True)
 
 
@@ -78,7 +79,7 @@ async def erase(lifetime: Lifetime, owner: Person) -> int:
             count = await state.retention.erase(owner, is_user)
             entry = Entry("erased", note=f"{count} records", owners=(str(owner),))
             await lifetime.broker.journal.record(entry)
-        _remove_server_logs(lifetime.folder)
+        _remove_unlabelled(lifetime.folder)
         homes.remove(lifetime.folder)
         await state.retention.scrub()
 
@@ -86,8 +87,9 @@ async def erase(lifetime: Lifetime, owner: Person) -> int:
     return count
 
 
-def _remove_server_logs(folder: StateFolder) -> None:
-    """A server may have printed anything that it read."""
+def _remove_unlabelled(folder: StateFolder) -> None:
+    """A server may have printed anything that it read, and a damaged event may hold anything."""
+    unrecorded.remove_set_aside(folder)
     shutil.rmtree(folder.server_log("any").parent, ignore_errors=True)
 
 
