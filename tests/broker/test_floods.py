@@ -152,9 +152,10 @@ def test_traces_outlast_a_deleted_record_but_not_erasure_or_retention(desk):
 
 
 def test_a_record_with_too_many_traces_stops_only_calls_that_touch_it(desk, monkeypatch):
-    monkeypatch.setattr(sent_history, "MOST_TRACES", 15)
     desk.read(MARK, CODE)
-    assert [desk.mail(EVE, line) for line in LINES[1:3]] == [True, False]
+    assert desk.mail(EVE, LINES[1])
+    monkeypatch.setattr(sent_history, "MOST_TRACES", 1)
+    assert not desk.mail(EVE, LINES[2])
     assert desk.mail(EVE, HARMLESS)
 
 

@@ -78,7 +78,7 @@ def asked(agent):
 async def test_the_sdks_client_allows_one_call_then_denies_it_then_allows_always(agent, mode):
     stage, forms, leak = agent.stage, [], mail(agent)
     agent.read_mail({"sender": MARK, "subject": "Results", "body": SECRET})
-    answers = [{"answer": "allow"}, {"answer": "deny"}, {"answer": "allow", "always": True}]
+    answers = [{"answer": "allow"}, *[{"answer": "deny"}] * 2, {"answer": "allow", "always": True}]
 
     async def fill_in(context, form):
         forms.append(form)
@@ -94,10 +94,10 @@ async def test_the_sdks_client_allows_one_call_then_denies_it_then_allows_always
             denied = await client.call_tool(**leak)
             assert denied.is_error and "has denied" in denied.content[0].text
             assert "bipolar" not in str(denied) and "Results" not in str(denied)
-        assert (len(forms), len(stage.mail.heard)) == (2, 1)
+        assert (len(forms), len(stage.mail.heard)) == (3, 1)
         for body in (f"Hello. {SECRET}", f"Again: {SECRET}"):
             assert not (await client.call_tool(**mail(agent, body))).is_error
-    assert (len(forms), len(stage.mail.heard)) == (3, 3)
+    assert (len(forms), len(stage.mail.heard)) == (4, 3)
     for fact in ("bipolar", '"Results"', MARK, agent.outsider, "mail.send_mail"):
         assert fact in forms[0].message
     schema = forms[0].requested_schema

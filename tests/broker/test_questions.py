@@ -225,8 +225,8 @@ def test_watch_takes_piped_lines_and_ends_with_them(agent):
     watched = agent.stage.cli("consent", "watch", stdin="what\n\nALLOW\r\nn")
     assert watched.returncode == 0 and watched.stdout.count("Who would hear") == 2
     assert agent.mails(agent.outsider, SECRET)
-    assert not agent.mails(agent.outsider, f"So: {SECRET}")
     assert not agent.stage.admin.list_consents().calls
+    assert not agent.mails(agent.outsider, f"So: {SECRET}")
 
 
 def test_watch_takes_one_key_for_a_question_that_comes_later(agent):

@@ -1,7 +1,6 @@
 """The matching engine: indexes records, and judges observations against any set of them.
 
-A literal, overlap or English model's finding depends on its record alone. A form needs more
-evidence among many records. Records not asked about change nothing.
+Each of its findings depends on that record alone. Records not asked about change nothing.
 Methods may be called from several threads.
 """
 

@@ -30,8 +30,8 @@ _BAND, _OVERLAP = 1200, 100
 _LEAST_SIDE = 64
 _GREY = (128, 128, 128)  # behind what is transparent, where both black and white text show
 _PIECES_KEPT = 4096
-# In a terminal's font, DB_PASSWORD is often read with a zero, and then names no secret.
-_KEY = re.compile(r"\b[A-Z][A-Z0_ ]{2,60}(?==)")
+# In a terminal's font, DB_PASSWORD is often read with "0" or "o", and then names no secret.
+_KEY = re.compile(r"\b[A-Z][A-Zo0_ ]{2,60}(?==)")
 
 
 class _Refused(Exception):
@@ -47,7 +47,7 @@ def text_of(encoded: str) -> str:
 
 
 def _respelled(key: re.Match[str]) -> str:
-    return key[0].strip().replace("0", "O").replace(" ", "_")
+    return key[0].upper().strip().replace("0", "O").replace(" ", "_")
 
 
 def _decoded(encoded: str) -> Image.Image:

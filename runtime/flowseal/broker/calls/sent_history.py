@@ -92,7 +92,7 @@ class SentHistory:
     async def _keep(self, ask: Ask, observation: Observation, verdict: Verdict) -> Verdict:
         left = [(record, trace) for record, trace in verdict.notes.traces if record in ask.records]
         counts = Counter(record for record, _ in left)
-        counts.update({record: observation.traces.get(record, "").count(" ") for record in counts})
+        counts.update({one: len(observation.traces.get(one, "").split()) for one in counts})
         if full := frozenset(record for record, count in counts.items() if count > MOST_TRACES):
             reason = (
                 "it has a little of a withheld record, and so much of that has gone out, in over "

@@ -1,6 +1,6 @@
 """Turns a block into a question, and an answer into leave for that one call (flow rule 9)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from flowseal.broker.calls.blocks import Cause, Refusal, names, owners_of, user_name
 from flowseal.broker.calls.sent_history import KEPT_CHARACTERS, SentHistory
@@ -21,7 +21,6 @@ from flowseal.flow import Ask, Ground, Host, Parties, Person, RecordId, Trust
 from flowseal.flow.aliases import may_be_among, plainest
 from flowseal.flow.labels import people_of
 from flowseal.flow.observation import Message, possible_writers
-from flowseal.messages.instructions import DENIED
 from flowseal.state.log import Entry
 from flowseal.state.records import show_id
 from flowseal.state.tables import State
@@ -65,8 +64,6 @@ class Asking:
     async def open(self, attempt: Attempt, message: Message, block: Stopped) -> Refusal:
         """The block, with the question that the user can answer, if there is one."""
         session, earlier = attempt.call.session, self.questions.about(attempt.call)
-        if earlier and earlier.status == "denied":
-            return replace(block.refusal, next_step=DENIED)
         was_checked = isinstance(block.cause, Verdict) and block.cause.outcome is Outcome.MATCHED
         at_stake = block.records if was_checked else block.withheld.records
         if at_stake & await self.denied_by_owners(attempt.hearers, message.to_hosts):

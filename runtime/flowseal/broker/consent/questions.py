@@ -20,7 +20,7 @@ from flowseal.state.sessions import Session
 from flowseal.wire.json import Json
 
 WAITS_SECONDS = 3600
-ANSWER_SECONDS = 600  # for which an allowed call may be made, and a denied one is not asked again
+ANSWER_SECONDS = 600  # for which an allowed call may be made
 MOST, MOST_IN_A_SESSION = 1000, 20
 MOST_FORMS, FORM_SECONDS = 12, 600  # put to the user in a session's client, and not allowed
 

@@ -32,7 +32,7 @@ MOST_INFERRED = 256
 
 _INFERRED_ONCE_BLOCKED = 16  # after which a record that is still in doubt is named too
 _BATCH = 1024  # sentences sketched at once
-_PROBED_MARGIN = 1.0  # how far short of a match a score may fall, and count for a probed record
+_PROBED_MARGIN = 2.0  # how far short of a match a score may fall, and count for a probed record
 _FULL_CLAIM = 14.0  # bits; NLI is noise on a fragment, so a lighter sentence counts for less
 _TOO_MUCH = "resembles too much of what is withheld to be checked: send it in parts"
 
