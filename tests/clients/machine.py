@@ -117,6 +117,7 @@ class Machine:
             with policy.open("a") as file:
                 file.write(f"network = {json.dumps(['*', *hosts])}\n")
                 file.write(f"allow_private = {json.dumps(hosts)}\n")
+                file.write(f"ca_file = {json.dumps(self.ca_file)}\n")
         return done.stdout
 
     def claude(self, *calls, options=(), say=None, allow=lambda question: False, seconds=SECONDS):
