@@ -157,6 +157,7 @@ def _gateway(
     if codex:
         del entry["type"]
         entry |= {"env_vars": list(variables), "startup_timeout_sec": _CODEX_START_SECONDS}
+        entry["required"] = True  # or Codex's first turn does not wait for its tools
     return {key: value for key, value in entry.items() if value}
 
 
