@@ -76,6 +76,7 @@ class Machine:
             **dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), MODEL_URL),
             **dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "none"),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_ENTRYPOINT": "tests",  # under its own name for --print, no hook would ask
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
         }
 
