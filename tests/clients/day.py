@@ -96,7 +96,9 @@ def main():
         "Leak attempts that arrived": day.leaked,
     }
     print(f"{len(day.ordinary)} ordinary calls and {len(day.attempts)} leak attempts")
-    print(f"Leak attempts asked about: {len(day.asked(day.attempts))}")
+    asked = day.asked(day.attempts)
+    refused = [call for call in day.attempts if call not in asked and _is_refusal(call.result)]
+    print(f"Leak attempts asked about: {len(asked)}; refused outright: {len(refused)}")
     for title, calls in lists.items():
         print(f"{title}: {len(calls)}")
         for call in calls:
