@@ -156,6 +156,18 @@ def test_a_project_gets_no_second_set_of_hooks(rig):
     assert hooks(rig, ".cursor/hooks.json")["preToolUse"][0]["failClosed"] is True
 
 
+def test_vs_code_is_left_with_one_set_if_it_runs_claude_codes_hooks(rig):
+    settings = write(rig, ".config/Code/User/settings.json", {"chat.useClaudeHooks": True})
+    run(rig, settings)
+    run(rig, ".claude.json")
+    fix = doctor(rig, "vscode")[1]["doubled"]["fix"]
+    assert rig.cli(*shlex.split(fix)[1:]).returncode == 0
+    run(rig, settings)
+    assert not (rig.home / ".copilot/hooks/flowseal.json").exists()
+    state, gaps = doctor(rig, "vscode")
+    assert (state, set(gaps)) == ("installed", {"fail_closed", "shell"})
+
+
 def test_geminis_servers_and_hooks_share_a_file(rig):
     server = {"httpUrl": "https://a.example/mcp", "headers": {"Authorization": "Bearer $API_KEY"}}
     servers = {"mcpServers": {"a": server, "off": REMOTE}, "mcp": {"allowed": ["a"]}}

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from flowseal.messages.errors import UsageError
 from flowseal.setup.clients.codex_trust import is_trusted
 from flowseal.setup.clients.hook_lists import Hook, ours
-from flowseal.setup.clients.hooking import gateways
+from flowseal.setup.clients.hooking import borrowed, gateways
 from flowseal.setup.clients.launch import option
 from flowseal.setup.clients.levels import TITLES, Level, project_level, user_level
 from flowseal.setup.importing.configs import Config, at, read_or_begin
@@ -72,7 +72,9 @@ class _Survey:
         self._client, self._levels = client, levels
         self._found = Coverage(client)
         self._files: dict[Path, Config] = {}
-        for path in (file for level in levels for file in level.files if os.path.exists(file)):
+        lenders = borrowed(levels[-1])
+        paths = [file for one in levels for file in one.files]
+        for path in filter(os.path.exists, paths + [f for one in lenders for f in one.hook_files]):
             try:
                 self._files[path] = read_or_begin(path)
             except UsageError as error:
@@ -80,9 +82,9 @@ class _Survey:
         self._gateways = [words for level in levels for words in gateways(level)]
         self._hooks = {
             path: (level, hooks)
-            for level in levels
+            for level in (*lenders, *levels)
             for path in level.hook_files
-            if (hooks := list(ours(self._at(path), client)))
+            if (hooks := list(ours(self._at(path), level.client)))
         }
         lines = [*self._gateways, *(hooks[0].words for _, hooks in self._hooks.values())]
         self._options = _places(lines[0]) if lines else options
@@ -112,7 +114,7 @@ class _Survey:
             config = next((one for one in configs if one.parent.is_dir()), configs[0])
             self._fault("missing", "Its hooks are missing.", self._import(config))
         for path, (level, hooks) in self._hooks.items():
-            if reason := self._staleness(hooks):
+            if reason := self._staleness(level.client, hooks):
                 self._fault(
                     "stale", f"The hooks in {path} are stale: {reason}.", self._import(path)
                 )
@@ -123,17 +125,18 @@ class _Survey:
                 name = ".".join(keys)
                 self._fault("disabled", f"{name} disables every hook.", f"Remove it from {source}")
         if self._found.hooks == "installed":
-            only = "" if self._levels[0].hook_files[0] in self._hooks else ", in this project only"
+            is_local = all(level.project for level, _ in self._hooks.values())
+            only = ", in this project only" if is_local else ""
             files = " and ".join(map(str, self._hooks))
             self._found.covered.append(f"Its own tools{only}, by the hooks in {files}.")
         # Claude Code and Gemini CLI run a command only once.
         if len(self._hooks) > 1 and self._client not in ("claude-code", "gemini"):
-            undo = self._import([*self._hooks][-1], "--undo")
-            self._gap("doubled", "Two files have the hooks, so each event is sent twice.", undo)
+            fix = self._import([*self._hooks][-1])
+            self._gap("doubled", "Two files have the hooks, so each event is sent twice.", fix)
 
-    def _staleness(self, hooks: list[Hook]) -> str:
-        least = ANSWER_SECONDS * (1000 if self._client == "gemini" else 1)
-        for event, phase in EVENTS[self._client].items():
+    def _staleness(self, client: str, hooks: list[Hook]) -> str:
+        least = ANSWER_SECONDS * (1000 if client == "gemini" else 1)
+        for event, phase in EVENTS[client].items():
             whole = (one for one in hooks if one.matcher in (None, "", "*", ".*"))
             if (hook := next((one for one in whole if one.event == event), None)) is None:
                 return f"{event} has none for every tool"
@@ -142,7 +145,7 @@ class _Survey:
                 return f"{hook.words[0]} is gone"
             if hook.value.get("async") or (isinstance(timeout, int | float) and timeout <= least):
                 return f"the client does not wait for that of {event}"
-            keys = FAIL_CLOSED[self._client] if phase == BEFORE else {}
+            keys = FAIL_CLOSED[client] if phase == BEFORE else {}
             if any(hook.value.get(key) != value for key, value in keys.items()):
                 return "a call runs if its hook fails"
             if self._gateways and _places(hook.words) not in map(_places, self._gateways):
@@ -165,7 +168,7 @@ class _Survey:
             names = (hook.value.get("name") or hook.value["command"] for hook in hooks)
             if isinstance(off, list) and any(name in off for name in names):
                 self._fault("disabled", "hooksConfig.disabled lists them.", f"Edit it in {source}")
-        elif self._client == "vscode":
+        elif level.client == "vscode":
             place = ".github/hooks" if level.project else "~/.copilot/hooks"
             source, is_on = self._setting("chat.hookFilesLocations", place)
             if is_on is False:
@@ -192,8 +195,8 @@ class _Survey:
         values = ((path, self._at(path, *keys)) for path in paths)
         return next((one for one in values if one[1] is not None), (None, None))
 
-    def _import(self, path: Path, how: str = "--rewrite") -> str:
-        return shlex.join(["flowseal", "import", str(path), how, *self._options])
+    def _import(self, path: Path) -> str:
+        return shlex.join(["flowseal", "import", str(path), "--rewrite", *self._options])
 
     def _fault(self, hooks: Hooks, detail: str, fix: str) -> None:
         self._found.hooks = hooks

@@ -16,7 +16,7 @@ from flowseal.places.folders import StateFolder
 from flowseal.setup.clients.codex_trust import retrusted
 from flowseal.setup.clients.hook_lists import ours, with_hooks, without_hooks
 from flowseal.setup.clients.launch import Launch, option
-from flowseal.setup.clients.levels import Level, user_level
+from flowseal.setup.clients.levels import Level, project_level, user_level
 from flowseal.setup.importing import jsonc
 from flowseal.setup.importing.configs import Config, at, read_config, read_or_begin
 from flowseal.setup.importing.importer import gateway_words
@@ -46,9 +46,11 @@ def install(level: Level, file: Path, start: Launch, state: StateFolder) -> Hook
     session = next(filter(None, (option(words, "--session") for words in lines)), [])
     start = replace(start, options=[*start.options, *session])
     # A client runs the hooks of all its files, so a second set would double each event.
-    for other in () if present else (*user_level(client).hook_files, *level.hook_files):
-        if other != target and _holds(level, other, start):
-            return Hooked(other, "present")
+    for owner in (*borrowed(level), user_level(client), level):
+        for other in owner.hook_files:
+            if other.resolve() != target.resolve() and _holds(owner, other, start):
+                remove(level, file, state)
+                return Hooked(other, "present")
     text = with_hooks(settings.saved.text, client, start)
     changed = _write(settings.saved, text, without_hooks(text, client), state, target)
     if trust:
@@ -71,6 +73,17 @@ def remove(level: Level, file: Path, state: StateFolder) -> Path | None:
         bare = retrusted(trust.saved.text, target, settings.document, jsonc.loads(text))
         _restore(trust.saved, bare, state, target, may_be_exact=is_exact)
     return target
+
+
+def borrowed(level: Level) -> list[Level]:
+    """The other clients' levels whose hooks this one runs too, by its settings."""
+    is_on = None
+    for path in (*user_level("vscode").configs, *level.configs) if level.client == "vscode" else ():
+        with suppress(UsageError):
+            setting = at(read_or_begin(path).document, ("chat.useClaudeHooks",))
+            is_on = is_on if setting is None else setting
+    project = [project_level("claude-code", level.project)] if level.project else []
+    return [user_level("claude-code"), *project] if is_on is True else []
 
 
 def gateways(level: Level) -> list[list[str]]:
