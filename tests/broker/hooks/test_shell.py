@@ -61,6 +61,7 @@ def test_a_test_that_failed_can_be_named_and_run_again(home, project):
         "pytest -k test_merges_adjacent_spans",
         f"cd billing && ruff check {folder / name} test_invoice_rounding.py",
         "python -m billing.test_invoice_rounding",
+        "python -m unittest -v billing.test_invoice_rounding",
         f"sed -i s/=3/=4/ {name}",
     ):
         assert talk.runs(command, ""), command

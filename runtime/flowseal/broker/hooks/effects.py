@@ -198,7 +198,8 @@ def _less_names(text: str, files: Collection[str], folder: str) -> str:
         name, is_test = word["name"], bool(word["test"])
         tail = "/" + os.path.normpath(name).lstrip("/")  # the command may have changed its folder
         code = os.path.join(folder, name if is_test else f"{name.replace('.', '/')}.py")
-        is_code = (is_test or not word.start()) and os.path.isfile(code)
+        is_module = not word.start() or text.startswith("unittest ")
+        is_code = (is_test or is_module) and os.path.isfile(code)
         return "…" if is_code or any(path.endswith(tail) for path in files) else word[0]
 
     return _WORD.sub(unless_a_name, text, _MOST_WORDS)

@@ -33,10 +33,7 @@ def parts_of(output: str, action: Action, shared: Mapping[str, Parties]) -> list
     left = text
     if action.writes or action.repeats:
         left = traced(text, action.repeats or lines_of(strings(action.given)))[1]
-    if action.readers in (
-        None,
-        frozenset(),
-    ):  # a command may repeat a file's name that it was given
+    if not action.readers:  # a command may repeat the name of a file that it was given
         paths = {one: os.path.join(action.folder, one) for one in names_in_text(action.source)}
         left = traced(left, {name for name, path in paths.items() if os.path.lexists(path)})[1]
     parts = []
