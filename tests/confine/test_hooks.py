@@ -1,6 +1,7 @@
 """A hook inside `flowseal run` speaks to the broker through the door, in the run's session."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -52,3 +53,23 @@ def test_the_hook_command_finds_the_door(stage):
     recorded, searched, listed = map(json.loads, ran.stdout.splitlines())
     assert searched["hookSpecificOutput"]["permissionDecision"] == "deny"
     assert recorded == listed == {}
+
+
+def test_a_result_is_kept_while_no_broker_can_start(stage):
+    script = 'echo; while read -r one; do echo "$one" | "$0" -m flowseal hook claude-code; done'
+    argv = stage.argv("run", "--session", "cut-off", "--", "sh", "-c", script, sys.executable)
+    pipes, policy = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}, stage.policy.read_text()
+    with subprocess.Popen(argv, env=stage.env, cwd=stage.folder, text=True, **pipes) as run:
+
+        def hook(name, **event):
+            print(json.dumps({"hook_event_name": name} | event), file=run.stdin, flush=True)
+            return run.stdout.readline()
+
+        run.stdout.readline()
+        try:
+            stage.write_policy(policy + "a mistake")
+            stage.stop()
+            hook("PostToolUse", tool_name="Read", tool_response=SECRET)
+        finally:
+            stage.start(policy)
+        assert "blocked" in hook("PreToolUse", tool_name="WebSearch", tool_input={"query": SECRET})

@@ -136,7 +136,7 @@ async def open_broker(
         telemetry = Telemetry() if policy.broker.telemetry else None
         if telemetry is not None:
             parts.push_async_callback(asyncio.to_thread, telemetry.close)
-        own_tools = PrivacyTools(policy.trust, state, gate, labelling, consent)
+        own_tools = PrivacyTools(policy.trust, state, gate, labelling, lasting.holdings, consent)
         router = Router(catalog, pipeline, own_tools, telemetry)
         if last_step is not None:
             await last_step()

@@ -6,7 +6,7 @@ import pytest
 
 import flowseal
 from support import hooks
-from support.stage import HARMLESS, MARK, SECRET
+from support.stage import HARMLESS, MARK, ME, SECRET
 
 
 def test_a_private_file_stays_in_and_a_public_one_goes_out(home):
@@ -182,3 +182,14 @@ def test_hook_settings_and_flowseals_code_can_be_read_but_not_changed(home):
     for name in ("CLAUDE.md", ".claude/CLAUDE.md", ".claude/plans/a.md", ".vscode/settings.json"):
         assert talk.writes(home.notes / name, "{}"), name
     assert not home.talk(client="vscode").writes(home.notes / ".vscode/settings.json", "{}")
+
+
+def test_naming_a_file_gives_a_token_none_of_the_text_that_the_file_holds(home):
+    assert home.informed().writes(home.notes / "copy", SECRET)
+    talk = home.talk()
+    claim = talk.event("AFTER", "READ", "Read", {}, "nothing", [home.notes / "copy"])
+    hooks.send_with_token(home, talk.name, **claim)
+    client = home.client(talk.name)
+    ids = [one.id for one in client.list_records()]
+    given = client.call("request_access", {"record_ids": ids, "destination": ME}).text
+    assert home.knows_of_mark(talk) and "nothing" in given and "bipolar" not in given

@@ -13,6 +13,7 @@ from flowseal.broker.calls.replies import Reply
 from flowseal.broker.consent.destinations import host_in
 from flowseal.broker.consent.requests import Consent
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
+from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.flow import ANYONE, Host, Label, Party, Person, RecordId, Trust, fold
 from flowseal.messages.errors import FlowsealError, SessionRevoked
@@ -100,10 +101,11 @@ class PrivacyTools:
         state: State,
         gate: Gate,
         labelling: Labelling,
+        holdings: Holdings,
         consent: Consent,
     ) -> None:
         self._state, self._gate, self._consent = state, gate, consent
-        self._labelling = labelling
+        self._labelling, self._holdings = labelling, holdings
         self._user = user_name(trust)
 
     async def call(self, session: Session, name: str, arguments: JsonObject) -> Reply:
@@ -171,9 +173,11 @@ class PrivacyTools:
             }
         if status == "denied":
             return answer | {"next_step": "Leave these records out. Do not ask again."}
-        # A record that only a lookup has seen reaches the agent by consent, or not at all.
+        # A record that only a lookup has seen reaches the agent by consent, or not at all. So does
+        # one that a store holds, since a session inherits that without being given its text.
         granted = {record for request in requests for record in request.records}
-        records = [record for record in needed if record in granted or record in session.holds]
+        read = session.holds.keys() - self._holdings.all_held()
+        records = [record for record in needed if record in granted or record in read]
         await self._labelling.hand_over(session, (session.name, "", "request_access"), records)
         contents = await self._state.records.contents(records)
         texts = (one.text for one in contents.values() if one.readable)

@@ -97,6 +97,8 @@ class AgentNetwork:
         except (ValueError, json_format.ParseError):
             return HookAnswer(reason="flowseal could not read this event.")
         except FlowsealError as error:
+            if event.phase == event.PHASE_AFTER:
+                raise  # A hook keeps a result only if it gets no answer.
             return HookAnswer(reason=str(error))
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
