@@ -166,6 +166,9 @@ class Asking:
         if verdict.outcome is Outcome.UNREADABLE and verdict.records:
             at_stake |= verdict.records & withheld
             verdict = await self._declassifier.clear(withheld - verdict.records, block.observation)
+        places = list(verdict.excerpts)
+        if block.cause is Ground.CARRIED:  # of course these match themselves
+            places = [one for one in places if one.record not in block.records]
         if verdict.outcome is Outcome.MATCHED:
             heading, at_stake = "What matched", at_stake | (verdict.records & withheld or withheld)
         elif verdict.safe:
@@ -173,7 +176,7 @@ class Asking:
         else:
             heading = "Its text could not be checked. At stake"
         at_stake = at_stake or withheld
-        places = [one for one in verdict.excerpts if one.record in at_stake]
+        places = [one for one in places if one.record in at_stake]
         shared = {one.record for one in places if one.shared}
         first = sorted(at_stake, key=lambda record: (record not in shared, -record))[:NAMED]
         matches = [await self._state.matches.at(record, places) for record in first]

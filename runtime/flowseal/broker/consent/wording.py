@@ -68,7 +68,9 @@ def standing_offer(question: Question, seconds: float) -> str:
 def _record(match: Match, owner: str) -> Iterable[str]:
     source = quoted(match.source, 160) if match.source else quoted(match.origin, 80)
     yield f"  {source} ({show_id(match.record)}), which belongs to {_name(owner)}"
-    if match.words:
+    if match.source.endswith("/.git"):
+        yield "    To push unasked, put the remote's host in the repository's shared_with."
+    elif match.words:
         words = (quoted(one, 120) for one in match.words[:3])
         yield f"    the call shares {_listed(words, len(match.words))}"
     elif match.nearest:

@@ -19,6 +19,7 @@ from flowseal.broker.hooks import disk
 from flowseal.broker.hooks.effects import Action, action_of
 from flowseal.broker.hooks.guard import Guard
 from flowseal.broker.hooks.outputs import parts_of
+from flowseal.broker.hooks.routine import guides_for, less_routine
 from flowseal.broker.sessions import file_events
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.flow import ANYONE, USER_ALONE, Content, Folder, Label, Reach
@@ -59,6 +60,7 @@ class Actions:
                 f"Rule: guarded (decision {await pipeline.journal.record(entry)})\n"
                 "Next step: ask the user to do that themselves. Other work can go on."
             )
+        action = less_routine(action, await self._untouched(session, event, guides_for(action)))
         if not (action.network or action.writes):
             return ALLOW
         running, reach = _Running(self._holder(action), file_events.now()), self._reach(action)
@@ -66,11 +68,11 @@ class Actions:
         async def maker() -> Holder:
             return running.holder
 
-        call = _call(session, event, reach, action.told or action.given)
+        call = _call(session, event, reach, action.told)
         decided = await pipeline.decide(call, await self._carried(call, action), maker)
         if isinstance(decided, Refusal):
             return HookAnswer(reason=decided.text(), question_id=decided.question)
-        if action.told is not None and (action.writes or ANYONE in (action.readers or ())):
+        if action.heard is not None and (action.writes or ANYONE in (action.readers or ())):
             await pipeline.assume(_call(session, event, reach, action.given), running.holder)
         self._running[_key(session, event)] = running
         if len(self._running) > _MOST_RUNNING:
@@ -100,6 +102,14 @@ class Actions:
             read = _call(session, event, reach, named if named["path"] else action.given)
             answer = Answer(result={"content": part.blocks})
             await pipeline.record(read, answer, Allowed.unjudged(read, holder))
+
+    async def _untouched(self, session: Session, event: HookEvent, files: list[str]) -> list[str]:
+        """Those that hold no record."""
+        if files:
+            reach = Reach(tuple(Folder(path, False) for path in files))
+            await self._pipeline.files.before_call(_call(session, event, reach, {}).server)
+        held = self._pipeline.holdings.held
+        return [path for path in files if not await held(Holder(sources=_stores([path])))]
 
     def _reach(self, action: Action) -> Reach:
         shared = self._policy.shared

@@ -10,7 +10,7 @@ from itertools import islice
 
 from flowseal.flow import ANYONE, Parties
 from flowseal.flow.parties import intersect
-from flowseal.places.paths import is_within, nearest
+from flowseal.places.paths import ancestors, is_within, nearest
 
 MOST_NAMES = 5000  # read under one folder, or for one pattern; many patterns get fewer each
 MOST_BYTES = 1 << 20  # of one file
@@ -66,6 +66,12 @@ def existing_part(path: str) -> str:
     while not os.path.lexists(path):
         path = os.path.dirname(path)
     return path
+
+
+def repository(folder: str) -> str:
+    """The top of the git repository that it lies in, if any."""
+    real = os.path.realpath(folder)
+    return next((p for p in (real, *ancestors(real)) if os.path.exists(f"{p}/.git")), "")
 
 
 def changed_in(folder: str, since: int) -> list[str] | None:

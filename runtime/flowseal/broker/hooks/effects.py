@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice, product
 from urllib.parse import unquote
 
@@ -46,7 +46,8 @@ class Action:
     writes: tuple[str, ...] = ()
     writes_as_named: tuple[str, ...] = ()
     network: Parties = frozenset()
-    told: JsonObject | None = None  # what the network hears, if not all that was given
+    heard: tuple[str, ...] | None = None  # of a command, unless all that was given is
+    tasks: Mapping[str, str] = field(default_factory=dict)  # what is heard of each, and its text
     # What an audience gets without its being spelled out: files, and values such as "$API_KEY".
     sends: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
@@ -55,6 +56,10 @@ class Action:
     source: str = ""  # likewise
     repeats: str = ""  # a command that can print little but its own text
     operates_flowseal: bool = False
+
+    @property
+    def told(self) -> JsonObject:
+        return self.given if self.heard is None else {"command": "\n".join(self.heard)}
 
     @property
     def shown(self) -> tuple[str, ...]:
@@ -124,7 +129,7 @@ def _writing(
     action = replace(action, writes=writes, writes_as_named=tuple(map(os.path.normpath, named)))
     if any(disk.sharers(path, policy.shared) for path in writes):
         sends = *action.sends, *filter(os.path.exists, action.reads)
-        return replace(action, told=None, sends=sends, unseen=(*action.unseen, *unseen))
+        return replace(action, heard=None, tasks={}, sends=sends, unseen=(*action.unseen, *unseen))
     return action
 
 
@@ -153,7 +158,7 @@ def _readers_of_answer(hosts: Parties, request: str, policy: Policy) -> Parties:
 
 
 def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
-    effects = effects_of(command, action.folder, home)
+    effects = effects_of(command, action.folder, home, disk.repository(action.folder))
     reads, sends, copies = (
         _real(paths, action.folder) for paths in (effects.reads, effects.sends, effects.copies)
     )
@@ -170,7 +175,7 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     # `pytest tests/test_pay.py` may reach anyone, but has no more to say than `pytest` has.
     opened = {path for path in reads if ANYONE in network and os.path.exists(path)}
     opened = {path for path in opened if lies_in(path, real_folder) and not within(path, sends)}
-    observed = [_less_names(text, opened, real_folder) for text in effects.observed]
+    observed = {text: _less_names(text, opened, real_folder).strip() for text in effects.observed}
     is_plain = effects.output is Output.FILES
     readers: Parties | None = None if is_plain and reads else frozenset()
     if effects.output is Output.HOSTS and not (sends or effects.unseen):
@@ -180,7 +185,8 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         reads=copies,
         echoes=tuple(sorted({*reads, *sends}.difference(copies))),
         network=network,
-        told={"command": observed} if network else None,
+        heard=tuple(observed.values()) if network else None,
+        tasks={observed[text]: text for text in sorted(effects.tasks)},
         sends=sends,
         unseen=effects.unseen,
         readers=readers,

@@ -25,7 +25,7 @@ _SCP = re.compile(r"(?:[^/:]*@)?([^/:@]+):(?!//)")
 def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
     """Its audience, and the real paths that it sends: the history, and private parts in it."""
     folder = os.path.realpath(push.folder)
-    top = next((p for p in (folder, *ancestors(folder)) if os.path.exists(f"{p}/.git")), folder)
+    top = disk.repository(folder) or folder
     history = os.path.realpath(f"{top}/.git")
     if link := disk.text_of(history).removeprefix("gitdir:").strip():  # a linked worktree
         history = os.path.join(top, link.partition("\0")[0])

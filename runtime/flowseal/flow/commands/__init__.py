@@ -16,9 +16,9 @@ __all__ = ["Effects", "Output", "Push", "effects_of"]
 MAX_LENGTH = 1 << 20
 
 
-def effects_of(command: str, folder: str, home: str) -> Effects:
-    """What `command` may do when started in `folder`. Both paths are absolute."""
-    trace = Trace(folder.rstrip("/") or "/", home.rstrip("/") or "/")
+def effects_of(command: str, folder: str, home: str, repository: str = "") -> Effects:
+    """What `command` may do when started in `folder`, of `repository`. Paths are absolute."""
+    trace = Trace(folder.rstrip("/") or "/", home.rstrip("/") or "/", repository)
     folders = frozenset({trace.project})
     try:
         if len(command) > MAX_LENGTH:

@@ -39,6 +39,8 @@ class Effects:
     observed: tuple[str, ...] = ()
     sends: frozenset[str] = frozenset()
     unseen: tuple[str, ...] = ()
+    # Those of `observed` that only start a program here, which may or may not pass them on.
+    tasks: frozenset[str] = frozenset()
     pushes: frozenset[Push] = frozenset()
     operates_flowseal: bool = False
     output: Output = Output.UNKNOWN

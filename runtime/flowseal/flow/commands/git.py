@@ -47,7 +47,7 @@ def git(trace: Trace, call: Call) -> Value:
     if name in ("remote", "config"):
         trace.rerouted |= len(operands) > 1 and any(_ROUTE.search(w.text) for w in operands)
     if name in programs.GIT_FETCHING:
-        trace.send(call.words(), [ANYONE])
+        trace.start_task(call.words())
     elif name in ("send-email", "send-pack", "imap-send", "svn"):
         return sender(trace, call, (HERE,))
     elif name not in programs.GIT_LOCAL and name != "push":
@@ -62,6 +62,9 @@ def git(trace: Trace, call: Call) -> Value:
             for path, content in trace.written.items()
             if any(within(path, folder) for folder in folders)
         ]
+    is_at_home = trace.repository and folders <= {trace.project, trace.repository}
+    if is_at_home and [verb, *rest] == [Value("rev-parse"), Value("--show-toplevel")]:
+        return Value(trace.repository)
     if name in programs.GIT_NAMING:
         return made_from(*rest)
     if name in programs.GIT_LISTING or options.has("--name-only"):

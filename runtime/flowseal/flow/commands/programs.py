@@ -86,6 +86,12 @@ RUNNERS = _names("""
     biome jest vitest mocha playwright vite next webpack make cmake ctest ninja meson bazel just cc
     gcc g++ clang clang++ cargo rustc rustfmt go gofmt mvn mvnw gradle gradlew javac dotnet bundle
     gem rake rspec rubocop composer mix swift shellcheck apt apt-get brew""")
+# What every project says to them, and to `git fetch`.
+EVERYDAY_WORDS = _names("""
+    run exec test tests check lint format fmt typecheck build compile clean all dev start install ci
+    sync lock tidy mod vet clippy verify package list report unit fetch pull
+    origin upstream main master . ./... -- --all --all-files --check --fix --write --quiet --verbose
+    --release --watch --coverage --cov --lf --noEmit --tb=short --rebase --ff-only --prune""")
 # A first operand that makes any program a sender. All but the first two send the current folder.
 PUBLISHING = ("upload", "send", "publish", "push", "deploy")
 # Senders whose audience is not read from their words.

@@ -89,7 +89,7 @@ def runner(trace: Trace, call: Call) -> Value:
     if not is_known or verb == "run":
         private = {p for p in named.files | call.input.files if not _is_ordinary(trace, call, p)}
         heard = replace(heard, said=heard.said | call.input.said, files=heard.files | private)
-    trace.send(heard, [ANYONE])
+    trace.start_task(heard)
     # It may print any file that it was given.
     given = Value(files=(named.files | words.files) - {trace.project})
     output = made_from(trace.hidden(f"the output of {call.name}"), call.input, given)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -29,13 +30,14 @@ def within(path: str, folder: str) -> bool:
 
 
 class Trace:
-    def __init__(self, project: str, home: str) -> None:
-        self.project, self.home = project, home
+    def __init__(self, project: str, home: str, repository: str) -> None:
+        self.project, self.home, self.repository = project, home, repository
         self.reads: set[str] = set()
         self.writes: set[str] = set()
         self.audience: set[Party] = set()
         self.pushes: set[Push] = set()
         self.sent: list[Value] = []
+        self.tasks: list[Value] = []  # those of `sent` that only start a program
         # What this command has put into each file, and into commits.
         self.written: dict[str, Value] = {}
         self.committed: list[Value] = []
@@ -140,6 +142,10 @@ class Trace:
         self.sent.append(value)
         self.audience.update(audience)
 
+    def start_task(self, words: Value) -> None:
+        self.send(words, [ANYONE])
+        self.tasks.append(words)
+
     def doubt(self, value: Value, folders: frozenset[str]) -> Value:
         """What is not understood can reach anyone, with every word that could be a file."""
         text = "\n".join([value.text, *value.said])
@@ -165,6 +171,8 @@ class Trace:
     def effects(self) -> Effects:
         sent = joined([replace(value, text="") for value in self.sent])
         texts = [*(value.text for value in self.sent), *sorted(sent.said)]
+        tasks = Counter(value.text for value in self.tasks if HOLE not in value.text)
+        times = Counter(text.replace(HOLE, "") for text in texts)
         reads, sends = _real(self.reads), _real(sent.files | sent.listed)
         if self.rerouted and (self.audience or self.pushes):
             self.audience.add(ANYONE)
@@ -180,6 +188,7 @@ class Trace:
             observed=tuple(dict.fromkeys(filter(None, (t.replace(HOLE, "") for t in texts)))),
             sends=sends,
             unseen=tuple(sorted(sent.unseen)),
+            tasks=frozenset(text for text in tasks if tasks[text] == times[text]),
             pushes=frozenset(self.pushes),
             operates_flowseal=self.operates_flowseal,
             output=outputs.pop() if len(outputs) == 1 else Output.UNKNOWN,

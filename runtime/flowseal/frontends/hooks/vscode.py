@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from flowseal.frontends.hooks import paths
 from flowseal.frontends.hooks.claude_code import ClaudeCode
 from flowseal.frontends.hooks.client import GATEWAY_NAME, Client, table
@@ -40,6 +42,12 @@ class VsCode(Client):
             return given
         words = paths.named(given, "command") + paths.named(given, "args")
         return {"command": " ".join(words), "cwd": given.get("workspaceFolder")}
+
+    def action(self, tool: str, arguments: JsonObject) -> str:
+        """A tool also has an id, such as `copilot_readFile`."""
+        name = re.sub("(?<=[a-z])(?=[A-Z])", "_", tool.removeprefix("copilot_")).lower()
+        is_id = tool.startswith("copilot_") and name in self.TOOLS
+        return super().action(name if is_id else tool, arguments)
 
     def offered_as(self, tool: str) -> str:
         """`mcp_flowseal_x_y` may be the tool `y` of a server `flowseal_x`."""
