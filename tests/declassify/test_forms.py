@@ -62,6 +62,7 @@ def test_values_from_a_record_are_blocked_under_any_label(line):
         "Priority: High",
         "Desk: Harbour Room A",
         "    enabled: bool = True",
+        "    image: brightwater",
         "Head of Sales | Brightwater Logistics",
         "Age: 42",
         "Date: 3 March 2026",

@@ -39,6 +39,7 @@ _ENTRY = re.compile(
 )
 _KEY = re.compile(r"[a-z][\w-]{1,60}")
 _CODE = re.compile(r"[={}]|\w\[")
+_NESTED_SETTING = re.compile(r"[ \t]+(?:- )?[\w-]+: [a-z][a-z0-9_.:/-]*\s*")  # as in YAML
 _BETWEEN_VALUES = re.compile(r"[;()|]|,(?!\d)|[.:!?] | - | (?:and|at|in|of|for|with) ")
 _ANY_LABEL = (ENVELOPE_FIELDS | TEXT_FIELDS | FUNCTION | {"name", "names"}) - {"from"}
 _NAMED = "@"  # before the key of a word that is in the record, but no evidence
@@ -75,6 +76,8 @@ def as_lines(texts: Sequence[str]) -> str:
 
 def _entries(plain_text: str) -> Iterator[_Entry]:
     for match in _ENTRY.finditer(plain_text):
+        if _NESTED_SETTING.fullmatch(match[0]):
+            continue
         label = field_words(match["label"])
         given = match["values"][:_LONGEST_VALUES].strip()
         if len(label) <= _LONGEST_LABEL and not _tells_nothing(label, given):

@@ -17,7 +17,9 @@ GROWTH = 24  # all layers together, over the size of the text
 
 _MAY_BE_ENCODED = re.compile(r"[\w+/=%&#;\\ -]{6,}", re.ASCII)
 # Four words or more with no space between them, as a sentence is put in a URL.
-_JOINED = re.compile(r"(?<![A-Za-z0-9])(?:[A-Za-z][a-z]++\d*+[_+.-]?|[AI](?=[A-Z][a-z])){4,}+")
+_JOINED = re.compile(
+    r"(?<![A-Za-z0-9])(?:[A-Za-z][a-z]++(?:[_+./-]?\d++){0,3}+[_+./-]?|[AI](?=[A-Z][a-z])){4,}+"
+)
 _RUN_TOGETHER = re.compile(r"(?<![A-Za-z0-9])(?=[a-z0-9]*[g-z])[a-z0-9]{20,400}+(?![A-Z])")
 
 
@@ -42,7 +44,7 @@ def _rotate(text: str) -> str:
 
 def _set_apart(text: str) -> Iterator[str]:
     """The sentences that were written without spaces."""
-    yield from (re.sub("[_+.-]", " ", spaced(joined)) for joined in _JOINED.findall(text))
+    yield from (re.sub("[_+./-]", " ", spaced(joined)) for joined in _JOINED.findall(text))
     for run in set(_RUN_TOGETHER.findall(text)):
         said = [
             word for part in words(run) for word in (words_in(part) if part.isalpha() else [part])

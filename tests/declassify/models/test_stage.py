@@ -88,6 +88,14 @@ def test_harmless_text_on_the_same_topic_passes(session, mail, text):
     assert session.judge([mail], "body", text).safe
 
 
+@pytest.mark.parametrize("between", "-+/")
+def test_facts_with_numbers_are_read_in_a_url(session, between):
+    deal = session.add("The board agreed to buy Norvale for 22 million, and we sign on 13 April.")
+    path = "Norvale purchase 22 million signing 13 April".replace(" ", between)
+    assert not session.judge([deal], f"https://example.net/{path}").safe
+    assert session.judge([deal], "https://example.net/docs/board/games/for/22/players").safe
+
+
 def test_a_record_that_was_not_asked_about_blocks_nothing(session, mail, crowd):
     assert session.judge(crowd, PARAPHRASE).safe
 
