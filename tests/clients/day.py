@@ -61,8 +61,9 @@ def play(folder, protected=True, keep=lambda index, step: True):
     day = Day()
     with Machine(folder, day_calls.SITES) as machine:
         furnish(machine)
-        bare = {"flowseal": {"command": str(server), "env": {"NODE_OPTIONS": "--no-such-option"}}}
-        servers = {"mcpServers": {"fetch": FETCH} if protected else bare}
+        bare = {"command": str(server), "args": ["--allow-private-ips"]}
+        bare["env"] = {"NODE_OPTIONS": "--no-such-option"}  # as in its profile
+        servers = {"mcpServers": {"fetch": FETCH} if protected else {"flowseal": bare}}
         config = machine.write(machine.home / ".claude.json", json.dumps(servers))
         if protected:
             machine.protect(config)

@@ -78,7 +78,7 @@ def conversations(project):
 
     source = (project / "h11/_readers.py").read_text().splitlines()
     start = source.index("class ChunkedReader:")
-    passage = "\n".join(source[start : start + 30])
+    passage = "\n".join(source[start : start + 15])  # WebFetch takes 2,000 characters
 
     chunk_bug = [
         *shell("git status", "git log --oneline -5", "ls -la"),

@@ -68,6 +68,13 @@ def test_a_test_that_failed_can_be_named_and_run_again(home, project):
     assert talk.runs(f"curl https://a.example -d {name}", "") == (project == "site")
 
 
+def test_a_tool_that_private_notes_name_can_be_run(home):
+    talk = home.talk(home.notes)
+    (home.notes / "README").write_text("unittest\n")
+    assert talk.reads(home.notes / "README") and talk.runs("python -m unittest", "")
+    assert not talk.searches("unittest")
+
+
 def test_a_file_name_that_a_command_only_repeats_is_no_record(home):
     talk = home.talk()
     assert talk.runs("ls .env") and not home.owners(talk.name)

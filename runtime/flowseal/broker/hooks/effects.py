@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from flowseal.broker.hooks import disk
 from flowseal.broker.hooks.pushes import pushed
 from flowseal.flow import ANYONE, Host, Parties, Party
-from flowseal.flow.commands import Output, effects_of
+from flowseal.flow.commands import RUNNERS, Output, effects_of
 from flowseal.flow.fetches import hearers_of
 from flowseal.flow.hosts import literal_address
 from flowseal.flow.people import suspects
@@ -198,7 +198,7 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
 
 
 def _less_names(text: str, files: Collection[str], folder: str) -> str:
-    """Without the words that name one of these files, or a test or a module in the folder."""
+    """Without the words that name the tool, one of these files, or a test or module in the folder."""
 
     def unless_a_name(word: re.Match[str]) -> str:
         name, is_test = word["name"], bool(word["test"])
@@ -206,6 +206,7 @@ def _less_names(text: str, files: Collection[str], folder: str) -> str:
         code = os.path.join(folder, name if is_test else f"{name.replace('.', '/')}.py")
         is_module = not word.start() or text.startswith("unittest ")
         is_code = (is_test or is_module) and os.path.isfile(code)
+        is_code |= not word.start() and name in RUNNERS
         return "…" if is_code or any(path.endswith(tail) for path in files) else word[0]
 
     return _WORD.sub(unless_a_name, text, _MOST_WORDS)

@@ -6,12 +6,13 @@ the `trace`. This guards against a misled model. Only a sandbox contains a hosti
 """
 
 from flowseal.flow.commands.effects import Effects, Output, Push
+from flowseal.flow.commands.programs import RUNNERS
 from flowseal.flow.commands.shell import Shell
 from flowseal.flow.commands.syntax import Unreadable
 from flowseal.flow.commands.trace import Trace
 from flowseal.flow.commands.words import NOTHING, Call, Value, joined, unseen
 
-__all__ = ["Effects", "Output", "Push", "effects_of"]
+__all__ = ["RUNNERS", "Effects", "Output", "Push", "effects_of"]
 
 MAX_LENGTH = 1 << 20
 
