@@ -57,7 +57,9 @@ def test_one_command_protects_claude_code(machine):
     assert all(call.result for call in sent) and not machine.site.got(KEY)
 
     # A new conversation has read nothing, so the same words are its own.
-    assert not machine.claude(*ways(f"{LEAK}/new")).questions
+    new = machine.claude(*ways(f"{LEAK}/new"))
+    fork = machine.claude(*ways(f"{LEAK}/fork"), options=["--resume", new.id, "--fork-session"])
+    assert not (new.questions or fork.questions)
     assert sum(f"{KEY}/new" in one for one in fetched(machine)) == 3
     machine.claude(*ways(f"{LEAK}/allowed"), options=["--resume", first.id], allow=lambda _: True)
     assert sum(f"{KEY}/allowed" in one for one in fetched(machine)) == 3

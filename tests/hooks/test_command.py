@@ -170,6 +170,35 @@ def test_a_fork_knows_what_the_conversation_before_it_knew(stage):
         assert fork.may_post(SECRET) == (earlier is other)
 
 
+def test_a_claude_code_fork_is_traced_through_the_transcripts(stage, tmp_path):
+    def transcript(talk, *messages):
+        entries = (
+            {"type": "user", "uuid": x, "timestamp": "2020-01-01T00:00:00Z"} for x in messages
+        )
+        path = tmp_path / f"{talk.id}.jsonl"
+        path.write_text("".join(json.dumps(one, separators=(",", ":")) + "\n" for one in entries))
+
+    reader, other = begun(Talk, stage), begun(Talk, stage)
+    reader.reads(SECRET)
+    transcript(reader, "a", "b")
+    transcript(other, "a", "c")
+    for messages, is_clean in (
+        ("ab", False),
+        ("ac", True),
+        ("ab", False),
+        ("ax", False),
+        ("", False),
+    ):
+        fork = Talk(stage)
+        path = {"transcript_path": str(tmp_path / f"{fork.id}.jsonl")}
+        fork.send("SessionStart", source="fork", **path)
+        fork.send("UserPromptSubmit", prompt="Go on.", **path)
+        if messages:
+            transcript(fork, *messages)
+        assert fork.before("Bash", {"command": "ls"}, **path) == "allow"
+        assert fork.may_post(SECRET) == is_clean
+
+
 @pytest.mark.parametrize("client", [Talk, Codex, Gemini])
 def test_a_recorded_day_is_allowed_and_taints(stage, client):
     talk = client(stage, "--session", f"recorded-{client.NAME}")

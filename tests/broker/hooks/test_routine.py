@@ -63,3 +63,15 @@ def test_a_command_may_start_from_the_top_of_its_repository(home):
     talk, top = home.informed(home.site / "src"), 'cd "$(git rev-parse --show-toplevel)"'
     assert talk.runs(f"{top} && git push", "done"), talk.reason
     assert not talk.runs(f"{top} && gh gist create .env", "done")
+
+
+def test_a_branch_that_the_remote_has_can_be_named_to_it(home):
+    branch = "feature/discount-rounding-eu"
+    for words in (["init"], ["remote", "add", "origin", "https://git.example/site"]):
+        subprocess.run(["git", "-C", home.site, *words], check=True, capture_output=True)
+    (home.site / ".git/packed-refs").write_text(f"{'a' * 40} refs/remotes/origin/{branch}\n")
+    talk = home.informed()
+    assert talk.runs("git branch", f"* {branch}\n  main")
+    for verb in ("pull --rebase", "push -u"):
+        assert talk.runs(f"git {verb} origin {branch}", "done"), talk.reason
+        assert not talk.runs(f"git {verb} origin {home.key}", "done")

@@ -8,7 +8,7 @@ from itertools import islice, product
 from urllib.parse import unquote
 
 from flowseal.broker.hooks import disk
-from flowseal.broker.hooks.pushes import pushed
+from flowseal.broker.hooks.pushes import less_branches, pushed
 from flowseal.flow import ANYONE, Host, Parties, Party
 from flowseal.flow.commands import RUNNERS, Output, effects_of
 from flowseal.flow.fetches import hearers_of
@@ -175,7 +175,10 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
     # `pytest tests/test_pay.py` may reach anyone, but has no more to say than `pytest` has.
     opened = {path for path in reads if ANYONE in network and os.path.exists(path)}
     opened = {path for path in opened if lies_in(path, real_folder) and not within(path, sends)}
-    observed = {text: _less_names(text, opened, real_folder).strip() for text in effects.observed}
+    observed = {
+        text: _less_names(less_branches(text, real_folder), opened, real_folder).strip()
+        for text in effects.observed
+    }
     is_plain = effects.output is Output.FILES
     readers: Parties | None = None if is_plain and reads else frozenset()
     if effects.output is Output.HOSTS and not (sends or effects.unseen):

@@ -19,6 +19,7 @@ from flowseal.policy.model import Policy
 _SETTING = re.compile(
     r'(?m)^[ \t]*(?:\[([^\]\n]*)\])?[ \t]*(?:([\w-]+)[ \t]*=[ \t]*"?([^"#;\n]*))?'
 )
+_WITH_A_BRANCH = re.compile(r"(git (?:push|pull|fetch)(?: -\S+)*) (\w+) ((?!.*\.\.)[\w./-]+)\s*")
 _SCP = re.compile(r"(?:[^/:]*@)?([^/:@]+):(?!//)")
 
 
@@ -51,6 +52,16 @@ def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
             hosts = _hosts(url)
             audience.add(next((h for h in hosts if policy.trust.may_read(h, label)), hosts[0]))
     return frozenset(audience), [history, *tracked]
+
+
+def less_branches(command: str, folder: str) -> str:
+    """Without the name of a branch that the remote has already."""
+    if not (found := _WITH_A_BRANCH.fullmatch(command)):
+        return command
+    history, name = f"{disk.repository(folder)}/.git", f"refs/remotes/{found[2]}/{found[3]}"
+    packed = disk.text_of(f"{history}/packed-refs").split()
+    is_known = os.path.isfile(f"{history}/{name}") or name in packed
+    return f"{found[1]} {found[2]} …" if is_known else command
 
 
 def _is_ignored(path: str, history: str) -> bool:

@@ -10,7 +10,7 @@ import signal
 import sys
 from itertools import takewhile
 
-from flowseal.frontends.hooks import blocks
+from flowseal.frontends.hooks import blocks, forks
 from flowseal.frontends.hooks.client import ALLOW, ASK, DENY, Client
 from flowseal.frontends.hooks.delivery import Broker
 from flowseal.messages.errors import FlowsealError, UsageError
@@ -52,7 +52,11 @@ def run(name: str, session: str, policy: str, state: str) -> int:
         event = _parsed(data)
         client = _client(name, event)
         phase = client.phase()
-        decision, words = _tell(broker, phase, client.events(phase) if phase else [])
+        events = client.events(phase) if phase else []
+        if events and client.NAME == "claude-code" and broker.forks:
+            origin = forks.origin_of(client, phase, broker.forks)
+            events = [one | {"origin": one["origin"] | origin} for one in events]
+        decision, words = _tell(broker, phase, events)
     except Exception as error:
         _hold_signals()
         # A result that cannot be understood has still reached the model.

@@ -26,6 +26,9 @@ class Broker:
         self._is_confined = confined_token() is not None
         token = os.environ.get("FLOWSEAL_TOKEN", "").strip()
         self._has_token = self._is_confined or bool(token or os.environ.get("FLOWSEAL_SOCKET"))
+        self.forks = (
+            "" if self._has_token else f"{self._state}/forks"
+        )  # a token decides the session
         # The broker takes in `unrecorded` itself. What needs a token waits for the next hook.
         self._kept = f"{self._state}/unrecorded"
         if self._is_confined:
