@@ -201,7 +201,7 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
 
 
 def _less_names(text: str, files: Collection[str], folder: str) -> str:
-    """Without the words that name the tool, one of these files, or a test or module in the folder."""
+    """Without the words that name the tool, one of the files, or a test or module on disk."""
 
     def unless_a_name(word: re.Match[str]) -> str:
         name, is_test = word["name"], bool(word["test"])
