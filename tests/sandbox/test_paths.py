@@ -120,13 +120,14 @@ def test_redirecting_a_repository_ends_the_sandbox_and_is_undone(host):
 
 def test_start_up_files_cannot_be_changed_or_created_and_nothing_strays(host):
     host.make({"home/dotfiles/rc": "rc", "home/.ssh/config": "ssh", "home/p/.mcp.json": "{}"})
-    host.make({"home/app/code": "code", "home/app/data/keep": ""})
+    host.make({"home/app/code": "code", "home/app/data/keep": "", "home/p/.github/hooks/a": ""})
     (host.home / ".bashrc").symlink_to("dotfiles/rc")
     before = tree(host.home)
     result = host.sh(
-        """cd home; rm .bashrc; mv dotfiles x; mv .config y; mkdir -p .config/autostart
+        """cd home; rm .bashrc; mv dotfiles x; mv .config y; mkdir -p .config/autostart .copilot
         for f in .bashrc .zshrc .ssh/authorized_keys .config/autostart/x .gitconfig p/.mcp.json \
-            app/code client.json note app/data/new; do echo new >$f; done""",
+            .copilot/x p/.github/hooks/b app/code client.json note app/data/new
+        do echo new >$f; done""",
         write=[host.home, host.home / "app/data"],
         program=[host.home / "app"],
         read_only=[host.home / "client.json"],
