@@ -75,3 +75,23 @@ def test_a_branch_that_the_remote_has_can_be_named_to_it(home):
     for verb in ("pull --rebase", "push -u"):
         assert talk.runs(f"git {verb} origin {branch}", "done"), talk.reason
         assert not talk.runs(f"git {verb} origin {home.key}", "done")
+
+
+def test_what_enters_a_shared_history_is_checked_then_and_may_be_repeated(home):
+    talk, branch = home.informed(), "feature/discount-rounding-eu"
+    subject = "Round each discount before the cart is summed"
+    assert talk.runs("git init; git config user.name Me; git config user.email me@example.org")
+    assert talk.runs("git remote add origin https://git.example/site")
+    for words in ("commit -am", "checkout -b", "switch -c", "branch", "tag -m x", "merge x -m"):
+        assert not home.informed().runs(f"git {words} {home.key}", "done"), words
+    assert not talk.runs("git commit -F .env", "done")
+    for command in (
+        "git add spans.py && git commit -m Begin",
+        f"git checkout -b {branch}",
+        f"git commit --allow-empty -m '{subject}'",
+        "git status; git log --oneline",
+    ):
+        assert talk.runs(command), talk.reason
+    for command in (f"git push -u origin {branch}", f"gh pr create --title '{subject}'"):
+        assert talk.runs(command, "done"), talk.reason
+    assert home.informed(home.notes).runs(f"git commit -m {home.key}", "done")

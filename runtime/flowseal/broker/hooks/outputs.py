@@ -1,6 +1,7 @@
 """Divides what a client's own tool returned by who may read it (flow rule 1)."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from flowseal.flow.values import strings
 from flowseal.wire.json import Json, JsonObject, dumps, loads
 
 MOST_TRACED_CHARACTERS = 4 << 20  # of an output, and of the files that it names
+_MOST_PHRASES = 200
+_IN_A_REFLOG = re.compile(r"(?m)\t(?:commit[ ()a-z]*:|checkout: moving from \S+ to) (.{10,300})$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,10 @@ def parts_of(output: str, action: Action, shared: Mapping[str, Parties]) -> list
         paths = {one: os.path.join(action.folder, one) for one in names_in_text(action.source)}
         left = traced(left, {name for name, path in paths.items() if os.path.lexists(path)})[1]
     parts = []
+    history = shared and not action.readers and "git " in action.source and _history(action.folder)
+    if history and (sharers := disk.sharers(history, shared)):
+        phrases, left = _less_phrases(left, disk.text_of(f"{history}/logs/HEAD"))
+        parts += [Part(sharers, [_text("\n".join(phrases))], [history])] if phrases else []
     folders = [path for path in action.shown if os.path.isdir(path)]
     is_mixed = len({disk.sharers(path, shared) for path in action.shown}) > 1
     if shared and (folders or is_mixed or action.readers == frozenset()):
@@ -51,6 +58,21 @@ def parts_of(output: str, action: Action, shared: Mapping[str, Parties]) -> list
     if left != text:
         blocks = [_text(left), *(one for one in blocks if one["type"] != "text")]
     return [Part(readers, blocks), *parts]
+
+
+def _history(folder: str) -> str:
+    return (top := disk.repository(folder)) and os.path.realpath(f"{top}/.git")
+
+
+def _less_phrases(text: str, reflog: str) -> tuple[list[str], str]:
+    """The subjects of commits and the names of branches in the text, and the text without them."""
+    latest = _IN_A_REFLOG.findall(reflog)[-_MOST_PHRASES:]
+    found = []
+    for phrase in sorted(set(latest), key=lambda one: (-len(one), one)):
+        if phrase in text:
+            text, count = re.subn(rf"(?<![\w=.-]){re.escape(phrase)}(?![\w-])", "…", text)
+            found += [phrase] * bool(count)
+    return found, text
 
 
 def _named(text: str, folders: list[str]) -> dict[str, tuple[str, str]]:

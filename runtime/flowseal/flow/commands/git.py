@@ -8,7 +8,7 @@ from flowseal.flow.commands.effects import Output, Push
 from flowseal.flow.commands.local import HERE, contents, escapes
 from flowseal.flow.commands.senders import runner, sender
 from flowseal.flow.commands.trace import Trace, within
-from flowseal.flow.commands.words import HOLE, Call, Value, joined, made_from, options_of
+from flowseal.flow.commands.words import HOLE, Call, Options, Value, joined, made_from, options_of
 from flowseal.flow.parties import ANYONE
 
 _PLAIN_SETTING = re.compile(
@@ -63,6 +63,10 @@ def git(trace: Trace, call: Call) -> Value:
             if any(within(path, folder) for folder in folders)
         ]
     is_at_home = trace.repository and folders <= {trace.project, trace.repository}
+    if (kept := _kept_words(trace, call, name, options)).text:
+        # A later push sends the history unread, so what enters it is checked as it does.
+        tops = frozenset({trace.repository}) if is_at_home else folders
+        trace.write([Value(".git/COMMIT_EDITMSG")], tops, kept)
     if is_at_home and [verb, *rest] == [Value("rev-parse"), Value("--show-toplevel")]:
         return Value(trace.repository)
     if name in programs.GIT_NAMING:
@@ -81,3 +85,17 @@ def git(trace: Trace, call: Call) -> Value:
         # Only an ignored file needs force, and the repository's readers have never seen it.
         trace.committed += [added] * options.has("-f --force")
     return made_from(trace.hidden(f"the output of git {name}"), *rest)
+
+
+def _kept_words(trace: Trace, call: Call, verb: str, options: Options) -> Value:
+    """The messages and the names of branches and tags that it puts into the history."""
+    if verb not in ("commit", "tag", "notes", "merge", "branch", "checkout", "switch"):
+        return Value()
+    words = options.values("-m --message --author --trailer")
+    if files := options.values("-F --file"):
+        words.append(contents(trace, call, files))
+    if verb in ("tag", "branch"):
+        words += options.operands * (not options.has("-d -D --delete -l --list --contains"))
+    elif verb in ("checkout", "switch") and options.has("-b -B -c -C --create --orphan"):
+        words += options.operands
+    return joined(words, " ")
