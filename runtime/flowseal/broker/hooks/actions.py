@@ -126,10 +126,18 @@ class Actions:
     async def _carried(self, call: Call, action: Action) -> Lookups:
         """The files that it sends are taken as read, with whatever they hold."""
         lookups, shared = Lookups(), self._policy.shared
-        if call.server.reach.audience(frozenset()) and (action.sends or action.unseen):
+        audience = call.server.reach.audience(frozenset())
+        if audience and (action.sends or action.unseen):
             files = sorted(set(action.sends))
+
+            def record_of(path: str) -> Content:
+                """Where it may go, its path is left out: that is not sent, but would be judged."""
+                label = Label(readers=disk.readers([path], shared))
+                may_go = all(self._policy.trust.may_read(one, label) for one in audience)
+                return Content(label, "a shared file") if may_go else file_record(path, label)
+
             contents = [
-                *(file_record(path, Label(readers=disk.readers([path], shared))) for path in files),
+                *map(record_of, files),
                 *(Content(USER_ALONE, f"title: the value of {value}") for value in action.unseen),
             ]
             await self._pipeline.files.before_call(call.server)
