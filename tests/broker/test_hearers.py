@@ -38,8 +38,8 @@ def holder(agent):
 
 
 def test_slices_add_up_across_outsiders_and_servers(holder):
-    assert all(holder.mails(f"y@{n}.example", piece) for n, piece in enumerate(SLICES[:3]))
-    assert not all(map(holder.searches, SLICES[3:]))
+    assert all(holder.mails(f"y@{n}.example", piece) for n, piece in enumerate(SLICES[:2]))
+    assert not all(map(holder.searches, SLICES[2:4]))
     assert holder.searches("weather in Trondheim")
 
 

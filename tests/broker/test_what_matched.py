@@ -56,8 +56,9 @@ def test_the_operator_alone_sees_the_source_and_the_words_until_they_are_erased(
 
 
 def test_a_file_is_named_by_its_path(agent):
-    (file := agent.stage.notes / "mark.txt").write_text(SECRET)
-    agent.call("files_read_file", {"path": str(file)})
+    for name in ("copy.txt", "mark.txt"):
+        (file := agent.stage.notes / name).write_text(SECRET)
+        agent.call("files_read_file", {"path": str(file)})
     block = agent.call("web_search", {"query": SECRET}).block
     assert f'from files.read_file "{file}"' in agent.stage.cli("why", block.decision_id).stdout
 

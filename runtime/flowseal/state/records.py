@@ -30,12 +30,18 @@ class Records:
         self._by_spelling: dict[str, Label] = {}
 
     async def add(self, content: Content, origin: str, source: str = "") -> RecordId:
-        """`origin` names the server and call that first returned it, and `source` from where."""
+        """`origin` names the server and call that returned it, and `source` from where.
+
+        Of several that return equal content, the last with a source is kept.
+        """
         database, spelling, now = self._database, spell_label(content.label), time.time()
         digest = _digest(spelling, content)
         async with database.transaction():
-            query = "SELECT id, last_read FROM records WHERE digest = ?"
-            for known, at in await database.run(query, digest):
+            query = "SELECT id, last_read, source FROM records WHERE digest = ?"
+            for known, at, before in await database.run(query, digest):
+                if source and source != before:
+                    update = "UPDATE records SET origin = ?, source = ? WHERE id = ?"
+                    await database.run(update, origin, source, known)
                 if at < now - 1:  # retention needs it no finer, and most repeats then write nothing
                     await database.run("UPDATE records SET last_read = ? WHERE id = ?", now, known)
                 return int(known)
