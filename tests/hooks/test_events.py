@@ -7,7 +7,7 @@ import random
 import pytest
 from google.protobuf import json_format
 
-from flowseal.frontends.hooks import blocks, command
+from flowseal.frontends.hooks import blocks, command, vscode
 from flowseal.messages.errors import UsageError
 from flowseal.v1.agent_pb2 import HookEvent
 from flowseal.wire.hooks import AFTER, BEFORE, EVENTS
@@ -120,3 +120,9 @@ def test_what_the_model_wrote_is_not_taken_for_the_users_words():
     found = events("claude-code", "UserPromptSubmit", prompt=news)
     found += events("codex", "UserPromptSubmit", prompt="Hello", agent_id="a", session_id="b")
     assert [one["phase"] for one in found] == ["PHASE_START"] * 2
+
+
+def test_vscode_may_name_a_tool_by_its_id():
+    client = vscode.VsCode({})
+    assert client.action("copilot_readFile", {}) == client.action("read_file", {}) != "unknown"
+    assert client.action("copilot_sendMail", {}) == "unknown"
