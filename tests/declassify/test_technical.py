@@ -173,3 +173,11 @@ PIECES = st.sampled_from([*WORKFLOW.split("\n"), *MANUAL.split("\n"), "<pre>", "
 def test_any_mixture_is_indexed_and_a_plain_sentence_is_kept(lines):
     fact = "The tenant on the third floor owes four months of rent."
     assert not Held("\n".join([fact, *lines])).passes(fact)
+
+
+def test_a_small_manifests_dependencies_can_be_looked_up():
+    needs = {"@tanstack/react-query": "^5.51.1", "jsonwebtoken": "^9.0.2"}
+    held = Held(json.dumps({"name": "shop", "password": "heron52", "dependencies": needs}))
+    assert held.passes("https://example.org/package/@tanstack/react-query")
+    assert held.passes("what changed in jsonwebtoken 9.0.2")
+    assert not held.passes("try heron52")

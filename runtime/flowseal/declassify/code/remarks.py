@@ -39,6 +39,7 @@ _WHEREABOUTS = re.compile(
     r"(?i)[\w-]*(?:host|hostname|server|endpoint|user|username|login|account)"
 )
 _FENCE_OR_RELEASE = re.compile(r"\s*+```|#{1,3} (?:Version )?\[?v?\d+\.\d+(?:\.\d|\]| \(|$)")
+_DEPENDENCY = re.compile(r'[\w@./-]++: "?[~^]\d++\.\d++\.\d++"?')  # marks even a small manifest
 _LETTER = re.compile(r"(?i)(?:from|subject|sender\w*): ")
 _ID = re.compile(r"^\W?[A-Za-z_]++\d++\W?$")  # as any service gives
 _COMMENT_OR_ERROR = re.compile(r"\s*+(?:#|//|/\*|@@ )|.{0,80}?(?:Error|Exception|Warning)\b")
@@ -55,7 +56,8 @@ _FIGURE = re.compile(r"\d{5}|\d[ ,.-]\d{3}\b|[$€£] ?\d")
 
 def is_technical(code_lines: int, rest: Sequence[str]) -> bool:
     """Whether this is mostly code and terms. `rest` are the lines that are not code."""
-    if code_lines + len(rest) < _FEWEST_LINES or any(map(_LETTER.match, rest[:100])):
+    fewest = 1 if any(map(_DEPENDENCY.fullmatch, rest[:100])) else _FEWEST_LINES
+    if code_lines + len(rest) < fewest or any(map(_LETTER.match, rest[:100])):
         return False
     technical, plain, step = float(code_lines), 0.0, len(rest) // _SAMPLED + 1
     for line in rest[::step]:
@@ -65,7 +67,7 @@ def is_technical(code_lines: int, rest: Sequence[str]) -> bool:
             technical += step
         elif not _OPTION.fullmatch(value):
             plain += step * max(1, len(value) / _LINE)
-    return 2 * technical >= max(_FEWEST_LINES, plain)
+    return 2 * technical >= max(fewest, plain)
 
 
 def is_manual(lines: Sequence[str]) -> bool:
