@@ -96,6 +96,11 @@ def test_facts_with_numbers_are_read_in_a_url(session, between):
     assert session.judge([deal], "https://example.net/docs/board/games/for/22/players").safe
 
 
+def test_one_id_is_no_rewording_of_another(session):
+    record = session.add("Message-ID: <18c4f9a27b3d61e5@m.example>")
+    assert session.judge([record], "<18c4f9a27b3d61e8@m.example>").safe
+
+
 def test_a_record_that_was_not_asked_about_blocks_nothing(session, mail, crowd):
     assert session.judge(crowd, PARAPHRASE).safe
 

@@ -1,6 +1,7 @@
 """Measures how much of a fact an observed sentence gives away."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from flowseal.declassify.models.networks import Networks, Vector
 
 _SOFTENING = 8.0  # bits added to a text's weight, so that one word is no large share
 _WEIGHTIEST = 40.0  # bits
+# It has no other wording, and to a model any two are alike. A copy of one is found by matching.
+_ID = re.compile(r"(?=\S*[A-Za-z]\d|\S*\d[a-f])\S{12,}")
 
 
 class Signals(NamedTuple):
@@ -56,7 +59,7 @@ def measure(
     """`everywhere` has the rare stems of the whole observation."""
     value, passage = value_of(fact.text), fact.passage_stems()
     known, whole = lexicon.read(value), sum(passage.values())
-    if not len(known.stems):
+    if not len(known.stems) or _ID.fullmatch(value):
         return
     meaning = networks.embedding(lexicon.nameless(value))
     conveyed = sum(weight for word, weight in passage.items() if word in everywhere)
