@@ -102,7 +102,7 @@ class Questions:
         self._by_key[question.key] = question
         if question.matched:
             plain = frozenset(map(plainest, question.outsiders))
-            self._matched.append((_ids(session), plain, question.matched))
+            self._matched.append((set(session.stands_for), plain, question.matched))
         self.on_question(question)
 
     def remove(self, question: Question) -> None:
@@ -126,7 +126,7 @@ class Questions:
 
     def matched(self, session: Session, to: Destination) -> set[RecordId]:
         """What the session's blocks at this destination singled out, answered or not."""
-        ids = _ids(session)
+        ids = set(session.stands_for)
         return {
             record
             for sessions, outsiders, records in self._matched
@@ -137,10 +137,6 @@ class Questions:
 
 def members_of(session: Session) -> tuple[str, ...]:
     return tuple(one.name for one in session.members or (session,))
-
-
-def _ids(session: Session) -> set[int]:
-    return {one.id for one in session.members or (session,)}
 
 
 def key_of(call: Call) -> bytes:
