@@ -138,7 +138,7 @@ async def read():
     launcher = Launcher(Layers())
     await launcher.start()
     reader = image_reader.ImageReader(launcher)
-    yield lambda *parts, label=USER_ALONE: reader.read(records_of_parts(label, parts))
+    yield lambda *parts, label=USER_ALONE: reader.read(records_of_parts(label, frozenset(), parts))
     await reader.close()
     await launcher.close()
 

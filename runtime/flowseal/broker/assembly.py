@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from flowseal.broker.calls.integrity import Integrity
 from flowseal.broker.calls.pipeline import Pipeline
 from flowseal.broker.calls.privacy_tools import PrivacyTools
 from flowseal.broker.calls.release import Gate
@@ -120,8 +121,9 @@ async def open_broker(
         labelling = Labelling(policy, state, holdings, files, declassifier, images)
         gate = variation.gate(policy, state, declassifier, labelling, journal)
         write_order = WriteOrder(policy.servers.values())
+        integrity = Integrity(policy, state, catalog.described)
         pipeline = Pipeline(
-            *(policy.trust, state, supervisor, gate, holdings, files),
+            *(policy.trust, state, supervisor, gate, integrity, holdings, files),
             *(labelling, secrets, journal, pins, write_order),
         )
         parts.callback(setattr, pipeline, "is_in_force", False)

@@ -9,6 +9,7 @@ from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holdings
 from flowseal.declassify.shared.interface import Declassifier
+from flowseal.flow.integrity.writers import SWAYED
 from flowseal.places.folders import StateFolder
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import Policy
@@ -39,7 +40,11 @@ class Lasting:
     async def prepare(self, policy: Policy, declassifier: Declassifier) -> None:
         """Gets ready for a policy that may yet fail, so it ends nothing."""
         if self._parts is None:
-            self.holdings = Holdings(self._state, declassifier, await self._state.stores.load())
+            stored, swayed = (
+                await self._state.stores.load(),
+                await self._state.records.find([SWAYED]),
+            )
+            self.holdings = Holdings(self._state, declassifier, stored, swayed)
             self.files = FileHoldings(self._state, self.holdings)
             await self.files.start()
             self._parts = AsyncExitStack()

@@ -10,6 +10,7 @@
 | 4, 9 | May they? | `release`, `retries` |
 | 5 | What would they observe? | `observation` |
 | 6 | What holds records? | `stores` |
+| 11 | Whose words steer a call? | `integrity` |
 | 2 | What does a shell command read, write and reach? | `commands` |
 
 Invariants, each held by a property test:

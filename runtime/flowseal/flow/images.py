@@ -29,8 +29,9 @@ def with_images_read(contents: Iterable[Content], texts: Mapping[str, str]) -> l
         if one.image in texts:
             text = texts[one.image]
             if sum(map(str.isalnum, text)) < LEAST_TEXT:
-                records.append(Content(one.label, _PICTURE + one.text, readable=False))
-            records.append(Content(one.label, f"{text}\n\n[{names[one.image]}]".lstrip()))
+                records.append(replace(one, text=_PICTURE + one.text, image=""))
+            read = f"{text}\n\n[{names[one.image]}]".lstrip()
+            records.append(Content(one.label, read, writers=one.writers))
         else:
             # A server may repeat an image in its structured result.
             for image, name in names.items():

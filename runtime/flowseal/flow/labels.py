@@ -37,12 +37,14 @@ class Content:
 
     For what is not text, such as an image, `readable` is false and `text` only identifies it.
     `image` is an image's base64, on its way to be read. It is never stored.
+    `writers` are those besides the user who could have written it. None leaves that to the label.
     """
 
     label: Label
     text: str
     readable: bool = True
     image: str = field(default="", compare=False, repr=False)
+    writers: Parties | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

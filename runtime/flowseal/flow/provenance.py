@@ -10,10 +10,18 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from flowseal.flow.audience import people_at, readers_at
+from flowseal.flow.integrity.writers import (
+    UNKNOWN,
+    covered_writers,
+    error_writers,
+    uncovered_writers,
+)
 from flowseal.flow.labels import PUBLIC, Content, Label
+from flowseal.flow.parties import Parties, Person
 from flowseal.flow.results import formatted, parsed, result_value, texts_beside, texts_of, unwrapped
 from flowseal.flow.rules import Invocation, Rule, SelectorError, Service
 from flowseal.flow.values import leaves, render, strings
@@ -52,16 +60,31 @@ def records_of(call: Invocation, result: JsonObject, *, changed_files: bool) -> 
     found, left = _covered(call, rule, formatted(result, rule.format if rule else None))
     others = [{**p, "text": None} if p["type"] == "text" else p for p in result.get("content", [])]
     others += _images_in(left if result.get("structuredContent") else None)
-    rest = _records(label, [left, *texts_beside(result)]) + records_of_parts(label, others)
+    is_error = result.get("isError")
+    writers = error_writers(call.service) if is_error else uncovered_writers(call.service, rule)
+    rest = _records(label, writers, [left, *texts_beside(result)])
+    rest += records_of_parts(label, writers, others)
     return found if rule and _is_receipt(rest, rule, call.arguments) else found + rest
 
 
-def records_of_parts(label: Label, parts: Iterable[Json]) -> list[Content]:
+def records_of_parts(label: Label, writers: Parties, parts: Iterable[Json]) -> list[Content]:
     """For what no rule can cover: messages, resources, content blocks, an error, progress."""
     opaque: list[tuple[str, str]] = []
     readable = [_readable_part(part, opaque) or None for part in parts]
-    unread = (Content(label, name, readable=False, image=image) for name, image in opaque)
-    return [*unread, *_records(label, readable)]
+    unread = (Content(label, name, False, image, writers) for name, image in opaque)
+    return [*unread, *_records(label, writers, readable)]
+
+
+def as_its_server_says(content: Content, ifc: Json) -> Content:
+    """Under the `_meta.ifc` of its result, which only ever tightens."""
+    if not isinstance(ifc, dict):
+        return content
+    if ifc.get("integrity", "trusted") != "trusted":
+        content = replace(content, writers=UNKNOWN)
+    if ifc.get("confidentiality", "public") not in ("public", ["public"]):
+        people = frozenset(one for one in content.label.readers if isinstance(one, Person))
+        content = replace(content, label=Label(content.label.owner, people))
+    return content
 
 
 def _images_in(value: Json) -> Iterator[Json]:
@@ -105,20 +128,25 @@ def _covered(call: Invocation, rule: Rule | None, value: Json) -> tuple[list[Con
     inner = unwrapped(value)
     if rule is None or rule.public:
         return [], inner
-    if not (rule.records or rule.owner or rule.readers or (rule.place and rule.kind == "read")):
+    selects = rule.records or rule.owner or rule.readers or rule.writers
+    if not (selects or (rule.place and rule.kind == "read")):
         return [], inner
     base = call.service.reach.own_label() or Label()
     for form in (value, inner):
         selected = _selected(rule, {**call.scope, "result": form})
         labels = [_label(call, rule, one, base) for one in selected]
-        if form is inner or any(label != base for label in labels):
+        if form is inner or any(label not in (None, base) for label in labels):
             break
-    found = [r for label, one in zip(labels, selected, strict=True) for r in _records(label, [one])]
+    found: list[Content] = []
+    for label, one in zip(labels, selected, strict=True):
+        writers = covered_writers(call, rule, one, label, base) if label else UNKNOWN
+        found += _records(label or base, writers, [one])
     return found, _without(form, selected, rule.records.text if rule.records else "")
 
 
-def _records(label: Label, values: Iterable[Json]) -> list[Content]:
-    return [Content(label, _rendered(one)) for one in values if one is not None and one != ""]
+def _records(label: Label, writers: Parties, values: Iterable[Json]) -> list[Content]:
+    given = (one for one in values if one is not None and one != "")
+    return [Content(label, _rendered(one), writers=writers) for one in given]
 
 
 def _rendered(value: Json) -> str:
@@ -141,12 +169,12 @@ def _selected(rule: Rule, scope: JsonObject) -> list[Json]:
     return [one for one in many if one is not None]
 
 
-def _label(call: Invocation, rule: Rule, record: Json, base: Label) -> Label:
-    """`base` is the server's own label, which is also that of an ambiguous record."""
+def _label(call: Invocation, rule: Rule, record: Json, base: Label) -> Label | None:
+    """None if it is ambiguous. It then has `base`, the server's own label."""
     owners = people_at(rule.owner, record, call.service)
     readers = people_at(rule.readers, record, call.service)
     if owners is None or readers is None or (rule.owner and len(owners) != 1):
-        return base
+        return None
     owner = next(iter(owners), None)
     stated = readers_at(rule.place, {**call.scope, "record": record}, call.service)
     return Label(owner, (base.readers | readers | stated) - {owner})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from flowseal.flow.parties import Parties
+from flowseal.flow.parties import ANYONE, Parties
 from flowseal.flow.reach import Reach
 from flowseal.messages.errors import FlowsealError
 from flowseal.wire.json import Json, JsonObject
@@ -42,6 +42,10 @@ class Rule:
     item: Selects | None = None
     before: Selects | None = None
     carries: tuple[str, ...] = ()
+    writers: Selects | None = None
+    written_by: Parties | None = None
+    steers: Selects | None = None
+    destroys: Selects | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +60,9 @@ class Service:
     places: Mapping[str, Parties] = field(default_factory=dict)
     # Arguments that only tell a custodian where a write goes, and which it shows to nobody.
     addressing: frozenset[str] = frozenset()
+    # Who could have written what its sources hold, and whether the policy says so in those words.
+    writers: Parties = frozenset({ANYONE})
+    writers_are_stated: bool = False
 
 
 @dataclass(frozen=True, slots=True)

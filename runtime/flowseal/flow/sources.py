@@ -20,6 +20,7 @@ _TITLES = ("subject", "title")
 _NAMES = ("name", "query", "id")
 
 _FIELD = re.compile(r"^([\w-]{1,40}): (.+)", re.MULTILINE)  # as `values.render` writes one
+_PAGE = re.compile(r"(?i)(https?://)(?:[^/?#\s]*@)?([^?#\s]*)")
 _MOST_ARGUMENTS, _SEARCHED_CHARACTERS = 200, 1 << 16
 
 
@@ -33,6 +34,12 @@ def source_of(record: Content, arguments: JsonObject) -> str:
         own = _FIELD.findall(record.text, 0, _SEARCHED_CHARACTERS)
         source = _first(own, _TITLES + _PLACES) or _first(asked, _NAMES)
     return source if len(source) <= LONGEST_SOURCE else f"{source[: LONGEST_SOURCE - 1]}…"
+
+
+def page_of(arguments: JsonObject) -> str:
+    """For a public record, which no erasure reaches: its URL, less all that was asked of it."""
+    pages = (_PAGE.match(place) for place in places_in(arguments))
+    return next((f"{one[1]}{one[2]}"[:LONGEST_SOURCE] for one in pages if one), "")
 
 
 def places_in(arguments: JsonObject) -> list[str]:

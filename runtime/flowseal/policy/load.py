@@ -13,6 +13,7 @@ from flowseal.policy.compiling.folders import Sharing
 from flowseal.policy.compiling.realms import check_realms
 from flowseal.policy.compiling.rules import check_lookups, check_rule
 from flowseal.policy.compiling.servers import Setting, compile_server
+from flowseal.policy.compiling.writers import compile_integrity, compile_written_by
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import BrokerSettings, DeclassifierSettings, Policy
 from flowseal.policy.reading.fields import base_url
@@ -43,7 +44,8 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
     if ANYONE in trust.trusted:
         top.at("trusted").warn('has "*", so anyone who is not `untrusted` may be told all.')
     consent = compile_consent(top.at("consent"), table)
-    setting = Setting(trust, consent, Sharing(top.at("paths"), table.paths), state)
+    written_by = compile_written_by(top.at("paths"), table.paths)
+    setting = Setting(trust, consent, Sharing(top.at("paths"), table.paths), written_by, state)
     servers = [
         compile_server(top.at("servers", name), name, server, setting)
         for name, server in table.servers.items()
@@ -65,6 +67,8 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
         broker=BrokerSettings(**dict(table.broker)),
         private_parts=tuple(setting.sharing.private_parts()),
         shared=setting.sharing.parties,
+        written_by=written_by,
+        integrity=compile_integrity(table, setting.sharing.parties, (x.server for x in servers)),
         warnings=findings.conclude(),
     )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from flowseal.flow import Host, Parties, Trust
+from flowseal.flow.integrity.decision import Known
 from flowseal.flow.rules import Rule, Service
 from flowseal.places.folders import models_folder
 from flowseal.places.packages import Package
@@ -60,6 +61,12 @@ class ConsentSettings:
     @property
     def page_port(self) -> int | None:
         return self.mail.listen.port if self.mail else None
+
+
+@dataclass(frozen=True, slots=True)
+class IntegritySettings:
+    enabled: bool = True
+    known: Known = field(default_factory=Known)
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +193,8 @@ class Policy:
     broker: BrokerSettings = BrokerSettings()
     private_parts: tuple[str, ...] = ()  # real paths, shared with fewer than the folder around them
     shared: Mapping[str, Parties] = field(default_factory=dict)  # `[paths]`, by real path
+    written_by: Mapping[str, Parties] = field(default_factory=dict)  # likewise
+    integrity: IntegritySettings = field(default_factory=IntegritySettings)
 
     @property
     def credentials(self) -> Path:

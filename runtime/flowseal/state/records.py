@@ -5,12 +5,16 @@ import time
 from collections.abc import Iterable
 from typing import NoReturn
 
-from flowseal.flow import Content, Label, RecordId
+from flowseal.flow import Content, Label, Parties, RecordId
+from flowseal.flow.integrity.tracing import Text, common_echoes
 from flowseal.state.damage import IS_PACKED, RECORD, whole_text
 from flowseal.state.database import Database, damaged
-from flowseal.state.spelling import read_label, record_digest, spell_label
+from flowseal.state.spelling import read_label, read_writers, record_digest, spell_label
 
 LABEL_ORIGIN = "the label of another record"
+SWAYED_ORIGIN = "an agent that had read untrusted text"
+
+_Stated = tuple[Label, Parties]  # and the writers
 
 
 def show_id(record: RecordId) -> str:
@@ -26,54 +30,67 @@ def read_id(shown: str, prefix: str = "r") -> int | None:
 class Records:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._labels: dict[RecordId, Label] = {}
-        self._by_spelling: dict[str, Label] = {}
+        self._labels: dict[RecordId, _Stated] = {}
+        self._by_spelling: dict[str, _Stated] = {}
 
-    async def add(self, content: Content, origin: str, source: str = "") -> RecordId:
+    async def add(
+        self, content: Content, origin: str, source: str = "", echoes: bytes = b""
+    ) -> RecordId:
         """`origin` names the server and call that returned it, and `source` from where.
 
-        Of several that return equal content, the last with a source is kept.
+        Of several that return equal content, the last with a source is kept. `echoes` is what it
+        repeats of that call's own words.
         """
-        database, spelling, now = self._database, spell_label(content.label), time.time()
-        digest = _digest(spelling, content)
+        database, now = self._database, time.time()
+        digest = _digest(spelling := spell_label(content.label, content.writers), content)
         async with database.transaction():
-            query = "SELECT id, last_read, source FROM records WHERE digest = ?"
-            for known, at, before in await database.run(query, digest):
+            query = "SELECT id, last_read, source, echoes FROM records WHERE digest = ?"
+            for known, at, before, echoed in await database.run(query, digest):
                 if source and source != before:
                     update = "UPDATE records SET origin = ?, source = ? WHERE id = ?"
                     await database.run(update, origin, source, known)
                 if at < now - 1:  # retention needs it no finer, and most repeats then write nothing
                     await database.run("UPDATE records SET last_read = ? WHERE id = ?", now, known)
+                if (common := common_echoes(echoed, echoes)) != echoed:
+                    await database.run("UPDATE records SET echoes = ? WHERE id = ?", common, known)
                 return int(known)
             await database.run("INSERT OR IGNORE INTO labels (spelling) VALUES (?)", spelling)
             record = await database.insert(
-                "INSERT INTO records (digest, label, origin, source, last_read, readable, text) "
-                "VALUES (?, (SELECT id FROM labels WHERE spelling = ?), ?, ?, ?, ?, ?)",
-                *(digest, spelling, origin, source, now, content.readable, content.text),
+                "INSERT INTO records "
+                "(digest, label, origin, source, last_read, readable, text, echoes) "
+                "VALUES (?, (SELECT id FROM labels WHERE spelling = ?), ?, ?, ?, ?, ?, ?)",
+                *(digest, spelling, origin, source, now, content.readable, content.text, echoes),
             )
             # An id that was rolled back is given out again, with whatever label.
-            self._labels[record] = self._by_spelling.setdefault(spelling, content.label)
+            self._labels[record] = self._read(spelling, origin)
         return record
 
     async def find(self, contents: Iterable[Content]) -> set[RecordId]:
         """Those that are stored."""
         query = "SELECT id FROM records WHERE digest = ?"
-        digests = [_digest(spell_label(content.label), content) for content in contents]
+        digests = [_digest(spell_label(one.label, one.writers), one) for one in contents]
         return {record for one in digests for record in await self._database.column(query, one)}
 
     async def labels(self, records: Iterable[RecordId]) -> dict[RecordId, Label]:
         """In the order given."""
+        return {record: label for record, (label, _) in (await self._stated(records)).items()}
+
+    async def writers(self, records: Iterable[RecordId]) -> dict[RecordId, Parties]:
+        """In the order given."""
+        return {record: writers for record, (_, writers) in (await self._stated(records)).items()}
+
+    async def _stated(self, records: Iterable[RecordId]) -> dict[RecordId, _Stated]:
         found = {record: self._labels.get(record) for record in records}
         if missing := [record for record, label in found.items() if label is None]:
-            for record, spelling, is_packed in await self._database.run(
-                f"SELECT records.id, spelling, {IS_PACKED} FROM records "
+            for record, spelling, origin, is_packed in await self._database.run(
+                f"SELECT records.id, spelling, origin, {IS_PACKED} FROM records "
                 "JOIN labels ON labels.id = label "
                 "WHERE records.id IN (SELECT value FROM json_each(?))",
                 json.dumps(missing),
             ):
                 if is_packed:
                     await self.contents([record])
-                found[record] = self._labels[record] = self._read(spelling)
+                found[record] = self._labels[record] = self._read(spelling, origin)
         return {record: label or self._refuse(record) for record, label in found.items()}
 
     def forget_labels(self) -> None:
@@ -89,8 +106,13 @@ class Records:
             if not rows or (text := whole_text(*rows[0][1:])) is None:
                 self._refuse(record)
             *_, spelling, readable, _ = rows[0]
-            found[record] = Content(self._read(spelling.decode()), text.decode(), bool(readable))
+            label, writers = self._read(spelling.decode())
+            found[record] = Content(label, text.decode(), bool(readable), writers=writers)
         return found
+
+    async def traceable(self, record: RecordId) -> Text:
+        echoes = await self._database.value("SELECT echoes FROM records WHERE id = ?", record)
+        return Text((await self.contents([record]))[record].text, echoes)
 
     async def check_packed(self) -> None:
         for record in await self._database.column(f"SELECT id FROM records WHERE {IS_PACKED}"):
@@ -103,10 +125,12 @@ class Records:
     async def origin(self, record: RecordId) -> str:
         return str(await self._database.value("SELECT origin FROM records WHERE id = ?", record))
 
-    def _read(self, spelling: str) -> Label:
+    def _read(self, spelling: str, origin: str = "") -> _Stated:
+        """A label that was told by itself has no text, and so no writers."""
         if spelling not in self._by_spelling:
-            self._by_spelling[spelling] = read_label(spelling)
-        return self._by_spelling[spelling]
+            self._by_spelling[spelling] = read_label(spelling), read_writers(spelling)
+        stated = self._by_spelling[spelling]
+        return (stated[0], frozenset()) if origin == LABEL_ORIGIN else stated
 
     def _refuse(self, record: RecordId) -> NoReturn:
         raise damaged(self._database.name, f"the record r{record} is not as it was stored")

@@ -12,13 +12,14 @@ from flowseal.flow import Label, Person, covers, includes
 from flowseal.state.database import Database
 from flowseal.state.packing import unpacked
 from flowseal.state.pictures import SETTING
+from flowseal.state.records import SWAYED_ORIGIN
 from flowseal.state.sent import ALLOWED
 from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
 _BLANK = (
-    "UPDATE records SET text = '', source = '', readable = 0, digest = randomblob(32) "
-    "WHERE text != '' AND"
+    "UPDATE records SET text = '', source = '', readable = 0, echoes = x'', "
+    "digest = randomblob(32) WHERE text != '' AND"
 )
 # Nothing says whose records these calls quote. What they gave of any other stays, as its traces.
 _BLANK_ALLOWED = (
@@ -55,6 +56,10 @@ class Retention:
                     await self._thin_history(label, "label = ?", number)
                     erased += await self._blank("label = ?", number)
             await database.run(_BLANK_ALLOWED)
+            # The rows stay, so that no session falls back to the weaker mode of flow rule 11.
+            await database.run(
+                "UPDATE words SET text = '' WHERE ? OR instr(lower(text), ?)", is_user, owner.key
+            )
             # Whose the deleted records were is not known, and a digest would confirm a guess.
             await database.run(
                 "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"
@@ -67,6 +72,7 @@ class Retention:
         database, old = self._database, "last_read < ?"
         async with database.transaction():
             await database.run("DELETE FROM sent WHERE at < ?", moment)
+            await database.run("UPDATE words SET text = '' WHERE at < ? AND text != ''", moment)
             labels = f"SELECT label FROM records WHERE text != '' AND {old}"
             for number, spelling in await database.run(
                 f"SELECT id, spelling FROM labels WHERE id IN ({labels})", moment
@@ -125,7 +131,9 @@ class Retention:
         lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE record = records.id)".format
         unheld = " AND ".join(map(lacks, _HOLDERS))
         async with self._database.transaction():
-            await self._database.run(f"DELETE FROM records WHERE {unheld}")
+            await self._database.run(
+                f"DELETE FROM records WHERE origin != ? AND {unheld}", SWAYED_ORIGIN
+            )
             await self._database.run(
                 "DELETE FROM labels WHERE id NOT IN (SELECT label FROM records)"
             )

@@ -121,6 +121,7 @@ class Sessions:
                 ("mentions", "record"),
                 ("riders", "record"),
                 ("blocks", "member, at, records"),
+                ("words", "at, is_typed, text"),
             ):
                 copy = f"INSERT OR IGNORE INTO {table} SELECT DISTINCT ?, {columns} FROM {table}"
                 await database.run(f"{copy} {theirs}", heir.id, names)

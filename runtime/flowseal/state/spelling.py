@@ -4,7 +4,8 @@ import hashlib
 import json
 from functools import lru_cache
 
-from flowseal.flow import ANYONE, Anyone, Domain, Host, Label, Party, Person, Subdomains
+from flowseal.flow import ANYONE, Anyone, Domain, Host, Label, Parties, Party, Person, Subdomains
+from flowseal.flow.integrity.writers import implied_by
 
 
 def spell_party(party: Party) -> str:
@@ -37,14 +38,25 @@ def read_party(spelling: str) -> Party:
     return Host(name, int(port)) if kind == "host" else Subdomains(name, int(port))
 
 
-def spell_label(label: Label) -> str:
+def spell_label(label: Label, writers: Parties | None = None) -> str:
+    """Writers are left out where the label implies them, so such a record keeps its digest."""
     one = label.owner
     owner = one and ([one.name, one.realm] if one.realm else str(one))
-    return json.dumps([owner, sorted(map(spell_party, label.readers))])
+    sets = (
+        [label.readers]
+        if writers is None or writers == implied_by(label)
+        else [label.readers, writers]
+    )
+    return json.dumps([owner, *(sorted(map(spell_party, parties)) for parties in sets)])
+
+
+def read_writers(spelling: str) -> Parties:
+    _, _, *stated = json.loads(spelling)
+    return frozenset(map(read_party, stated[0])) if stated else implied_by(read_label(spelling))
 
 
 def read_label(spelling: str) -> Label:
-    owner, readers = json.loads(spelling)
+    owner, readers, *_ = json.loads(spelling)
     if owner is not None:
         owner = Person(owner) if isinstance(owner, str) else Person(*owner)
     return Label(owner, frozenset(map(read_party, readers)))

@@ -22,6 +22,7 @@ from flowseal.state.sessions import Sessions
 from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.stores import Stores
 from flowseal.state.tokens import Tokens
+from flowseal.state.words import Words
 
 
 class State:
@@ -32,6 +33,7 @@ class State:
         self.tokens = Tokens(database, self.sessions, folder)
         self.overview = Overview(database)
         self.conversations = Conversations(database)
+        self.words = Words(database)
         self.stores = Stores(database)
         self.retries = Retries(database)
         self.sent = Sent(database)

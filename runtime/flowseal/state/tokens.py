@@ -30,7 +30,7 @@ class Tokens:
         async with self._database.transaction():
             session = await self._sessions.open(name or DEFAULT)
             row = _digest(token), session.id, time.time(), lease, roams, bool(name)
-            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", *row)
+            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, 0)", *row)
         return token
 
     async def sessions_besides(self, name: str) -> int:

@@ -718,6 +718,9 @@ class WaitingCall(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
     ALWAYS_FIELD_NUMBER: _builtins.int
+    STEERED_BY_FIELD_NUMBER: _builtins.int
+    RECORD_IDS_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as "q17"."""
     session: _builtins.str
@@ -726,6 +729,14 @@ class WaitingCall(_message.Message):
     question: _builtins.str
     always: _builtins.str
     """What a standing approval would cover. Empty if none can be given."""
+    owner: _builtins.str
+    """The user, if those values are all that stopped the call. Nobody else can then be asked."""
+    @_builtins.property
+    def steered_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The values that a stranger may have chosen, and the records that they came from."""
+
+    @_builtins.property
+    def record_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -734,10 +745,13 @@ class WaitingCall(_message.Message):
         status: _builtins.str = ...,
         question: _builtins.str = ...,
         always: _builtins.str = ...,
+        steered_by: _abc.Iterable[_builtins.str] | None = ...,
+        record_ids: _abc.Iterable[_builtins.str] | None = ...,
+        owner: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "id", b"id", "question", b"question", "session", b"session", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "id", b"id", "owner", b"owner", "question", b"question", "record_ids", b"record_ids", "session", b"session", "status", b"status", "steered_by", b"steered_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

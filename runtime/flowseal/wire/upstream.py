@@ -43,7 +43,7 @@ _STATELESS_META = {
     rpc.CLIENT_INFO_KEY: rpc.IMPLEMENTATION,
     rpc.CLIENT_CAPABILITIES_KEY: {},
 }
-_ENVELOPE_FIELDS = ("_meta", "resultType", "ttlMs", "cacheScope")
+_ENVELOPE_FIELDS = ("resultType", "ttlMs", "cacheScope")
 
 
 class RemoteError(Exception):

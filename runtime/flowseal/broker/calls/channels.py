@@ -8,6 +8,7 @@
 | Progress                             | Labelled.                                              |
 | Cancellation                         | Relayed without its reason.                            |
 | Logs, standard error, stray output   | Written to the server's log file; not relayed.         |
+| `_meta.ifc` of a result              | Tightens its labels; not relayed.                      |
 | `_meta`, unknown fields, a server's  | Dropped.                                               |
 |   instructions, resource updates     |                                                        |
 | Sampling, elicitation, roots         | Not offered; a request gets an error.                  |
@@ -19,6 +20,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from flowseal.flow import Host
+from flowseal.flow.integrity.steering import Value
 from flowseal.flow.rules import Invocation
 from flowseal.messages.errors import FlowsealError
 from flowseal.policy.model import Server, ToolRule
@@ -57,6 +59,8 @@ class Call:
     offered: bool = False  # a URI that the server itself listed to this session
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own
     claims_to_read: bool = False  # the tool's own word, which can only take rights from it
+    says_it_destroys: bool = False  # likewise
+    steering: tuple[Value, ...] | None = None  # where its maker can tell better than a rule
     is_hearsay: bool = False  # whether the agent may have made up its result
 
     @property

@@ -9,7 +9,7 @@ from flowseal.broker.servers.running import Denied, Running
 from flowseal.sandbox.network.process import EgressFailed
 from flowseal.sandbox.network.terms import Permit
 from flowseal.wire import rpc
-from flowseal.wire.json import JsonObject
+from flowseal.wire.json import Json, JsonObject
 from flowseal.wire.results import clean_result
 from flowseal.wire.upstream import OnProgress, RemoteError, UpstreamClosed
 
@@ -25,6 +25,7 @@ class Answer:
     result: JsonObject | None = None
     error: RemoteError | None = None
     fault: str = ""
+    ifc: Json = None  # the server's own label for the result
     denials: list[Denied] = field(default_factory=list)
 
     @property
@@ -63,10 +64,12 @@ async def _ask(call: Call, running: Running, on_progress: OnProgress | None) -> 
     try:
         async with asyncio.timeout(seconds):
             if call.method is Method.LIST_RESOURCES:
-                result = {"resources": await upstream.list_all(method, "resources")}
+                result: JsonObject = {"resources": await upstream.list_all(method, "resources")}
             else:
                 result = await upstream.request(method, call.params, on_progress)
-        return Answer(result=running.masked(clean_result(method, result)))
+        meta = result.get("_meta")
+        ifc = meta.get("ifc") if isinstance(meta, dict) else None
+        return Answer(result=running.masked(clean_result(method, result)), ifc=ifc)
     except RemoteError as error:
         return Answer(error=RemoteError(error.code, running.masked(error.message)))
     except ValueError as error:

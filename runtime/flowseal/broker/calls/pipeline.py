@@ -14,6 +14,7 @@ from flowseal.broker.calls.attachments import attached
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Call, Method
 from flowseal.broker.calls.dispatch import Answer, dispatch, error_code
+from flowseal.broker.calls.integrity import Integrity
 from flowseal.broker.calls.lookups import Lookups
 from flowseal.broker.calls.private_parts import with_private_parts
 from flowseal.broker.calls.progress import ProgressRelay
@@ -32,9 +33,15 @@ from flowseal.broker.sessions.holdings import Holder, Holdings, unconfined
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.flow import Audience, Content, RecordId, Trust
 from flowseal.flow.audience import audience_of, place_ids
+from flowseal.flow.integrity.writers import error_writers
 from flowseal.flow.observation import Message, names_of
 from flowseal.flow.people import suspects
-from flowseal.flow.provenance import records_of, records_of_parts, uncovered_label
+from flowseal.flow.provenance import (
+    as_its_server_says,
+    records_of,
+    records_of_parts,
+    uncovered_label,
+)
 from flowseal.flow.results import lookup_value
 from flowseal.flow.rules import Invocation
 from flowseal.flow.stores import custodians_of, folders_of, news_to
@@ -68,6 +75,7 @@ class Pipeline:
     state: State
     supervisor: Supervisor
     gate: Gate
+    integrity: Integrity
     holdings: Holdings
     files: FileHoldings
     labelling: Labelling
@@ -140,7 +148,8 @@ class Pipeline:
         lookups.add(name, value, *await self.labelling.keep(read, allowed.holder, contents))
         return None
 
-    # 2. Decide whether its audience may be told it. If so, log it and note what it hands over.
+    # 2. Decide whether its audience may be told it, and whether a stranger may have steered it.
+    #    If it may go, log it and note what it hands over.
 
     async def decide(
         self,
@@ -157,16 +166,16 @@ class Pipeline:
         await self._attach(call, lookups)
         while True:
             message = lookups.message(call, self.trust, self.supervisor.holds(call))
-            attempt = Attempt(call, message.audience)
-            if site := host_of(call):
-                attempt = Attempt(
-                    call, audience_of(lookups.invocation(call), self.trust, site), site
-                )
+            site = host_of(call)
+            hearers = audience_of(lookups.invocation(call), self.trust, site) if site else None
+            doubts = await self.integrity.doubts(call, lookups)
+            attempt = Attempt(call, hearers or message.audience, site, doubts)
             passed = await self.gate.release(call.session, call.place, message, attempt)
             if isinstance(passed, Refusal):
                 return passed
             holder = await maker() if maker else unconfined(call.server.reach)
             outlasts_the_sandbox = holder.can_change_files or call.writes_to_custodian
+            await self._note_told(call, holder)
             async with self.state.transaction(flush=bool(passed.audience) or outlasts_the_sandbox):
                 if await self.gate.still_holds(passed):
                     allowed = Allowed(lookups.invocation(call), passed, holder, holder.changes)
@@ -179,6 +188,11 @@ class Pipeline:
             stores = folders_of(call.server.reach).union(*(stores for _, stores in files))
             contents = [content for content, _ in files]
             lookups.attach(*await self.labelling.keep(call, Holder(sources=stores), contents.copy))
+
+    async def _note_told(self, call: Call, holder: Holder) -> None:
+        await self.labelling.note_told(
+            call, holder, await self.integrity.holds_untrusted(call.session)
+        )
 
     async def _hand_over(self, call: Call, allowed: Allowed, message: Message) -> None:
         passed, holder = allowed.passed, allowed.holder
@@ -274,6 +288,7 @@ class Pipeline:
 
     async def assume(self, call: Call, holder: Holder) -> None:
         """Notes what a call hands over, where no decision has."""
+        await self._note_told(call, holder)
         async with self.state.transaction():
             await self._deposit(call, holder, cleared=frozenset(), audience=frozenset())
 
@@ -292,12 +307,16 @@ def _contents(
     call: Call, answer: Answer, invocation: Invocation, *, changed_files: bool
 ) -> list[Content]:
     """All that the reply will hold of the tool's choosing, down to the hosts that it tried."""
-    said: list[Content] = []
-    parts: list[Json] = [*replies.denials(call, answer)]
+    server, label = call.server, uncovered_label(call.server)
+    errors: list[Json] = [*replies.denials(call, answer)]
     if answer.error is not None:
-        parts.append(answer.error.message or f"error {error_code(answer)}")
+        errors.append(answer.error.message or f"error {error_code(answer)}")
+    said: list[Content] = []
     if answer.result is not None and call.method is Method.CALL_TOOL:
         said = records_of(invocation, answer.result, changed_files=changed_files)
     elif answer.result is not None:
-        parts += call.parts_of(answer.result)
-    return said + records_of_parts(uncovered_label(call.server), parts)
+        # A prompt is the server's own wording.
+        writers = error_writers(server) if call.method is Method.GET_PROMPT else server.writers
+        said = records_of_parts(label, writers, call.parts_of(answer.result))
+    said += records_of_parts(label, error_writers(server), errors)
+    return [as_its_server_says(one, answer.ifc) for one in said]

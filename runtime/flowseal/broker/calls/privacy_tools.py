@@ -15,7 +15,8 @@ from flowseal.broker.consent.requests import Consent
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.labelling import Labelling
-from flowseal.flow import ANYONE, Host, Label, Party, Person, RecordId, Trust, fold
+from flowseal.flow import ANYONE, Host, Label, Parties, Party, Person, RecordId, Trust, fold
+from flowseal.flow.integrity.writers import server_named
 from flowseal.messages.errors import FlowsealError, SessionRevoked
 from flowseal.messages.terminal import printable
 from flowseal.policy import values
@@ -50,7 +51,7 @@ class ListRecords(_Arguments):
 
 
 class CheckDataOwners(_Arguments):
-    """Say who owns each record, and who else may read it."""
+    """Say who owns each record, who else may read it, and who could have written it."""
 
     record_ids: _Ids
 
@@ -150,9 +151,15 @@ class PrivacyTools:
         labels = await self._state.records.labels(await self._known(session, given.record_ids))
         place = session.name, "", "check_data_owners"
         await self._labelling.tell_labels(session, place, set(labels.values()))
+        writers = await self._state.records.writers(labels)
         return {
             "records": [
-                {"id": show_id(r), "owner": self._owner(label), "readers": names(label.readers)}
+                {
+                    "id": show_id(r),
+                    "owner": self._owner(label),
+                    "readers": names(label.readers),
+                    "writers": self._writers(label, writers[r]),
+                }
                 for r, label in labels.items()
             ]
         }
@@ -205,6 +212,13 @@ class PrivacyTools:
     def _destination(self, session: Session, text: str) -> Destination:
         party = _literal(text)
         return self._gate.meant_by(session, party) if isinstance(party, Person) else party
+
+    def _writers(self, label: Label, writers: Parties) -> tuple[str, ...]:
+        """A person is named only if the label, which the session now holds, names them too."""
+        is_told = (
+            not isinstance(x, Person) or x in label.circle or server_named(x) for x in writers
+        )
+        return (names(writers) or (self._user,)) if all(is_told) else (str(ANYONE),)
 
     def _owner(self, label: Label) -> str:
         return str(label.owner or self._user)

@@ -51,7 +51,8 @@ class ProgressRelay:
         while self._queue:
             progress, total, message, said = self._queue.popleft()
             if said:
-                contents = partial(records_of_parts, uncovered_label(self._call.server), said)
+                server = self._call.server
+                contents = partial(records_of_parts, uncovered_label(server), server.writers, said)
                 await self._labelling.taint(self._call, self._running.holder, contents)
             self._send(progress, total, message)
         self._task = None

@@ -22,6 +22,7 @@ from flowseal.broker.calls.redaction import redacted
 from flowseal.broker.calls.sent_history import SentHistory
 from flowseal.broker.consent.asking import ALLOWED_ONCE, Asking, Stopped
 from flowseal.broker.consent.destinations import hosts_in
+from flowseal.broker.consent.doubting import refusal_of, sources_of
 from flowseal.broker.consent.questions import Attempt
 from flowseal.broker.journal import Journal
 from flowseal.broker.sessions.labelling import Labelling
@@ -41,6 +42,7 @@ from flowseal.flow import (
 )
 from flowseal.flow.audience import as_seen_by
 from flowseal.flow.census import Census
+from flowseal.flow.integrity.writers import is_a_servers_own
 from flowseal.flow.labels import people_of
 from flowseal.flow.observation import (
     Message,
@@ -132,19 +134,27 @@ class Gate:
         self, session: Session, place: Place, message: Message, attempt: Attempt | None = None
     ) -> Pass | Refusal:
         """With a Pass, the message counts as sent. The user can be asked about an `attempt`."""
-        if not message.audience:
-            return Pass(message.audience, "no-audience")
-        release = await self._release(session, message)
-        if isinstance(decide(release, self._trust), Allow):
+        outcome: Pass | _Stop | None = await self._plain_pass(session, message)
+        is_doubted = bool(attempt and attempt.doubts)
+        if isinstance(outcome, Pass) and not is_doubted:
             await self.asking.passed(attempt, by_leave=False)
-            return self._pass(release)
+            return outcome
         async with self._turns.setdefault(session, asyncio.Lock()):
-            leave = await self.asking.leave(attempt, message) if attempt else frozenset()
-            outcome = await self._judge(session, place, message, sends=True, leave=leave)
+            is_in_doubt = self.asking.is_in_doubt(attempt, message)
+            leave = (
+                await self.asking.leave(attempt, message)
+                if attempt and not outcome
+                else frozenset()
+            )
+            outcome = outcome or await self._judge(
+                session, place, message, sends=not is_in_doubt, leave=leave
+            )
             if isinstance(outcome, _Stop):
                 return await self._refuse(session, place, message, outcome, attempt)
+            if attempt and is_in_doubt:
+                return await self._refuse_for_doubts(attempt, message)
             await self.asking.passed(attempt, by_leave=bool(leave))
-            return replace(outcome, rule=ALLOWED_ONCE) if leave else outcome
+        return replace(outcome, rule=ALLOWED_ONCE) if leave or is_doubted else outcome
 
     async def redact(
         self, session: Session, place: Place, audience: Audience, text: str
@@ -176,6 +186,13 @@ class Gate:
     def meant_by(self, session: Session, person: Person) -> Person:
         """A bare id is taken for the account to which the session last failed to write."""
         return person if person.realm else self._accounts.get(session, {}).get(person.key, person)
+
+    async def _plain_pass(self, session: Session, message: Message) -> Pass | None:
+        """Where nothing is withheld from the audience."""
+        if not message.audience:
+            return Pass(message.audience, "no-audience")
+        release = await self._release(session, message)
+        return self._pass(release) if isinstance(decide(release, self._trust), Allow) else None
 
     async def _judge(
         self,
@@ -269,7 +286,8 @@ class Gate:
             record for record, label in new if label.public
         )
         for content in contents.values():
-            urls.update(urls_in(content.text))
+            if not is_a_servers_own(content.writers or frozenset()):
+                urls.update(urls_in(content.text))
         self._public_urls[session] = done + len(new), urls
         return urls
 
@@ -277,6 +295,17 @@ class Gate:
         rule = "declassifier" if cleared else "consent" if release.grants else "readers"
         free = (label for label, ids in release.taint.items() if not cleared.issuperset(ids))
         return Pass(release.audience, rule, cleared, owners_of(free, self._trust), release.grants)
+
+    async def _refuse_for_doubts(self, attempt: Attempt, message: Message) -> Refusal:
+        """The log gets no value, since a stranger may have had a record's words put there."""
+        call, state = attempt.call, self._state
+        found = await refusal_of(call, attempt.doubts, state, self._trust)
+        entry = Entry("block", *call.place, found.rule, (), found.record_ids, "", found.owners)
+        labels = await state.records.labels(sources_of(attempt.doubts))
+        async with state.transaction():
+            await self._labelling.tell_labels(call.session, call.place, labels.values())
+            found = found.logged_as(await self._journal.record(entry))
+        return await self.asking.open_for_doubts(attempt, message, found)
 
     async def _refuse(
         self, session: Session, place: Place, message: Message, stop: _Stop, attempt: Attempt | None

@@ -52,10 +52,12 @@ class Router:
         else:
             kind: Kind = "tools" if method is Method.CALL_TOOL else "prompts"
             listed = await self._catalog.find(kind, name)
-            hints = listed.shown.get("annotations")
-            reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+            hints = listed.shown.get("annotations") or {}
             call = Call(
-                session, listed.server, method, listed.name, arguments, claims_to_read=reads
+                *(session, listed.server, method, listed.name, arguments),
+                claims_to_read=hints.get("readOnlyHint", False),
+                says_it_destroys=hints.get("destructiveHint", False)
+                and not hints.get("readOnlyHint"),
             )
         began, outcome = time.time_ns(), "error"
         try:

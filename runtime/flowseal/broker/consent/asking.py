@@ -1,9 +1,10 @@
 """Turns a block into a question, and an answer into leave for that one call (flow rule 9)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flowseal.broker.calls.blocks import Cause, Refusal, names, owners_of, user_name
 from flowseal.broker.calls.sent_history import KEPT_CHARACTERS, SentHistory
+from flowseal.broker.consent.doubting import lines_about
 from flowseal.broker.consent.questions import (
     Attempt,
     Question,
@@ -13,7 +14,7 @@ from flowseal.broker.consent.questions import (
     looked_up,
     members_of,
 )
-from flowseal.broker.consent.wording import NAMED, worded
+from flowseal.broker.consent.wording import NAMED, about_the_call, worded
 from flowseal.broker.journal import Journal
 from flowseal.declassify.shared.abridging import abridged
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
@@ -79,25 +80,43 @@ class Asking:
         outsiders = attempt.hearers & block.withheld.members | attempt.hearers - message.audience
         only = next(iter(outsiders)) if len(outsiders) == 1 else None
         is_enough = block.singles_out and only is not None and not self._trust.distrusts(only)
-        question = Question(
-            name=f"q{block.refusal.decision_id[1:]}",
-            key=key_of(attempt.call),
-            session=session.id,
-            members=members_of(session),
-            place=(attempt.call.serves or attempt.call).place,
+        question = replace(
+            _question(attempt, message, block.refusal),
             text=await self._worded(attempt, block, outsiders or attempt.hearers),
-            hearers=attempt.hearers,
             outsiders=outsiders,
-            looked_up=looked_up(message),
             covers=covers,
             matched=block.records if block.singles_out else frozenset(),
             always=only if is_enough and isinstance(only, Person | Host) else None,
             observed=tuple(abridged(block.observation.texts, KEPT_CHARACTERS)),
-            to_hosts=message.to_hosts,
             tries=block.tries,
         )
         self.questions.add(question, session)
         return block.refusal.asked_as(question.name)
+
+    async def open_for_doubts(self, attempt: Attempt, message: Message, block: Refusal) -> Refusal:
+        """For a call that reveals nothing, but that a stranger may have steered."""
+        earlier = self.questions.about(attempt.call)
+        if earlier and earlier.status == "pending" and earlier.fits(attempt, message):
+            return block.asked_as(earlier.name)
+        lines = await lines_about(attempt.doubts, self._state, self._trust)
+        heading = "flowseal stopped a call that somebody other than you may have asked for."
+        question = replace(
+            _question(attempt, message, block),
+            text=about_the_call(attempt, [heading, *lines]),
+            is_of_doubts_alone=True,
+        )
+        if earlier and earlier.status == "approved":  # or its lookups would be stopped again
+            question.covers, question.observed = earlier.covers, earlier.observed
+            question.outsiders = earlier.outsiders
+        self.questions.add(question, attempt.call.session)
+        return block.asked_as(question.name)
+
+    def is_in_doubt(self, attempt: Attempt | None, message: Message) -> bool:
+        """Whether a value that steers the call still needs the user's leave."""
+        if attempt is None or not attempt.doubts:
+            return False
+        question = self.questions.allowing(attempt.call)
+        return not (question and question.fits(attempt, message))
 
     async def denied_by_owners(self, hearers: Parties, to_hosts: bool) -> set[RecordId]:
         """The records that their owners have refused to somebody who may be among these."""
@@ -153,8 +172,9 @@ class Asking:
         await self._count_as_sent(question)
 
     async def _count_as_sent(self, question: Question) -> None:
-        others = question.covers - question.matched
-        await self._history.add_allowed(question.outsiders, question.observed, others)
+        if question.covers:
+            others = question.covers - question.matched
+            await self._history.add_allowed(question.outsiders, question.observed, others)
 
     async def _worded(self, attempt: Attempt, block: Stopped, outsiders: Parties) -> str:
         """Where the declassifier had no say it is asked now, and only the user is told."""
@@ -183,4 +203,23 @@ class Asking:
         user = user_name(self._trust) if self._trust.user else "you"
         labels = await self._state.records.labels(at_stake)
         owners = {record: str(label.owner or user) for record, label in labels.items()}
-        return worded(attempt, block.refusal, outsiders, heading, [*filter(None, matches)], owners)
+        doubts = await lines_about(attempt.doubts, self._state, self._trust)
+        return worded(
+            attempt, block.refusal, outsiders, heading, [*filter(None, matches)], owners, doubts
+        )
+
+
+def _question(attempt: Attempt, message: Message, block: Refusal) -> Question:
+    session = attempt.call.session
+    return Question(
+        name=f"q{block.decision_id[1:]}",
+        key=key_of(attempt.call),
+        session=session.id,
+        members=members_of(session),
+        place=(attempt.call.serves or attempt.call).place,
+        text="",
+        hearers=attempt.hearers,
+        looked_up=looked_up(message),
+        to_hosts=message.to_hosts,
+        doubts=attempt.doubts,
+    )

@@ -14,6 +14,8 @@ from typing import Literal
 from flowseal.broker.calls.channels import Call, Place
 from flowseal.flow import Host, Parties, RecordId
 from flowseal.flow.aliases import may_be_among, plainest
+from flowseal.flow.integrity.decision import Doubt
+from flowseal.flow.integrity.steering import Role, Value
 from flowseal.flow.observation import Message
 from flowseal.state.consents import Destination
 from flowseal.state.sessions import Session
@@ -34,6 +36,7 @@ class Attempt:
     call: Call
     hearers: Parties  # once it is so held
     site: Host | None = None
+    doubts: tuple[Doubt, ...] = ()  # about the values that steer it
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,13 +48,15 @@ class Question:
     place: Place
     text: str  # for the user alone
     hearers: Parties
-    outsiders: Parties  # those of them from whom something is withheld
     looked_up: bytes  # what the call carries or changes
-    covers: frozenset[RecordId]  # all that was withheld when the user was asked
-    matched: frozenset[RecordId]  # those that the block singled out to the agent, if it did
-    always: Destination | None  # the one to which they can be approved for longer
-    observed: tuple[str, ...]
     to_hosts: bool
+    outsiders: Parties = frozenset()  # those of the hearers from whom something is withheld
+    covers: frozenset[RecordId] = frozenset()  # all that was withheld when the user was asked
+    matched: frozenset[RecordId] = frozenset()  # those that the block singled out, if it did
+    always: Destination | None = None  # the one to which they can be approved for longer
+    observed: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    is_of_doubts_alone: bool = False
     tries: list[float] = field(default_factory=list)  # when it spent `retries`
     status: Status = "pending"
     expires: float = field(default_factory=lambda: time.time() + WAITS_SECONDS)
@@ -61,7 +66,17 @@ class Question:
     def fits(self, attempt: Attempt, message: Message) -> bool:
         """Whether the call's lookups have found what they did when the user was asked."""
         same = bool(attempt.call.lookup_for) or self.looked_up == looked_up(message)
-        return same and attempt.hearers <= self.hearers
+        return (
+            same
+            and attempt.hearers <= self.hearers
+            and set(_doubted(attempt)) <= set(_doubted(self))
+        )
+
+    @property
+    def lasting_values(self) -> list[str]:
+        """Those that "always" lets steer the session's later calls. It destroys nothing unasked."""
+        values = _doubted(self) if self.is_of_doubts_alone else []
+        return [] if any(one.role is Role.TARGET for one in values) else [x.text for x in values]
 
 
 class Questions:
@@ -133,6 +148,10 @@ class Questions:
             if not ids.isdisjoint(sessions) and may_be_among(to, outsiders)
             for record in records
         }
+
+
+def _doubted(asked: Attempt | Question) -> list[Value]:
+    return [doubt.value for doubt in asked.doubts]
 
 
 def members_of(session: Session) -> tuple[str, ...]:

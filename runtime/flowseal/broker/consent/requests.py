@@ -105,7 +105,11 @@ class Consent:
         denied = await self._asking.denied_by_owners(question.hearers, question.to_hosts)
         if answer != "deny" and denied & (question.matched or question.covers):
             raise FlowsealError(f"The owner has denied the records of {question.name}.")
-        if answer == "always":
+        if answer == "always" and question.lasting_values:
+            for session in await self._state.sessions.logged_as(question.place[0]):
+                for value in question.lasting_values if session.id == question.session else ():
+                    await self._state.words.add(session, value, is_typed=False)
+        elif answer == "always":
             await self._approve_matched(question, by, seconds)
         await self._asking.answered(question, answer != "deny", by)
         return question

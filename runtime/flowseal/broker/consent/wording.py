@@ -28,15 +28,11 @@ def worded(
     heading: str,
     records: Sequence[Match],
     owners: Mapping[RecordId, str],
+    doubts: Sequence[str],
 ) -> str:
     """`owners` has all the records at stake, and `records` the first of them."""
-    call = attempt.call.serves or attempt.call
     hearers = [
         _name(in_full(one)) for one in sorted(outsiders, key=lambda x: (x != ANYONE, str(x)))
-    ]
-    arguments = [
-        f"  {_name(key)}: {quoted(value, 240 if len(call.told) < 4 else 120)}"
-        for key, value in islice(call.told.items(), _LISTED)
     ]
     lines = [
         f"flowseal stopped a call: {printable(refusal.reason)}.",
@@ -49,14 +45,25 @@ def worded(
         lines.append(f"  Also {_listed(files, len(owners) - DETAILED)}")
         people = sorted(set(owners.values()))
         lines.append(f"  Owners: {_listed(map(_name, people[:_LISTED]), len(people))}")
-    lines += [f"The call, as the agent wrote it: {_name(f'{call.server.name}.{call.title}')}"]
-    lines += arguments
+    return about_the_call(attempt, [*lines, *doubts])
+
+
+def about_the_call(attempt: Attempt, reasons: Sequence[str]) -> str:
+    call = attempt.call.serves or attempt.call
+    lines = [f"The call, as the agent wrote it: {_name(f'{call.server.name}.{call.title}')}"]
+    lines += (
+        f"  {_name(key)}: {quoted(value, 240 if len(call.told) < 4 else 120)}"
+        for key, value in islice(call.told.items(), _LISTED)
+    )
     if len(call.told) > _LISTED:
         lines.append(f"  and {len(call.told) - _LISTED:,} more arguments")
-    return "\n".join([*lines, "Allow this one call?"])
+    return "\n".join([*reasons, *lines, "Allow this one call?"])
 
 
 def standing_offer(question: Question, seconds: float) -> str:
+    if values := question.lasting_values:
+        shown = _listed((quoted(one, 120) for one in values[:_LISTED]), len(values))
+        return f"Ask no more about {shown} in this session. What is sent there stays checked."
     if question.always is None:
         return ""
     count, to = len(question.matched), _name(in_full(question.always))

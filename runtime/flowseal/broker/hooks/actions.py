@@ -22,7 +22,8 @@ from flowseal.broker.hooks.outputs import parts_of
 from flowseal.broker.hooks.routine import guides_for, less_routine
 from flowseal.broker.sessions import file_events
 from flowseal.broker.sessions.holdings import Holder
-from flowseal.flow import ANYONE, USER_ALONE, Content, Folder, Label, Reach
+from flowseal.flow import ANYONE, USER_ALONE, Content, Folder, Label, Parties, Reach
+from flowseal.flow.integrity.writers import writers_under
 from flowseal.flow.stores import Store, file_at, names_in
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder
@@ -99,7 +100,9 @@ class Actions:
             is_open = ANYONE in part.readers
             folders = () if is_open else (Folder("/", False, part.readers),)
             reach = Reach(folders, network=part.readers if is_open else frozenset())
-            read = _call(session, event, reach, named if named["path"] else action.given)
+            writers = writers_under(part.files or action.shown, self._policy.written_by)
+            writers = writers if part.files else writers | action.network
+            read = _call(session, event, reach, named if named["path"] else action.given, writers)
             answer = Answer(result={"content": part.blocks})
             await pipeline.record(read, answer, Allowed.unjudged(read, holder))
 
@@ -150,7 +153,12 @@ class Actions:
         """Only now can it be seen what changed inside the folders that it wrote."""
         holder, holdings = running.holder, self._pipeline.holdings
         folders = [path for path in action.writes if os.path.isdir(path)]
-        for folder in folders if folders and await holdings.held(holder) else ():
+        for folder in (
+            folders
+            if folders
+            and (holder.is_swayed or holdings.sources_of(holder) or await holdings.held(holder))
+            else ()
+        ):
             is_new = file_at(folder) in holder.targets
             changed = disk.changed_in(folder, 0 if is_new else running.began)
             if changed is None:
@@ -172,13 +180,20 @@ def _key(session: Session, event: HookEvent) -> bytes:
     return hashlib.sha256(repr((session.id, event.folder, use)).encode()).digest()
 
 
-def _call(session: Session, event: HookEvent, reach: Reach, told: JsonObject) -> Call:
+def _call(
+    session: Session,
+    event: HookEvent,
+    reach: Reach,
+    told: JsonObject,
+    writers: Parties = frozenset(),
+) -> Call:
     """The log shows the client where it would show a server."""
     name = event.origin.client[:100] or "client"
     server = Server(
         name=name,
         realm=name,
         reach=reach,
+        writers=writers,
         prefix="",
         command=(),
         env={},

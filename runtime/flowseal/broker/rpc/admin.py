@@ -11,6 +11,7 @@ import psutil
 
 from flowseal.broker.assembly import Broker
 from flowseal.broker.calls.blocks import names, owners_of, user_name
+from flowseal.broker.consent.doubting import sources_of
 from flowseal.broker.consent.questions import Question
 from flowseal.broker.consent.requests import Answer
 from flowseal.broker.consent.wording import standing_offer
@@ -246,6 +247,9 @@ class AdminService(AdminServicer):
             status=question.status,
             question=question.text,
             always=standing_offer(question, self._broker.policy.consent.seconds),
+            steered_by=[one.value.text for one in question.doubts[:100]],
+            record_ids=map(show_id, sources_of(question.doubts)),
+            owner=user_name(self._broker.policy.trust) if question.is_of_doubts_alone else "",
         )
 
     async def _consent(self, request: Request, with_records: bool) -> pb.ConsentRequest:

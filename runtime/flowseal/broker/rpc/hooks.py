@@ -76,6 +76,8 @@ class HookService:
         if not session.is_awake:
             async with lifetime.use(session):  # so that it is indexed before its first check
                 pass
+        if event.phase == event.PHASE_PROMPT and event.text and not bound:
+            await lifetime.state.words.add(session, event.text)
         if event.phase != event.PHASE_BEFORE or event.kind == event.KIND_NONE:
             return ALLOW
         if event.kind == event.KIND_GATEWAY:

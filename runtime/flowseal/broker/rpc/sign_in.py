@@ -57,9 +57,8 @@ class SignInService(SignInServicer):
             question = broker.consent.questions.named(request.id)
             if question is None or not question.shown_at or question.status == "denied":
                 raise UsageError("That question is no longer open.")
-            answer = (
-                "allow" if request.answer == "always" and not question.always else request.answer
-            )
+            can_last = question.always or question.lasting_values
+            answer = "allow" if request.answer == "always" and not can_last else request.answer
             await broker.consent.answer_question(request.id, answer, "user")
         return pb.AnswerQuestionResponse()
 

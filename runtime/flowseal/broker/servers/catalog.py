@@ -18,6 +18,8 @@ from flowseal.broker.servers.pins import Change, Pins
 from flowseal.broker.servers.running import Fault, Running
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import Supervisor
+from flowseal.flow.integrity.tracing import Text
+from flowseal.flow.values import strings
 from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
 from flowseal.policy.model import Policy, Server
@@ -76,6 +78,7 @@ class Catalog:
         self._rechecks: dict[Running, asyncio.Task[None]] = {}
         self._began = time.monotonic()
         self._was_shown = False
+        self._described: dict[str, Text] = {}
         self._room = asyncio.Semaphore(policy.broker.max_sandboxes)
 
     async def recall(self, secrets: Secrets) -> None:
@@ -112,6 +115,14 @@ class Catalog:
         if kind == "resourceTemplates":
             return [item for offer in self.offers.values() for item in self.templates(offer)]
         return [one.shown for one in self.listed.values() if one.kind == kind]
+
+    def described(self) -> Mapping[str, Text]:
+        """All that each server tells every agent of itself."""
+        for name in self.offers.keys() - self._described.keys():
+            offer = self.offers[name]
+            said = [*(item for _, item in self._usable(offer)), *(offer.fixed_resources or ())]
+            self._described[name] = Text("\n".join(strings(said)))
+        return self._described
 
     def templates(self, offer: Offer) -> list[JsonObject]:
         return [item for (kind, _), item in self._usable(offer) if kind == "resourceTemplates"]
@@ -320,7 +331,7 @@ class Catalog:
             for (kind, name), item in self._usable(offer)
             if kind != "resourceTemplates"
         )
-        before = self.listed
+        before, self._described = self.listed, {}
         servers = (offer.server for offer in self.offers.values())
         self.listed, self._clashes = settle(offered, servers, self._claims)
         if announce and (resources_differ or self.listed != before):

@@ -13,7 +13,9 @@ from flowseal.broker.sessions.clearing import Clearing, Deposit, Memory, latest
 from flowseal.broker.sessions.file_covers import Covers
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Reach, RecordId
+from flowseal.flow.integrity.writers import SWAYED
 from flowseal.flow.stores import FILES, Store, file_at, folders_of, sharing_data_with
+from flowseal.state.records import SWAYED_ORIGIN
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 
@@ -28,6 +30,9 @@ class Holder(Memory):
     can_change_files: bool = False
     changes: int = 0  # how often it was seen to
     covers: Covers = field(default_factory=Covers)
+    # Flow rule 11. Being told a stranger's words spoils what it changes, and not what it reads.
+    is_swayed: bool = False
+    told: set[str] = field(default_factory=set)  # the atoms of its calls' arguments
 
 
 def unconfined(reach: Reach, custodians: Set[Store] = frozenset()) -> Holder:
@@ -40,9 +45,14 @@ def unconfined(reach: Reach, custodians: Set[Store] = frozenset()) -> Holder:
 
 class Holdings:
     def __init__(
-        self, state: State, declassifier: Declassifier, stored: Mapping[Store, set[RecordId]]
+        self,
+        state: State,
+        declassifier: Declassifier,
+        stored: Mapping[Store, set[RecordId]],
+        swayed: set[RecordId],
     ) -> None:
-        self._state = state
+        """`swayed` has the id of SWAYED, once that is stored. No session ever holds it."""
+        self._state, self._swayed = state, swayed
         # Files are apart, since they are many and are mostly looked up by name.
         self.by_file = {store: ids for store, ids in stored.items() if store.startswith(FILES)}
         self._others = {store: ids for store, ids in stored.items() if store not in self.by_file}
@@ -60,11 +70,21 @@ class Holdings:
         addressed: frozenset[str],
     ) -> None:
         """Part of the transaction that precedes a dispatch."""
-        if not all(label.public for label in session.by_label) and (told := list(texts)):
+        # After a crash, a pledge is all that shows a stranger's words may be in a file.
+        matters = holder.is_swayed and holder.can_change_files
+        matters = matters or not all(label.public for label in session.by_label)
+        if matters and (told := list(texts)):
             deposit = self.clearing.add(session, server, holder, told, cleared, addressed)
             deposit.pledge([FILES] if holder.can_change_files else [])
         self.give(holder, {*holder.targets, *holder.writing})
         await self.save()
+
+    async def sway(self, holder: Holder, *, wholly: bool = False) -> None:
+        """Outside any transaction. `wholly` spoils what it returns, too."""
+        if not self._swayed:
+            self._swayed.add(await self._state.records.add(SWAYED, SWAYED_ORIGIN))
+        holder.is_swayed = True
+        holder.records |= self._swayed if wholly else set()
 
     def expose(self, holder: Holder, folders: Set[Store]) -> None:
         """From now on, the sandbox may copy to these at any time."""
@@ -80,7 +100,8 @@ class Holdings:
     def give(self, holder: Holder, stores: Collection[Store]) -> None:
         if stores:
             sources = self._with_feeders(holder.sources)
-            self.hold(stores, holder.records | self._records_in(sources))
+            swayed = self._swayed if holder.is_swayed else set()
+            self.hold(stores, holder.records | self._records_in(sources) | swayed)
             for deposit in latest(holder.deposits | self._deposits_in(sources)):
                 deposit.reach(stores)
                 deposit.pledge(holder.targets)  # after a crash, nobody would look for them
@@ -127,6 +148,10 @@ class Holdings:
         """All that a sandbox knows, or can read unseen."""
         return await self._held(holder, but=None)
 
+    def sources_of(self, holder: Holder) -> set[RecordId]:
+        """The records whose writers may have had a hand in what it returns."""
+        return holder.records | self._records_in(self._with_feeders(holder.sources))
+
     async def save(self) -> None:
         if self._unsaved or self.clearing.unsaved_pledges():
             # Losing this to a power cut leaves the pledges, which hold more, so no flush.
@@ -164,7 +189,8 @@ class Holdings:
             return [deposit for deposit in found if deposit.backlog.session is not but]
 
         await self.clearing.wait_for(uncleared())
-        return holder.records | self._records_in(sources) | self.clearing.at_stake(uncleared())
+        held = holder.records | self._records_in(sources) | self.clearing.at_stake(uncleared())
+        return held - self._swayed
 
     def _with_feeders(self, stores: Set[Store]) -> set[Store]:
         """These stores, and all from which a chain of sandboxes could be copying into them."""

@@ -11,10 +11,11 @@ from flowseal.broker.declassifier.image_reader import ImageReader
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings
+from flowseal.broker.sessions.writing import Writing, Written
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import USER_ALONE, Content, Label, RecordId, joined
 from flowseal.flow.labels import people_of
-from flowseal.flow.sources import source_of
+from flowseal.flow.sources import page_of, source_of
 from flowseal.messages.errors import SessionRevoked
 from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
@@ -22,7 +23,7 @@ from flowseal.state.records import LABEL_ORIGIN, show_id
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 
-# Splitting a result costs time, so it is put off until the result is known to need a label.
+# How a result is split depends on whether its call is then seen to have changed a file.
 Contents = Callable[[], list[Content]]
 
 
@@ -39,17 +40,17 @@ class Labelling:
         self._trust, self._state = policy.trust, state
         self._holdings, self._files = holdings, files
         self._declassifier, self._images = declassifier, images
+        self._writing = Writing(policy, state, holdings)
         self._links_can_be_read = not (policy.consent.mail and policy.consent.mail.unread)
 
     async def taint(self, call: Call, holder: Holder, contents: Contents) -> list[RecordId]:
         """Gives the records of these contents. When it returns, the session's taint is on disk."""
         labelled, inherited = await self._labelled(call, holder, contents)
-        if call.is_hearsay:  # a URL in a public record could be sent unchecked
-            labelled = [one for one in labelled if not one.label.public]
         if not labelled:
             _refuse_if_ended(call.session)
             return []
-        async with self._state.transaction():
+        is_private = bool(inherited) or not all(one.label.public for one, _ in labelled)
+        async with self._state.transaction(flush=is_private):
             records = await self._record(call, labelled)
             await self._give(call.session, call.place, [*sorted(inherited), *records])
         return records
@@ -61,6 +62,9 @@ class Labelling:
         labelled, inherited = await self._labelled(call, holder, contents)
         async with self._state.transaction(flush=False):
             return await self._record(call, labelled), inherited
+
+    async def note_told(self, call: Call, holder: Holder, holds_untrusted: bool) -> None:
+        await self._writing.note_told(call, holder, holds_untrusted)
 
     async def hand_over(
         self, session: Session, place: Place, records: Collection[RecordId]
@@ -99,33 +103,30 @@ class Labelling:
 
     async def _labelled(
         self, call: Call, holder: Holder, contents: Contents
-    ) -> tuple[list[Content], set[RecordId]]:
+    ) -> tuple[list[Written], set[RecordId]]:
         """The contents under their final labels, and the records that come with reading them."""
-        server = call.server
         await self._files.after_call(holder)
-        sourceless = server.reach.own_label() is None and not server.public and call.rule is None
-        found = None if sourceless else contents()
+        found = contents()
         if found and not holder.covers.hold():
             found = [replace(one, label=USER_ALONE) for one in found]
-        if found is None or any(content.label.public for content in found):
+        if any(content.label.public for content in found):
             held = await self._state.records.labels(await self._holdings.held(holder))
             label = joined(held.values())
-            if found is None:
-                found = [] if label.public else contents()
             found = [replace(one, label=label) if one.label.public else one for one in found]
         inherited = await self._holdings.inherited(call.session, holder) if found else set()
-        return await self._images.read(found), inherited
+        return await self._writing.of(call, holder, await self._images.read(found)), inherited
 
-    async def _record(self, call: Call, contents: list[Content]) -> list[RecordId]:
+    async def _record(self, call: Call, contents: list[Written]) -> list[RecordId]:
         # No check finds an owner's link in every disguise, so none outlives a chance to read it.
         if contents and self._links_can_be_read and call.server.reach.has_private_source:
             await self._state.consents.spend_links()
         origin = f"{call.server.name}.{call.title}"
         records = []
-        for one in contents:
-            # A public record is never blocked, and no erasure would reach its source.
-            source = "" if one.label.public or not one.text else source_of(one, call.told)
-            records.append(await self._state.records.add(one, origin, source))
+        for one, echoes in contents:
+            source = (
+                page_of(call.told) if one.label.public else one.text and source_of(one, call.told)
+            )
+            records.append(await self._state.records.add(one, origin, source, echoes))
         return list(dict.fromkeys(records))
 
 

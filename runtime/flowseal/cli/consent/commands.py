@@ -30,6 +30,17 @@ def list_requests(
     """Show the calls and requests that wait for an answer, and the approvals in force."""
     report = admin(policy, state).list_consents(all)
     if json:
+        # An agent cannot ask for these with `request_access`, so each is a request of itself.
+        for call in (one for one in report.calls if one.owner):
+            report.requests.add(
+                id=call.id,
+                owner=call.owner,
+                destination=", ".join(call.steered_by),
+                record_ids=call.record_ids,
+                status=call.status,
+                purpose=call.question,
+                session=call.session,
+            )
         say_message(report)
         return
     if earlier := report.calls[:-_LATEST_CALLS]:
@@ -71,7 +82,11 @@ def approve(
         str | None, typer.Option("--for", metavar="TIME", help="Such as 30m, 2h or 7d.")
     ] = None,
     always: Annotated[
-        bool, typer.Option("--always", help="For a call: also approve the records that matched.")
+        bool,
+        typer.Option(
+            "--always",
+            help="For a call: also approve the records that matched, or the values in doubt.",
+        ),
     ] = False,
     policy: PolicyOption = None,
     state: StateOption = None,

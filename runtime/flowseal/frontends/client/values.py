@@ -40,6 +40,7 @@ class Block:
     owners: tuple[str, ...]
     audience: tuple[str, ...]
     next_step: str
+    question: str = ""  # the id to give `flowseal consent approve`, if the user can allow the call
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +163,7 @@ def block_of(outcome: pb.CallResult | pb.ReleaseResponse) -> Block | None:
         owners=tuple(block.owners),
         audience=tuple(block.audience),
         next_step=block.next_step,
+        question=block.question,
     )
 
 

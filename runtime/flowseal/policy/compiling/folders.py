@@ -9,7 +9,7 @@ from flowseal.flow.parties import intersect
 from flowseal.places.paths import absolute, ancestors, nearest
 from flowseal.policy.compiling.unlisted_parts import history_of, matching, namesakes
 from flowseal.policy.reading.problems import Place, quoted
-from flowseal.policy.reading.schema import PathTable
+from flowseal.policy.reading.schema import FolderTable
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +48,13 @@ class ListedPath:
 class Sharing:
     """The `[paths]` table, by real path."""
 
-    def __init__(self, place: Place, paths: Mapping[str, PathTable]) -> None:
+    def __init__(self, place: Place, paths: Mapping[str, FolderTable]) -> None:
         self.listed: dict[str, ListedPath] = {}
         self.parties: dict[str, Parties] = {}
         self._named: set[str] = set()  # in a warning
         for written, table in paths.items():
+            if table.shared_with is None:
+                continue
             path = ListedPath.at(place.at(written), written)
             parties = frozenset(table.shared_with)
             if self.parties.setdefault(path.real, parties) != parties:

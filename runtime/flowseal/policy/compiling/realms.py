@@ -41,7 +41,8 @@ def _parties(policy: PolicyTable) -> Iterator[tuple[Keys, Party]]:
         ("trusted",): policy.trusted,
         ("untrusted",): policy.untrusted,
     }
-    lists |= {("paths", path, "shared_with"): one.shared_with for path, one in policy.paths.items()}
+    for path, folder in policy.paths.items():
+        lists["paths", path, "shared_with"] = folder.shared_with or ()
     for name, server in policy.servers.items():
         for key, one in server.places.items():
             lists["servers", name, "places", key, "shared_with"] = one.shared_with

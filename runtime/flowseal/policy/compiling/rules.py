@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from flowseal.flow.rules import Kind
 from flowseal.policy.compiling.custody import compile_requests
+from flowseal.policy.compiling.writers import in_realm, writers_selector
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.model import Lookup, ToolRule
 from flowseal.policy.reading.problems import Place, did_you_mean
@@ -15,18 +16,18 @@ from flowseal.policy.selectors import Selector
 _BUILT_IN = ("args", "result")
 
 
-def compile_rules(server: ServerTable) -> dict[str, ToolRule]:
+def compile_rules(server: ServerTable, realm: str) -> dict[str, ToolRule]:
     return {
         name: replace(
-            _compiled(tool, server),
+            _compiled(tool, server, realm),
             operation=tool.operation,
-            cases={value: _compiled(case, server) for value, case in tool.cases.items()},
+            cases={value: _compiled(case, server, realm) for value, case in tool.cases.items()},
         )
         for name, tool in server.tools.items()
     }
 
 
-def _compiled(tool: RuleTable, server: ServerTable) -> ToolRule:
+def _compiled(tool: RuleTable, server: ServerTable, realm: str) -> ToolRule:
     return ToolRule(
         kind=_kind(tool),
         public=_is_public(tool, server),
@@ -43,19 +44,22 @@ def _compiled(tool: RuleTable, server: ServerTable) -> ToolRule:
         item=tool.item,
         place=tool.place,
         attaches=tool.attaches,
+        writers=writers_selector(tool),
+        written_by=None if tool.written_by is None else in_realm(realm, tool.written_by),
+        steers=tool.steers,
+        destroys=tool.destroys,
     )
 
 
 def _kind(tool: RuleTable) -> Kind:
-    return tool.kind or (
-        "write" if tool.to or tool.before or tool.carries or tool.attaches else "read"
-    )
+    acts = tool.to, tool.before, tool.carries, tool.attaches, tool.steers, tool.destroys
+    return tool.kind or ("write" if any(acts) else "read")
 
 
 def _is_public(tool: RuleTable, server: ServerTable) -> bool:
     if tool.public is not None:
         return tool.public
-    return server.public and not (tool.owner or tool.readers)
+    return server.public and not (tool.owner or tool.readers or tool.writers)
 
 
 def check_rule(place: Place, tool: ToolTable, server: ServerTable) -> None:
@@ -77,10 +81,10 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
         place.at("kind").error(
             'is missing. Add kind = "read" if the tool sends nothing to anybody, else "write".'
         )
-    for key in ("to", "before", "carries", "attaches"):
+    for key in ("to", "before", "carries", "attaches", "destroys"):
         if tool.kind == "read" and getattr(tool, key):
             place.at(key).error('is only for a write. Remove it, or set kind = "write".')
-    for key in ("owner", "readers"):
+    for key in ("owner", "readers", "writers"):
         selector: Selector | None = getattr(tool, key)
         if selector and tool.public:
             place.at(key).error("has no effect beside public = true. Remove one of them.")
@@ -101,6 +105,8 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
         _check_scope(place.at("lookup", name, "arguments"), lookup.arguments, known)
         known.append(name)
     _check_scope(place.at("to"), tool.to, known)
+    _check_scope(place.at("steers"), tool.steers, known)
+    _check_scope(place.at("destroys"), tool.destroys, known)
     _check_scope(place.at("item"), tool.item, known)
     _check_scope(place.at("attaches"), tool.attaches, known)
     in_scope = ["record", *known] if _kind(tool) == "read" else known

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from flowseal.flow import ANYONE, Parties, Party, Person, Reach, Trust
+from flowseal.flow import ANYONE, Parties, Reach, Trust
 from flowseal.flow.rules import place_key
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
@@ -16,6 +17,7 @@ from flowseal.policy.compiling.network import compile_routes
 from flowseal.policy.compiling.private_parts import hiding_private_parts
 from flowseal.policy.compiling.remote import shown_url, with_remote_host
 from flowseal.policy.compiling.rules import compile_rules
+from flowseal.policy.compiling.writers import in_realm, server_writers
 from flowseal.policy.limits import Limits
 from flowseal.policy.model import ConsentSettings, Server
 from flowseal.policy.reading.problems import Place, quoted
@@ -29,6 +31,7 @@ class Setting:
     trust: Trust
     consent: ConsentSettings
     sharing: Sharing
+    written_by: Mapping[str, Parties]
     state: StateFolder | None
 
 
@@ -79,10 +82,12 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         reach=reach,
         routes=routes,
         custodians=tuple(dict.fromkeys(table.custodians)),
-        tools=compile_rules(table),
+        tools=compile_rules(table, realm),
+        writers=server_writers(name, table, reach, setting.written_by),
+        writers_are_stated=table.written_by is not None,
         package=package,
         addressing=frozenset(table.addressing),
-        places={place_key(k): _on(realm, v.shared_with) for k, v in table.places.items()},
+        places={place_key(k): in_realm(realm, v.shared_with) for k, v in table.places.items()},
         requests=None if table.opts_out else compile_requests(table.requests),
         secrets=compile_secrets(place, table, routes.allowed),
         ca_file=_ca_file(place.at("ca_file"), table.ca_file),
@@ -94,10 +99,6 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
     server = hiding_private_parts(server, setting.trust)
     _warn_of_opt_outs(place, table, server.reach)
     return Compiled(place, server, program, (*read, *write))
-
-
-def _on(realm: str, parties: list[Party]) -> Parties:
-    return frozenset(one.on(realm) if isinstance(one, Person) else one for one in parties)
 
 
 def _distinct(paths: tuple[ListedPath, ...]) -> tuple[str, ...]:

@@ -53,6 +53,11 @@ _Variable = Annotated[str, AfterValidator(fields.variable_name)]
 _Argument = Annotated[str, AfterValidator(fields.os_string)]
 _Path = Annotated[str, AfterValidator(fields.path)]
 _Selector = Annotated[Selector, _parsed(fields.selector)]
+# True stands for the arguments at large, and false for nothing.
+_Choice = Annotated[
+    _Selector,
+    BeforeValidator(lambda v: {True: "args", False: "`[]`"}[v] if isinstance(v, bool) else v),
+]
 _Party = Annotated[Party, _parsed(values.party)]
 _Parties = Annotated[list[_Party], Field(max_length=MAX_PEOPLE)]
 _OwnHosts = _List[Annotated[str | Party, _parsed(values.host_or_endpoint)]]
@@ -96,6 +101,16 @@ class SandboxTable(Table):
 
 class PathTable(Table):
     shared_with: _List[_Party]
+
+
+class FolderTable(Table):
+    shared_with: _List[_Party] | None = None
+    written_by: _List[_Party] | None = None
+
+
+class IntegrityTable(Table):
+    enabled: bool = True
+    known: Annotated[list[_Name], Field(max_length=MAX_PEOPLE)] = []
 
 
 class LimitsTable(Table):
@@ -158,6 +173,10 @@ class RuleTable(Table):
     item: _Selector | None = None
     attaches: _Selector | None = None
     before: _Selector | None = None
+    writers: _Selector | None = None
+    written_by: _List[_Party] | None = None
+    steers: _Choice | None = None
+    destroys: _Choice | None = None
     carries: Annotated[
         _List[_Name], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
     ] = []
@@ -226,6 +245,7 @@ class ServerTable(Table):
     write: _List[_Path] = []
     limits: LimitsTable = Field(default_factory=LimitsTable)
     public: bool = False
+    written_by: _List[_Party] | None = None
     network: _List[Annotated[Party, _parsed(values.network_entry)]] = []
     custodians: _List[Annotated[Custodian, _parsed(values.custodian)]] = []
     allow_private: Annotated[_OwnHosts, BeforeValidator(fields.true_is_every_host)] = []
@@ -261,7 +281,8 @@ class PolicyTable(Table):
     untrusted: _Parties = []
     declassifier: DeclassifierTable = Field(default_factory=DeclassifierTable)
     consent: ConsentTable = Field(default_factory=ConsentTable)
+    integrity: IntegrityTable = Field(default_factory=IntegrityTable)
     broker: BrokerTable = Field(default_factory=BrokerTable)
     sandbox: SandboxTable = Field(default_factory=SandboxTable)
-    paths: Annotated[dict[_Path, PathTable], Field(max_length=MAX_ENTRIES)] = {}
+    paths: Annotated[dict[_Path, FolderTable], Field(max_length=MAX_ENTRIES)] = {}
     servers: Annotated[dict[_Name, ServerTable], Field(max_length=MAX_ENTRIES)] = {}

@@ -270,6 +270,22 @@ MIGRATIONS: tuple[str, ...] = (
     -- What a server last offered, as JSON, so that it is listed without being started.
     CREATE TABLE listings (server TEXT PRIMARY KEY, digest TEXT NOT NULL, listing TEXT NOT NULL);
     """,
+    """
+    -- Digests of the words that a record may only repeat from the calls that returned it.
+    ALTER TABLE records ADD COLUMN echoes BLOB NOT NULL DEFAULT x'';
+
+    -- What the user typed, or else a value that the user allowed to steer the session's calls.
+    CREATE TABLE words (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        at REAL NOT NULL,
+        is_typed INTEGER NOT NULL,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX words_by_session ON words (session, is_typed, at);
+
+    -- Whether its holder is believed about what the user has typed.
+    ALTER TABLE tokens ADD COLUMN speaks INTEGER NOT NULL DEFAULT 0;
+    """,
 )
 
 FORMAT_VERSION = len(MIGRATIONS)
