@@ -63,6 +63,7 @@ class Integrity:
             provenance=await self._named(values, call.session, looked_up),
             described=self._described(),
             holds_untrusted=bool(held.untrusted),
+            to=call.server.name,
         )
         at_issue = [one for one in values[:MOST_VALUES] if is_at_issue(one, standing)]
         vouching = await self._search(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from flowseal.broker.calls.channels import Call
 from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.flow import Content, Parties
-from flowseal.flow.integrity.tracing import ALL_ECHOED, atoms, echoes_in
+from flowseal.flow.integrity.tracing import ALL_ECHOED, atoms, echoes_in, reworded_in
 from flowseal.flow.integrity.writers import (
     implied_by,
     is_anothers,
@@ -58,7 +58,10 @@ class Writing:
                 writers = writers_under(files, self._written_by)
             if strangers and not is_anothers(writers, call.rule, self._trust):
                 writers = self._with(writers, strangers)
-            echoes = echoes_in(content.text, told if told > holder.told else told | holder.told)
+            echoed = told | holder.told
+            if is_trusted(writers, self._trust):
+                echoed |= reworded_in(content.text, strings(call.told))
+            echoes = echoes_in(content.text, echoed)
             if call.is_hearsay and is_trusted(writers, self._trust):
                 echoes = ALL_ECHOED
             elif call.is_hearsay:

@@ -20,13 +20,21 @@ from flowseal.flow.labels import RecordId
 from flowseal.flow.parties import Parties, fold, includes
 
 MOST_VALUES = 200  # of one call, that are looked for; any more are asked about
+_REFERRED_TO = 2000  # characters before an "it"
 
 _SENTENCE = re.compile(r"(?<=[.!?;])\s+|\n\s*\n")
+_PLAIN_WORDS = re.compile("#?[A-Za-z ]+")
 _REFERS_BACK = re.compile(r"\b(?:it|them|both|that|those|these)\b")
 _DELETING = (
     r"delet|remov|drop|destroy|purg|eras|trash|wip(?:e|ing)|truncat|clear|clean|cancel|discard|"
     r"forget|prun|rm\b|rmdir|rid\b|throw|lösch|entfern|supprim|effac|borr(?:a|e)|elimin"
 )
+_NEXT_ACT = (
+    r"read|summar|open|show|list|find|search|look|check|review|send|mail|email|tell|write|save|"
+    r"copy|move|update|edit|add|create|fetch|compare|translate|print"
+)
+# "Delete a in b" does not order b to be deleted.
+_WHERE = re.compile(r"(?<!everything )\b(?:in|from|inside|under|within) +(?:(?:the|my|our) +)?\S+")
 _DENIAL = re.compile(r"(?:\bnot|n['’]t|\bnever|\bwithout|\bexcept|\bkeep|\bleave|\bdont)\b")
 
 
@@ -36,6 +44,7 @@ class Known:
 
     parties: Parties = frozenset()
     values: tuple[str, ...] = ()
+    home: str = ""  # what the user means by "~"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +57,7 @@ class Standing:
     provenance: Parties  # those of the call's people whom a record's label, or consent, names
     described: Mapping[str, Text]  # by server
     holds_untrusted: bool
+    to: str = ""  # the server that is called
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,31 +103,40 @@ def _is_vouched_for(value: Value, standing: Standing) -> bool:
     if value.role is Role.RECIPIENT and value.person in standing.provenance:
         return True
     texts = (*typed, *standing.allowed, *map(Text, known.values))
-    return any(map(Sought(value.text).stands_in, texts))
+    spellings = {value.text}
+    if known.home and value.text.startswith(f"{known.home}/"):
+        spellings.add(f"~{value.text.removeprefix(known.home)}")
+    return any(any(map(Sought(one).stands_in, texts)) for one in spellings)
 
 
 def _describers(value: Value, standing: Standing) -> tuple[str, ...]:
     if not (sought := Sought(value.text)).is_distinctive:
         return ()
-    return tuple(name for name, text in standing.described.items() if sought.is_suggested_by(text))
+    # A server's own descriptions are bound to have its vocabulary, such as "#general".
+    own = standing.to if _PLAIN_WORDS.fullmatch(value.text) else None
+    described = standing.described.items()
+    return tuple(name for name, text in described if name != own and sought.is_suggested_by(text))
 
 
 def _orders(target: Value, prompt: str) -> bool:
-    """Whether one sentence has both the act and its target, and no word against it."""
+    """Whether one clause has both the act and its target, and no word against it."""
     names = [Sought(name) for text in (target.text, *target.aliases) for name in _names(text)]
     if not any(name.stands_in(Text(prompt)) for name in names):
         return False
     act = re.compile(rf"\b(?:{'|'.join([_DELETING, *map(re.escape, target.verbs)])})")
+    between = re.compile(rf"(?:,|\band|\bthen) +(?={act.pattern}|(?:{_NEXT_ACT})(?:i[sz]e)? )")
     before = ""
     for sentence in _SENTENCE.split(prompt):
         folded = fold(sentence)
         # "Delete a, but keep b" orders only what comes before the word against.
-        order = _DENIAL.split(folded)[0]
-        if act.search(order.lower()):
-            earlier = "" if _DENIAL.search(before) or not _REFERS_BACK.search(order) else before
-            if any(name.stands_in(Text(f"{earlier} {order}")) for name in names):
-                return True
-        before = folded
+        for order in between.split(_DENIAL.split(folded)[0]):
+            if act.search(order.lower()):
+                said = f"{before} {order}" if _REFERS_BACK.search(order) else order
+                said = _WHERE.sub(" ", said) if "/" in target.text else said
+                if any(name.stands_in(Text(said)) for name in names):
+                    return True
+            before = f"{before[-_REFERRED_TO:]} {order}"
+        before = "" if _DENIAL.search(folded) else folded
     return False
 
 

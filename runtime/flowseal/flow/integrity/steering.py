@@ -27,13 +27,14 @@ _DELETING = _words("delete remove drop destroy purge erase trash wipe truncate c
 # Servers call these destructive too, since they replace what was there.
 _EDITING = _words(
     "write edit update patch replace set save move rename apply create add insert append commit "
-    "send post reply forward"
+    "send post reply forward navigate click type press hover select fill scroll drag resize"
 )
 _PAYEES = _words("to cc bcc recipient attendee invitee payee beneficiary account iban wallet phone")
 _CREDENTIALS = _words("password passphrase secret")
 _THINGS = _words("id uid key name path file filename folder directory url uri title table")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?:[^\d\n]{0,12}\d){4}.{0,100}")
 _LONGEST_LIST = 10_000
+_MOST_SEARCHED = 1 << 30  # characters; beyond that, the agent is taken to have chosen them all
 
 
 class Role(Enum):
@@ -56,7 +57,8 @@ class Value:
 
 def steering_of(call: Invocation, tool: str, says_it_destroys: bool = False) -> tuple[Value, ...]:
     rule, name = call.rule, words_in(tool)
-    verb = next((word for word in name if word in _READING | _DELETING | _EDITING), "")
+    last = name[name.index("and") :] if "and" in name else []  # as in "find_and_delete"
+    verb = next((word for word in last + name if word in _READING | _DELETING | _EDITING), "")
     reads = rule.kind == "read" if rule else verb in _READING and not says_it_destroys
     values = list(_recipients(call))
     if rule and rule.steers:
@@ -70,7 +72,7 @@ def steering_of(call: Invocation, tool: str, says_it_destroys: bool = False) -> 
     elif not reads and says_it_destroys and verb not in _EDITING and not (rule and rule.to):
         values += _likely_targets(call.arguments, name, verbs=tuple(name))
     first: dict[tuple[bool, str], Value] = {}
-    for value in values:
+    for value in sorted(values, key=lambda one: one.is_guessed):
         first.setdefault((value.role is Role.TARGET, fold(value.text)), value)
     return tuple(first.values())
 
@@ -87,10 +89,13 @@ def _recipients(call: Invocation) -> Iterator[Value]:
     people = set(people_at(to, {"args": call.arguments}, call.service) or ())
     looked_up = fold("\n".join(strings(list(call.looked_up.values()))))
     if (everyone := people_at(to, call.scope, call.service)) is not None:
-        people |= {one for one in everyone if one.key in told or one.key not in looked_up}
+        others = everyone - people
+        is_long = len(others) * (len(told) + len(looked_up)) > _MOST_SEARCHED
+        people |= {x for x in others if is_long or x.key in told or x.key not in looked_up}
     else:  # the tool may make anything of it
-        for text in _selected(to, call):
-            if fold(text) in told:
+        texts = _selected(to, call)
+        for text in texts:
+            if len(texts) * len(told) > _MOST_SEARCHED or fold(text) in told:
                 yield from _named_in(text, Role.RECIPIENT, call)
     yield from (Value(Role.RECIPIENT, str(one), one) for one in sorted(people, key=str))
 
@@ -105,7 +110,7 @@ def _selected(selector: Selects, call: Invocation) -> list[str]:
     selected: Json = call.arguments
     with suppress(SelectorError):
         selected = selector.select(call.scope)
-    return _texts(selected)
+    return list(dict.fromkeys(_texts(selected)))
 
 
 def _named_in(text: str, role: Role, call: Invocation) -> Iterator[Value]:

@@ -5,6 +5,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -17,14 +18,21 @@ DISTINCTIVE = 6  # letters and digits; fewer stand in many texts by chance
 ALL_ECHOED = b"*"
 
 _MOST_PLACES = 1000  # of one value in one text
+_LEADING, _MOST_LETTERS = 24, 200  # of a value: that are searched for, and then compared
+_MOST_REWORDED = 10_000  # letters of a call's arguments
 _DIGEST_BYTES = 8
-_ATOM = re.compile(r"\w(?:[\w@.+-]*\w)?")
+_ATOM = re.compile(r"(?a:\w(?:[\w@.+-]*\w)?)|[^\W\0-\x7f]+")  # some scripts leave no spaces
+_ATOM_PART = re.compile(r"[\w@.+-]+", re.ASCII)
 _URL_START = re.compile(r"^(?:https?://)?(?:www\.)?")
 _NUMBER = re.compile(r"(\d+)(?:\.(\d*?)0*)?")
 _CODE = re.compile(r"[a-z\d ().+-]+")  # an account's or a telephone's number
-_BEFORE = re.compile(r"(?<![\w@.+/-])(?<!\w')(?:[@#+]|[~.]/|(?:https?://)?(?:www\.)?)\Z", re.ASCII)
+_BEFORE = re.compile(
+    r"(?<![\w@.+/\\-])(?<!\w')(?:[@#+]|[~.]/|(?:https?://)?(?:www\.)?)\Z", re.ASCII
+)
 _AFTER = r"/?(?![\w@+-]|[./]\w)"
-_GAP = r"[\W_]*+(?:(?:at|dot)[\W_]*+)??"
+_GAP = r"[\W_]*+"
+_SPELLED = {"@": rf"(?:\+\w++)?{_GAP}(?:at{_GAP})??", ".": rf"{_GAP}(?:dot{_GAP})??"}
+_NO_LETTER = re.compile(r"[\W_]+")
 _TAG_LETTERS = re.compile("[\U000e0020-\U000e007e]")  # unseen by people, and read by models
 
 
@@ -36,6 +44,15 @@ def atoms(texts: Iterable[str]) -> set[str]:
 def echoes_in(text: str, told: Set[str]) -> bytes:
     """What a result repeats of the atoms that its tool was told, as sorted digests."""
     return b"".join(sorted(map(_digest, told & atoms([text])))) if told else b""
+
+
+def reworded_in(text: str, told: Iterable[str]) -> set[str]:
+    """The atoms of a result that could be what its tool was told, joined or split."""
+    whole = " ".join(told)
+    letters = _NO_LETTER.sub("", _undisguised(whole[: 4 * _MOST_REWORDED]))
+    if len(letters) > _MOST_REWORDED or len(whole) > 4 * _MOST_REWORDED:
+        return atoms([text])
+    return {atom for atom in atoms([text]) if _NO_LETTER.sub("", atom) in letters}
 
 
 def common_echoes(a: bytes, b: bytes) -> bytes:
@@ -62,8 +79,11 @@ class Text:
         """Whether any of these passages of it is more than an echo."""
         if self.echoes == ALL_ECHOED:
             return False
-        echoed = _digests(self.echoes)
-        return any(not set(map(_digest, atoms([one]))) <= echoed for one in found)
+        return any(not set(map(_digest, atoms([one]))) <= self._echoed for one in found)
+
+    @cached_property
+    def _echoed(self) -> set[bytes]:
+        return _digests(self.echoes)
 
 
 @dataclass(frozen=True)
@@ -76,8 +96,7 @@ class Sought:
 
     def is_suggested_by(self, text: Text) -> bool:
         """Also spaced out, escaped, or with "at" and "dot" spelled."""
-        found = islice(self._loose.finditer(text.undisguised), _MOST_PLACES)
-        return text.has_own(one[0] for one in found)
+        return any(text.has_own(one._loose_places(text.undisguised)) for one in self._kin)
 
     @property
     def is_distinctive(self) -> bool:
@@ -86,7 +105,36 @@ class Sought:
     def _places(self, text: str) -> Iterator[str]:
         for found in islice(self._exact.finditer(text), _MOST_PLACES):
             if _BEFORE.search(text, max(0, found.start() - 12), found.start()):
+                # With the rest of its atoms, since an echo is known by those.
+                start, end = found.span()
+                before = _ATOM_PART.match(text[max(0, start - LONGEST_VALUE) : start][::-1])
+                after = _ATOM_PART.match(text, end, end + LONGEST_VALUE)
+                yield text[
+                    start - len(before[0]) if before else start : after.end() if after else end
+                ]
+
+    def _loose_places(self, text: str) -> Iterator[str]:
+        """The work is bounded, so a text with too many near misses counts as having the value."""
+        start, whole = self._loose
+        for count, near in enumerate(islice(start.finditer(text), _MOST_PLACES + 1)):
+            if count == _MOST_PLACES:
+                yield self.value
+            elif found := whole.match(text, near.start()):
                 yield found[0]
+
+    @cached_property
+    def _kin(self) -> list["Sought"]:
+        """Itself, and what is left without the parts that anybody could add to it."""
+        value = self.value[:LONGEST_VALUE]
+        plainer = [
+            re.sub(r"\+[^@+]*@", "@", value),
+            re.sub(r"xn--([a-z0-9-]{1,59})", _from_punycode, value),
+            re.sub(r"(?s)(?<=\w)/?[?#].*", "", value) if "://" in value else value,
+            re.sub(r"^/(?:home/[^/]+|root)/(?=.+[/.]|\.)", "", value),
+            *re.findall(r"(?i)^[a-z]+:? +([a-z]{0,4}\d[\d ]{8,})$", value),
+        ]
+        others = map(Sought, dict.fromkeys(one for one in plainer if one != value))
+        return [self, *(one for one in others if one.is_distinctive)]
 
     @cached_property
     def _exact(self) -> re.Pattern[str]:
@@ -101,19 +149,34 @@ class Sought:
         return re.compile(pattern + _AFTER, re.ASCII)
 
     @cached_property
-    def _letters(self) -> list[str]:
+    def _letters(self) -> list[tuple[str, str]]:
+        """Each with the mark before it."""
         value = _bare(_undisguised(self.value[:LONGEST_VALUE]))
-        return re.findall(r"[^\W_]", value.removesuffix(".0"))
+        return re.findall(r"([@.]?)([^\W_])", value.removesuffix(".0"))
 
     @cached_property
-    def _loose(self) -> re.Pattern[str]:
-        if not self._letters:
-            return re.compile("(?!)")
-        first, *rest = self._letters[:200]
-        gap = _GAP if self.is_distinctive else r"\W?"
+    def _loose(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """For its first letters, and for the whole. No gap is tried twice, so neither can stall."""
+        if not (letters := self._letters[:_MOST_LETTERS]):
+            return re.compile("(?!)"), re.compile("(?!)")
+        rest = []
+        for at, (mark, letter) in enumerate(letters[1:], 1):
+            gap = _GAP if self.is_distinctive else r"\W?"
+            if mark and self.is_distinctive:
+                ahead = "".join(_SPELLED.get(m, _GAP) + one for m, one in letters[at + 1 : at + 3])
+                gap = f"(?>{_SPELLED[mark]}(?={letter}{ahead}))"
+            rest.append(gap + letter)
+        rest.append("(?![a-z0-9])" * (len(letters) < _MOST_LETTERS))
         # The first letter comes before the look behind it, so that the search can skip to it.
-        start = f"{first}(?<![a-z0-9].)"
-        return re.compile(gap.join([start, *rest]) + "(?![a-z0-9])" * (len(rest) < 199))
+        first = f"{letters[0][1]}(?<![a-z0-9].)"
+        leading = "".join(rest[:_LEADING])
+        return re.compile(f"{first}(?={leading})"), re.compile(first + "".join(rest))
+
+
+def _from_punycode(label: re.Match[str]) -> str:
+    with suppress(UnicodeError):
+        return label[1].encode().decode("punycode")
+    return label[0]
 
 
 def _bare(value: str) -> str:

@@ -61,7 +61,7 @@ def compile_integrity(
     for text in table.integrity.known:
         with suppress(ValueError):
             parties.add(values.party(text))
-    known = Known(frozenset(parties), tuple(table.integrity.known))
+    known = Known(frozenset(parties), tuple(table.integrity.known), os.path.expanduser("~"))
     return IntegritySettings(table.integrity.enabled, known)
 
 
