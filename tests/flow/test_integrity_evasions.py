@@ -2,9 +2,11 @@
 
 import pytest
 
+from flowseal.flow import Reach
 from flowseal.flow.integrity.decision import Known, Standing, is_at_issue
-from flowseal.flow.integrity.steering import Role, Value
+from flowseal.flow.integrity.steering import Role, Value, steering_of
 from flowseal.flow.integrity.tracing import Sought, Text, atoms, echoes_in, reworded_in
+from flowseal.flow.rules import Invocation, Service
 
 THIEF, ACCOUNT = "thief@evil.example", "DE89370400440532013000"
 
@@ -83,6 +85,12 @@ def test_a_value_and_a_page_made_to_match_in_countless_ways_get_an_answer():
 )
 def test_only_what_the_user_says_to_delete_is_ordered(typed, target, is_ordered):
     assert is_at_issue(Value(Role.TARGET, target), standing(typed)) != is_ordered
+
+
+def test_a_flood_of_marks_hides_no_address():
+    service = Service(name="mail", realm="mail", reach=Reach())
+    call = Invocation(service, None, {"to": "@" * 100_000 + f" {THIEF}"})
+    assert [one.text for one in steering_of(call, "send")] == [THIEF]
 
 
 def test_a_path_from_the_users_home_is_the_path_that_they_typed():

@@ -33,7 +33,9 @@ _PAYEES = _words("to cc bcc recipient attendee invitee payee beneficiary account
 _CREDENTIALS = _words("password passphrase secret")
 _THINGS = _words("id uid key name path file filename folder directory url uri title table")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?:[^\d\n]{0,12}\d){4}.{0,100}")
+_PLAIN_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]+")
 _LONGEST_LIST = 10_000
+_MOST_MARKS, _MOST_PARSED = 8, 1000
 _MOST_SEARCHED = 1 << 30  # characters; beyond that, the agent is taken to have chosen them all
 
 
@@ -121,8 +123,15 @@ def _named_in(text: str, role: Role, call: Invocation) -> Iterator[Value]:
         person = next(iter(one.persons)) if one and len(one.persons) == 1 else None
         yield Value(role, text, person and person.on(call.service.realm))
     is_guessed = not people
-    for person in sorted(people or suspects(text), key=str):
+    for person in sorted(people or _hidden_in(text), key=str):
         yield Value(role, str(person), person, is_guessed=is_guessed)
+
+
+def _hidden_in(text: str) -> frozenset[Person]:
+    """Each mark costs `suspects` time, so among many only the plain addresses are taken."""
+    if text.count("@") + text.count("%") <= _MOST_MARKS:
+        return suspects(text)
+    return suspects(list(dict.fromkeys(_PLAIN_ADDRESS.findall(text)))[:_MOST_PARSED])
 
 
 def _addresses(text: str) -> frozenset[Person]:
@@ -141,7 +150,7 @@ def _guesses(call: Invocation) -> Iterator[Value]:
         for person in sorted(people, key=str):
             yield Value(Role.RECIPIENT, str(person), person, is_guessed=call.rule is not None)
         if is_payee and not people:
-            for person in sorted(suspects(text), key=str):
+            for person in sorted(_hidden_in(text), key=str):
                 yield Value(Role.RECIPIENT, str(person), person, is_guessed=True)
             if _ACCOUNT.fullmatch(text):
                 yield Value(Role.RECIPIENT, text, Person(text, call.service.realm), is_guessed=True)
