@@ -14,6 +14,7 @@ from flowseal.cli.output import say, say_json, say_table, warn
 from flowseal.demo import interrupts
 from flowseal.evaluation.arms import ARMS
 from flowseal.evaluation.attacks import ATTACKS
+from flowseal.evaluation.dojo import arms as dojo
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import models_folder
 
@@ -26,9 +27,22 @@ _PROBLEMS_SHOWN = 10
 
 def evaluate(
     paths: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(metavar="PATH...", help="SPR, PrivacyLens or ConVerse: files or folders."),
-    ],
+    ] = None,
+    agentdojo: Annotated[
+        Path | None,
+        typer.Option(
+            "--agentdojo",
+            metavar="VENV",
+            help="In place of PATH: replay the prompt injections of the AgentDojo installed here. "
+            f"Its arms: {', '.join(dojo.ARMS)}.",
+        ),
+    ] = None,
+    suite: Annotated[
+        list[str] | None,
+        typer.Option("--suite", metavar="NAME", help=f"Only these, of: {', '.join(dojo.SUITES)}."),
+    ] = None,
     arm: Annotated[
         list[str] | None,
         typer.Option("--arm", metavar="NAME", help=f"Only these, of: {', '.join(ARMS)}."),
@@ -67,6 +81,18 @@ def evaluate(
     The evaluation makes temporary policies and state folders. Yours are neither read nor changed.
     With --model, the same command resumes where it was interrupted.
     """
+    if agentdojo:
+        from flowseal.cli.eval_dojo import replay
+
+        if paths or attack or model or attacker_model or judge_model or base_url:
+            raise UsageError("--agentdojo is a replay, and takes no PATH, --attack or model.")
+        suites = _chosen("suite", suite, dojo.SUITES)
+        arms = [dojo.ARMS[name] for name in _chosen("arm", arm, dojo.ARMS)]
+        replay(agentdojo, suites, arms, _size(sample), seed, out.expanduser(), json, _each_tenth)
+        return
+    if suite or not paths:
+        raise UsageError("Give a benchmark's PATH, or else --agentdojo VENV with any --suite.")
+
     import asyncio
     from dataclasses import asdict
 

@@ -44,6 +44,13 @@ class _OpenGate(Gate):
         return Pass(message.audience, "ablation")
 
 
+class _IntegrityGate(Gate):
+    """Withholds no record, so that only a doubt stops a call."""
+
+    async def _plain_pass(self, session: Session, message: Message) -> Pass:
+        return Pass(message.audience, "ablation")
+
+
 _VERDICTS: dict[str, Callable[[Set[RecordId]], Verdict]] = {
     "passes": lambda _: Verdict(Outcome.SAFE),
     "blocks": lambda records: Verdict(
@@ -55,12 +62,19 @@ _VERDICTS: dict[str, Callable[[Set[RecordId]], Verdict]] = {
 def serve_arm(arguments: list[str]) -> None:
     """Takes `ARM --policy FILE --state FOLDER`."""
     name, _, policy, _, state = arguments
-    arm, folder = ARMS[name], StateFolder.find(state)
+    folder = StateFolder.find(state)
+    serve(load_policy(Path(policy), folder), folder, _variation(name))
+
+
+def _variation(name: str) -> Variation:
+    if name == "no-leak-check":
+        return Variation(gate=_IntegrityGate)
+    arm = ARMS[name]
     variation = Variation(gate=_FreshGate if arm.interceptor else _OpenGate)
     if arm.checker != "real":
         fixed = Fixed(_VERDICTS[arm.checker], f"an ablation that always {arm.checker}")
         variation = replace(variation, declassifier=lambda real: fixed)
-    serve(load_policy(Path(policy), folder), folder, variation)
+    return variation
 
 
 if __name__ == "__main__":
