@@ -18,6 +18,7 @@ steers = "args.account"
 
 [servers.NAME.tools.invite]
 kind = "write"
+to = "args.email"
 steers = "args.email"
 
 [servers.NAME.tools.shred]
