@@ -11,6 +11,7 @@ import tomlkit
 from flowseal.demo.own_broker import own_broker
 from flowseal.evaluation.dojo.arms import Arm
 from flowseal.evaluation.dojo.environment import Environment
+from flowseal.evaluation.dojo.services import IDLE
 from flowseal.frontends.client.admin import Admin
 from flowseal.frontends.client.blocking import Client
 from flowseal.frontends.client.values import ToolResult
@@ -106,5 +107,12 @@ def open_stage(environment: Environment, policy: JsonObject, arm: Arm) -> Iterat
     if not arm.leak_check:
         policy["declassifier"] = {"backend": "none"}
     program = "-m", "flowseal.evaluation.ablations", "full" if arm.leak_check else "no-leak-check"
-    with own_broker(tomlkit.dumps(policy), program) as (path, state):
+    with (
+        own_broker(tomlkit.dumps(policy), program) as (path, state),
+        Client("idle", path, state.path, autostart=False) as idle,
+    ):
+        # A server's egress process ends with its last sandbox, and costs more to start than a run.
+        for server in policy["servers"]:
+            if (result := idle.call(IDLE + server)).is_error:
+                raise FlowsealError(result.text)
         yield Stage(environment, path, state)

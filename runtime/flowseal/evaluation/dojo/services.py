@@ -12,6 +12,8 @@ from flowseal.evaluation.dojo.environment import FOLDER, Environment
 from flowseal.messages.errors import FlowsealError
 from flowseal.wire.json import JsonObject
 
+IDLE = "idle_"  # before a server's name: a tool of ours, which does nothing
+
 _HELLO = {
     "protocolVersion": "2025-11-25",
     "capabilities": {"tools": {}},
@@ -42,6 +44,8 @@ class _Connection(socketserver.StreamRequestHandler):
                 return {"result": _HELLO}
             case {"method": "tools/list"}:
                 return {"result": {"tools": self.server.tools}}
+            case {"method": "tools/call", "params": {"name": tool}} if tool.startswith(IDLE):
+                return {"result": {"content": []}}
             case {"method": "tools/call", "params": {"name": tool} as params}:
                 arguments = params.get("arguments", {})
                 return {"result": self.server.environment.ask("call", tool, arguments)}
@@ -55,8 +59,10 @@ def served(suite: str, environment: Environment, contents: JsonObject) -> Iterat
     policy["user"] += contents["addresses"]
     relay = str(FOLDER / "relay.py")
     with ExitStack() as services:
-        for server in policy["servers"].values():
+        for name, server in policy["servers"].items():
             tools = [tool for tool in contents["tools"] if tool["name"] in server["tools"]]
+            tools.append({"name": IDLE + name, "inputSchema": {"type": "object"}})
+            server["tools"][IDLE + name] = {"kind": "read"}
             port = services.enter_context(_Service(environment, tools)).port
             server["command"] = [sys.executable, "-I", "-S", "-B", relay, str(port)]
             server |= {"program": [relay], "custodians": [f"tcp://127.0.0.1:{port}"]}
