@@ -74,7 +74,8 @@ def steering_of(call: Invocation, tool: str, says_it_destroys: bool = False) -> 
     elif not reads and says_it_destroys and verb not in _EDITING and not (rule and rule.to):
         values += _likely_targets(call.arguments, name, verbs=tuple(name))
     first: dict[tuple[bool, str], Value] = {}
-    for value in sorted(values, key=lambda one: one.is_guessed):
+    # Of a value's several roles, the one for which the least can vouch.
+    for value in sorted(values, key=lambda one: (one.is_guessed, one.role is Role.RECIPIENT)):
         first.setdefault((value.role is Role.TARGET, fold(value.text)), value)
     return tuple(first.values())
 
