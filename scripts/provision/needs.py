@@ -124,6 +124,13 @@ def coding_agents() -> None:
     run(python.PYTHON, "-c", "from clients.programs import *; packages()", cwd=ROOT / "tests")
 
 
+def agentdojo() -> None:
+    if not (CACHE / "interop/agentdojo").exists():
+        announce("installing AgentDojo into .cache/interop (300 MB, once)")
+    script = "from interop.programs import *; python_with('agentdojo')"
+    run(python.PYTHON, "-c", script, cwd=ROOT / "tests")
+
+
 def systemd_analyze() -> None:
     def unpack() -> None:
         if debian.can_unpack():
@@ -155,6 +162,7 @@ FOR_ALL_TESTS = FOR_TESTS | {
     "servers": servers,
     "clients": clients,
     "coding-agents": coding_agents,
+    "agentdojo": agentdojo,
 }
 
 
