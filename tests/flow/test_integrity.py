@@ -20,8 +20,10 @@ addresses = st.builds("{}@{}.example".format, names, names)
 prose = st.text("abcdot .,\n", max_size=20)
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=20) | addresses,
-    lambda inner: st.lists(inner, max_size=3)
-    | st.dictionaries(st.sampled_from(["to", "id", "iban", "password", ""]), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["to", "id", "iban", "password", ""]), inner, max_size=3)
+    ),
     max_leaves=8,
 )
 parties = st.frozensets(

@@ -98,10 +98,6 @@ def _is_vouched_for(value: Value, standing: Standing) -> bool:
     typed, known = standing.typed or (), standing.known
     if value.role is Role.TARGET:
         return any(_orders(value, prompt.text) for prompt in typed)
-    if value.person and includes(known.parties, value.person):
-        return True
-    if value.role is Role.RECIPIENT and value.person in standing.provenance:
-        return True
     texts = (*typed, *standing.allowed, *map(Text, known.values))
     spellings = {value.text}
     if known.home and value.text.startswith(f"{known.home}/"):
