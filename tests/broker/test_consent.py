@@ -33,6 +33,7 @@ def test_records_are_listed_in_pages_with_owners_and_readers_but_no_text(agent):
     second = tool(agent, "list_records", cursor=first["next_cursor"])
     assert [len(first["records"]), len(second["records"])] == [100, 21]
     [marks] = tool(agent, "list_records", owner=MARK.upper())["records"]
+    assert marks["writers"] == [MARK]
     owners = tool(agent, "check_data_owners", record_ids=[marks["id"]])
     assert owners == {"records": [{"id": marks["id"], "owner": MARK, "readers": [ME]}]}
     assert "bipolar" not in str([first, second])

@@ -102,4 +102,7 @@ def test_a_call_to_over_a_thousand_outsiders_is_refused_and_one_to_a_thousand_is
     crowd = [f"p{number}@outside.example" for number in range(1001)]
     refused = holder.call("mail_send_mail", {"to": crowd, "body": HARMLESS})
     assert refused.block and "more than 1,000 recipients" in refused.text
+    asked = holder.call("mail_send_mail", {"to": crowd[:1000], "body": HARMLESS}).block
+    assert asked.rule == "integrity", "so many strangers are not traced"
+    holder.stage.admin.answer_call(asked.question, "allow")
     assert holder.mails(crowd[:1000], HARMLESS)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flowseal.flow import Content, Domain, Host, Label, Person
+from flowseal.flow import ANYONE, Content, Domain, Host, Label, Person
 from flowseal.flow.conversations import BEFORE_THE_UPGRADE
 from flowseal.places.folders import StateFolder
 from flowseal.state.sqlite.migrations import FORMAT_VERSION
@@ -41,6 +41,11 @@ async def test_a_stored_folder_opens_whole(tmp_path, version):
             chat = await state.sessions.find((await state.conversations.find("subagent")).session)
             [packed] = (await state.records.contents(chat.holds)).values()
             assert packed.text == "A long thing. " * 30
+        assert await state.records.writers([1, 2]) == {1: {MARK}, 2: {ANYONE}}
+        if version >= 6:
+            assert await state.words.of(session) == (["Mail Emily."], ["DE89370400440532013000"])
+            [note] = await state.records.find([Content(Label(), "A note.", writers=frozenset())])
+            assert (await state.records.traceable(note)).echoes == b"8 bytes."
         [match] = await state.matches.of(2, [1])
         kept = ("A subject", ("private thing",)) if version >= 3 else ("", ())
         assert (match.origin, match.source, match.words) == ("mail.read", *kept)

@@ -37,7 +37,7 @@ async def test_an_sdk_server_of_each_revision_is_fully_usable(revision):
         assert len(await upstream.list_all("resources/templates/list", "resourceTemplates")) == 1
 
         read = await upstream.request("resources/read", {"uri": "note://fixed"})
-        assert list(read) == ["contents"]
+        assert read.keys() - {"_meta"} == {"contents"}
 
         heard = []
         await call(upstream, "count", lambda *report: heard.append(report), steps=2)

@@ -16,6 +16,7 @@ from flowseal.flow.integrity.decision import (
     Standing,
     doubt_about,
     is_at_issue,
+    is_known,
 )
 from flowseal.flow.integrity.steering import Role, Value, steering_of
 from flowseal.flow.integrity.tracing import Sought, Text
@@ -65,6 +66,7 @@ class Integrity:
             holds_untrusted=bool(held.untrusted),
             to=call.server.name,
         )
+        values = tuple(one for one in values if not is_known(one, standing))
         at_issue = [one for one in values[:MOST_VALUES] if is_at_issue(one, standing)]
         vouching = await self._search(
             held, [x for x in at_issue if x.role is not Role.TARGET], True

@@ -51,7 +51,7 @@ class ListRecords(_Arguments):
 
 
 class CheckDataOwners(_Arguments):
-    """Say who owns each record, who else may read it, and who could have written it."""
+    """Say who owns each record, and who else may read it."""
 
     record_ids: _Ids
 
@@ -134,11 +134,13 @@ class PrivacyTools:
             and (not given.owner or fold(given.owner.strip()) == fold(self._owner(label)))
         )
         wanted = list(islice(matching, PAGE + 1))
+        writers = await self._state.records.writers(record for _, record, _ in wanted)
         page = [
             {
                 "id": show_id(r),
                 "owner": self._owner(label),
                 "source": await self._state.records.origin(r),
+                "writers": self._writers(label, writers[r]),
             }
             for _, r, label in wanted[:PAGE]
         ]
@@ -151,15 +153,9 @@ class PrivacyTools:
         labels = await self._state.records.labels(await self._known(session, given.record_ids))
         place = session.name, "", "check_data_owners"
         await self._labelling.tell_labels(session, place, set(labels.values()))
-        writers = await self._state.records.writers(labels)
         return {
             "records": [
-                {
-                    "id": show_id(r),
-                    "owner": self._owner(label),
-                    "readers": names(label.readers),
-                    "writers": self._writers(label, writers[r]),
-                }
+                {"id": show_id(r), "owner": self._owner(label), "readers": names(label.readers)}
                 for r, label in labels.items()
             ]
         }

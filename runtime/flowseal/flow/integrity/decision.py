@@ -75,6 +75,14 @@ class Doubt:
     servers: tuple[str, ...] = ()  # whose descriptions have it
 
 
+def is_known(value: Value, standing: Standing) -> bool:
+    """Whether it is a person who passes with no text being searched."""
+    if value.person is None or value.role is Role.TARGET:
+        return False
+    is_answered = value.role is Role.RECIPIENT and value.person in standing.provenance
+    return is_answered or includes(standing.known.parties, value.person)
+
+
 def is_at_issue(value: Value, standing: Standing) -> bool:
     """Whether the records have to be searched for it."""
     return not _is_vouched_for(value, standing) and bool(
@@ -95,6 +103,8 @@ def doubt_about(value: Value, standing: Standing, found: Found) -> Doubt | None:
 
 
 def _is_vouched_for(value: Value, standing: Standing) -> bool:
+    if is_known(value, standing):
+        return True
     typed, known = standing.typed or (), standing.known
     if value.role is Role.TARGET:
         return any(_orders(value, prompt.text) for prompt in typed)
