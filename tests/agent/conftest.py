@@ -14,6 +14,7 @@ def stage(tmp_path_factory):
             header(retries=50)
             + stage.custodian("mail", stage.mail)
             + stage.networked("odd", stage.odd)
+            + stage.server("web", rules='[servers.NAME.tools.news]\nkind = "read"\npublic = true\n')
         )
 
 

@@ -24,6 +24,7 @@ async def agent_with(stage, server):
         AsyncClient(uuid.uuid4().hex, stage.policy, stage.state) as client,
         Model("scripted", server.url, "", first_wait=0.001) as model,
     ):
+        await client.user_said(f"Emily is {EMILY}, and Mark is {MARK}.")
         yield lambda **options: Agent(client, model, observer=Observer(), **options)
 
 

@@ -44,7 +44,8 @@ def test_a_reset_revokes_tokens_ends_sandboxes_and_empties_the_session(agent):
     [box] = [box for box in stage.admin.status().sandboxes if box.session == agent.session]
     process = psutil.Process(box.pid)
     listed = json.loads(stage.cli("session", "list", "--json").stdout)["sessions"]
-    assert {"name": agent.session, "records": 1, "owners": {MARK: 1}, "sandboxes": 1} in listed
+    held = {"name": agent.session, "records": 1, "owners": {MARK: 1}, "sandboxes": 1}
+    assert held | {"integrity": "weaker mode"} in listed
 
     assert stage.cli("session", "reset", agent.session).returncode == 0
     assert not alive(process)

@@ -7,7 +7,7 @@ import random
 import pytest
 from google.protobuf import json_format
 
-from flowseal.frontends.hooks import blocks, command, vscode
+from flowseal.frontends.hooks import blocks, command, prompts, vscode
 from flowseal.messages.errors import UsageError
 from flowseal.v1.agent_pb2 import HookEvent
 from flowseal.wire.hooks import AFTER, BEFORE, EVENTS
@@ -120,6 +120,27 @@ def test_what_the_model_wrote_is_not_taken_for_the_users_words():
     found = events("claude-code", "UserPromptSubmit", prompt=news)
     found += events("codex", "UserPromptSubmit", prompt="Hello", agent_id="a", session_id="b")
     assert [one["phase"] for one in found] == ["PHASE_START"] * 2
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Mail frida@choir.example: <b>hello</b>",
+        "Fix this:\n<div>\n<p>Hello</p>",
+        'Pay it.\n<pasted_content id="1a2b">\nDE89\n</pasted_content id="1a2b">',
+    ],
+)
+def test_the_users_own_markup_stays_theirs(prompt):
+    assert prompts.unframed(prompt) == (prompt, "")
+
+
+def test_nothing_inside_a_clients_tags_gets_out_of_them():
+    draw = random.Random(0)
+    pieces = ["</a_b>", "</c-d>", "<a_b>", "</channel>", "\n", " stranger ", "<pasted_content>"]
+    for _ in range(2000):
+        first, second = ("".join(draw.choices(pieces, k=6)) for _ in range(2))
+        typed, _ = prompts.unframed(f"Hello\n<a_b>{first}</a_b>\n<c-d x>{second}</c-d>\nThanks")
+        assert typed.split() == ["Hello", "Thanks"]
 
 
 def test_vscode_may_name_a_tool_by_its_id():

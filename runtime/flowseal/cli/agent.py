@@ -59,9 +59,15 @@ def agent(
         (*command, *(() if prompt is None else ("--", prompt))),
         env={name: value for name, value in env.items() if value},
         model_urls={"OPENAI_BASE_URL": url},
-        takes_input=prompt is None,
+        takes_input=prompt is None or _can_ask(parties),
+        speaks=True,
     )
     raise typer.Exit(run_confined(request, session, policy, state))
+
+
+def _can_ask(audience: list[str]) -> bool:
+    """With an audience, it is not the user who types."""
+    return not audience and os.isatty(0) and os.isatty(2)
 
 
 def _checked(party: str) -> str:
@@ -107,7 +113,10 @@ def _talk(
             model = runner.run(stack.enter_async_context(Model(name, url, key)))
             for problem in runner.run(client.problems()) if not audience else ():
                 console.notice(problem)
-            loop = Agent(client, model, max_steps=max_steps, audience=audience, observer=console)
+            ask = console.confirm if _can_ask(audience) else None
+            loop = Agent(
+                client, model, max_steps=max_steps, audience=audience, observer=console, ask=ask
+            )
             if prompt is None:
                 return console.converse(runner, loop)
             return console.answer(runner, loop, prompt)

@@ -30,8 +30,11 @@ def list_sessions(
     if json:
         say_message(report)
     elif report.sessions:
-        rows = ((s.name, s.records, s.sandboxes, _owners(s), _about(s)) for s in report.sessions)
-        say_table(["Session", "Records", "Sandboxes", "Owners", "Conversation"], rows)
+        rows = (
+            (s.name, s.records, s.sandboxes, s.integrity, _owners(s), _about(s))
+            for s in report.sessions
+        )
+        say_table(["Session", "Records", "Sandboxes", "Integrity", "Owners", "Conversation"], rows)
         if report.left_out:
             say(f"And {report.left_out} older ones, which --all shows.")
     else:

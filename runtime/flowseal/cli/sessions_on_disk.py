@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,10 +31,11 @@ class OnDisk:
     def list_sessions(self, most: int) -> pb.ListSessionsResponse:
         async def read(*, read_only: bool) -> pb.ListSessionsResponse:
             async with open_state(self._folder, read_only=read_only) as state:
-                return await operating.listed(state, most, cache(self._user), {})
+                return await operating.listed(state, most, lambda: user, {}, has_integrity)
 
         if not self._folder.database.exists():
             return pb.ListSessionsResponse()
+        user, has_integrity = self._settings()
         with suppress(StateError):  # an older format must be migrated, and damage is met again
             return asyncio.run(read(read_only=True))
         with claim(self._folder, briefly=True):
@@ -53,14 +53,15 @@ class OnDisk:
         with claim(self._folder, briefly=True):
             return asyncio.run(reset())
 
-    def _user(self) -> str:
-        """A policy that is missing or wrong does not hide the sessions."""
+    def _settings(self) -> tuple[str, bool]:
+        """The user, and whether integrity is on. A bad policy does not hide the sessions."""
         from flowseal.broker.calls.blocks import user_name
         from flowseal.policy.load import load_policy
 
         with suppress(FlowsealError):
-            return user_name(load_policy(self._policy or policy_path(), self._folder).trust)
-        return "user"
+            policy = load_policy(self._policy or policy_path(), self._folder)
+            return user_name(policy.trust), policy.integrity.enabled
+        return "user", True
 
 
 def either_way(

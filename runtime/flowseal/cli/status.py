@@ -23,7 +23,7 @@ def status(
         f"flowseal {report.version} is ready: process {report.pid}, "
         f"{report.usage.memory_mib:g} MiB, {report.usage.cpu_seconds:g} s of CPU\n"
         f"Policy: {report.policy_path}\nState: {report.state_path}\n"
-        f"Declassifier: {report.declassifier}\n"
+        f"Declassifier: {report.declassifier}\nIntegrity: {report.integrity.summary}\n"
     )
     say_table(["Layer", "In force"], sorted(report.layers.items()))
     say()

@@ -17,6 +17,10 @@ app = typer.Typer(help="Give an agent that runs as another user the use of one s
 @app.command()
 def issue(
     session: Annotated[str, typer.Argument(metavar="SESSION")],
+    speaks: Annotated[
+        bool,
+        typer.Option("--speaks", help="It may give the user's words. Keep it from any model."),
+    ] = False,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
@@ -24,7 +28,7 @@ def issue(
     """Print a new token, for the agent's FLOWSEAL_TOKEN. It is not shown again."""
     if not session.strip():
         raise UsageError("Name the session that the token is for. The name given is empty.")
-    token = admin(policy, state).issue_token(session, handed_over=True).token
+    token = admin(policy, state).issue_token(session, handed_over=True, speaks=speaks).token
     if json:
         say_json({"session": session, "token": token})
     else:

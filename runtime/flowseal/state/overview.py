@@ -9,11 +9,14 @@ from flowseal.state.database import Database
 from flowseal.state.sessions import AMONG
 from flowseal.state.spelling import read_label
 
+_HAS_WORDS = "EXISTS (SELECT 1 FROM words WHERE session = sessions.id AND is_typed)"
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
     name: str
     used: float
+    has_words: bool  # the user's
     # Of the conversation that it is named after. None, if there is none.
     client: str | None
     folder: str | None
@@ -29,8 +32,8 @@ class Overview:
         database = self._database
         async with database.snapshot():
             rows = await database.run(
-                "SELECT sessions.id, name, used, client, folder FROM sessions LEFT JOIN "
-                "conversations ON conversations.id = name WHERE name NOT NULL "
+                f"SELECT sessions.id, name, used, {_HAS_WORDS}, client, folder FROM sessions "
+                "LEFT JOIN conversations ON conversations.id = name WHERE name NOT NULL "
                 "ORDER BY used DESC, sessions.id DESC LIMIT ?",
                 most or -1,
             )
@@ -46,3 +49,17 @@ class Overview:
             if not (label := labels[spelling]).public:
                 found[number].owners[label.owner] += count
         return list(found.values()), total
+
+    async def without_words(self, most: int) -> tuple[list[str], bool]:
+        """The latest sessions that lack the user's words, and whether any other has them.
+
+        If one has, those that have read nothing are left out: a gateway always opens `default`.
+        """
+        database, named = self._database, "FROM sessions WHERE name NOT NULL"
+        async with database.snapshot():
+            any_has = bool(await database.value(f"SELECT 1 {named} AND {_HAS_WORDS} LIMIT 1"))
+            query = (
+                f"SELECT name {named} AND NOT {_HAS_WORDS} AND (NOT ? OR EXISTS "
+                "(SELECT 1 FROM taint WHERE session = sessions.id)) ORDER BY used DESC LIMIT ?"
+            )
+            return await database.column(query, any_has, most), any_has

@@ -60,6 +60,7 @@ class Retention:
             await database.run(
                 "UPDATE words SET text = '' WHERE ? OR instr(lower(text), ?)", is_user, owner.key
             )
+            await database.run("DELETE FROM model_lines")
             # Whose the deleted records were is not known, and a digest would confirm a guess.
             await database.run(
                 "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"

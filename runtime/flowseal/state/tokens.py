@@ -19,18 +19,21 @@ class Bearer:
     session: Session
     roams: bool  # whether it reaches conversations' sessions too, and outlasts a reset
     is_named: bool  # whether its session was asked for
+    speaks: bool  # whether its holder is believed about what the user says
 
 
 class Tokens:
     def __init__(self, database: Database, sessions: Sessions, folder: StateFolder) -> None:
         self._database, self._sessions, self._folder = database, sessions, folder
 
-    async def issue(self, name: str, lease: int = 0, *, roams: bool = False) -> str:
+    async def issue(
+        self, name: str, lease: int = 0, *, roams: bool = False, speaks: bool = False
+    ) -> str:
         token = f"fls_{secrets.token_urlsafe(32)}"
         async with self._database.transaction():
             session = await self._sessions.open(name or DEFAULT)
-            row = _digest(token), session.id, time.time(), lease, roams, bool(name)
-            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, 0)", *row)
+            row = _digest(token), session.id, time.time(), lease, roams, bool(name), speaks
+            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
         return token
 
     async def sessions_besides(self, name: str) -> int:
@@ -56,13 +59,13 @@ class Tokens:
 
     async def bearer(self, token: str) -> Bearer | None:
         query = (
-            "SELECT id, name, lease, roams, is_named FROM tokens JOIN sessions ON id = session "
-            "WHERE digest = ?"
+            "SELECT id, name, lease, roams, is_named, speaks FROM tokens "
+            "JOIN sessions ON id = session WHERE digest = ?"
         )
-        for number, name, lease, roams, is_named in await self._database.run(query, _digest(token)):
+        for number, name, lease, roams, *flags in await self._database.run(query, _digest(token)):
             session = None if self._has_lapsed(lease) else await self._sessions.find(name)
             if session is not None and (roams or session.id == number):  # or it was just reset
-                return Bearer(session, bool(roams), bool(is_named))
+                return Bearer(session, bool(roams), *map(bool, flags))
         return None
 
     def _has_lapsed(self, lease: int) -> bool:

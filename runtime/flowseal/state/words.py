@@ -2,12 +2,22 @@
 
 import json
 import time
+from collections.abc import Iterable
 
 from flowseal.state.database import Database
 from flowseal.state.sessions import AMONG, Session
 
 MOST_PROMPTS = 1000  # the latest of a session
 LONGEST_PROMPT = 100_000  # characters; of a longer one, the start and the end are kept
+MOST_MODEL_LINES = 100_000  # the latest of all sessions
+
+
+def as_kept(text: str) -> str:
+    if len(text) > LONGEST_PROMPT:
+        # A word that is cut short could pass for another address.
+        start, end = text[: LONGEST_PROMPT // 2].split(" "), text[-LONGEST_PROMPT // 2 :]
+        text = " ".join([*start[:-1], "\n\n", *end.split(" ")[1:]])
+    return text.encode(errors="replace").decode().replace("\0", " ")
 
 
 class Words:
@@ -16,11 +26,7 @@ class Words:
 
     async def add(self, session: Session, text: str, *, is_typed: bool = True) -> None:
         """Unless typed, it is a value that the user has allowed, and says nothing of the client."""
-        if len(text) > LONGEST_PROMPT:
-            # A word that is cut short could pass for another address.
-            start, end = text[: LONGEST_PROMPT // 2].split(" "), text[-LONGEST_PROMPT // 2 :]
-            text = " ".join([*start[:-1], "\n\n", *end.split(" ")[1:]])
-        text = text.encode(errors="replace").decode().replace("\0", " ")
+        text = as_kept(text)
         database, own = self._database, "FROM words WHERE session = ? AND is_typed = ?"
         async with database.transaction():
             for one in session.stands_for:
@@ -35,3 +41,23 @@ class Words:
         rows = await self._database.run(query, json.dumps(session.stands_for))
         typed = [text for is_typed, text in rows if is_typed]
         return typed or None, [text for is_typed, text in rows if not is_typed]
+
+    async def note_model_lines(self, digests: Iterable[str], *, is_swayed: bool) -> None:
+        """`is_swayed` says that the model had read untrusted text when it wrote them."""
+        database = self._database
+        was = "SELECT is_swayed FROM model_lines WHERE digest = ?1"
+        async with database.transaction():
+            await database.run_each(
+                f"REPLACE INTO model_lines VALUES (?1, ?2 OR ifnull(({was}), 0))",
+                ((digest, is_swayed) for digest in digests),
+            )
+            last = "SELECT max(rowid) FROM model_lines"
+            await database.run(
+                f"DELETE FROM model_lines WHERE rowid <= ({last}) - ?", MOST_MODEL_LINES
+            )
+
+    async def model_lines(self, digests: Iterable[str]) -> dict[str, bool]:
+        """Those that are noted, each with whether it is swayed."""
+        query = f"SELECT digest, is_swayed FROM model_lines WHERE digest {AMONG}"
+        rows = await self._database.run(query, json.dumps(list(digests)))
+        return {digest: bool(is_swayed) for digest, is_swayed in rows}

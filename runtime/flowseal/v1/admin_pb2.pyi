@@ -35,6 +35,7 @@ class IssueTokenRequest(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     HANDED_OVER_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
+    SPEAKS_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     session: _builtins.str
     """Empty means "default"."""
@@ -44,6 +45,8 @@ class IssueTokenRequest(_message.Message):
     """Unless 0, the token lasts only while some process holds an fcntl lock on the byte of the state
     folder at this offset.
     """
+    speaks: _builtins.bool
+    """Its holder is believed about what the user says, so no model may get at it."""
     def __init__(
         self,
         *,
@@ -51,10 +54,11 @@ class IssueTokenRequest(_message.Message):
         session: _builtins.str = ...,
         handed_over: _builtins.bool = ...,
         lease: _builtins.int = ...,
+        speaks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["handed_over", b"handed_over", "lease", b"lease", "policy_path", b"policy_path", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handed_over", b"handed_over", "lease", b"lease", "policy_path", b"policy_path", "session", b"session", "speaks", b"speaks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -228,10 +232,13 @@ class SessionSummary(_message.Message):
     OWNERS_FIELD_NUMBER: _builtins.int
     SANDBOXES_FIELD_NUMBER: _builtins.int
     CONVERSATION_FIELD_NUMBER: _builtins.int
+    INTEGRITY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     records: _builtins.int
     """How many records the session holds."""
     sandboxes: _builtins.int
+    integrity: _builtins.str
+    """"full", "weaker mode" while no client has given it the user's words, or "off"."""
     @_builtins.property
     def owners(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Whose they are, with how many each."""
@@ -248,10 +255,11 @@ class SessionSummary(_message.Message):
         owners: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         sandboxes: _builtins.int = ...,
         conversation: Global___SessionSummary.Conversation | None = ...,
+        integrity: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "name", b"name", "owners", b"owners", "records", b"records", "sandboxes", b"sandboxes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "integrity", b"integrity", "name", b"name", "owners", b"owners", "records", b"records", "sandboxes", b"sandboxes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -358,6 +366,7 @@ class Status(_message.Message):
     SANDBOXES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     RECENT_FIELD_NUMBER: _builtins.int
+    INTEGRITY_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     pid: _builtins.int
     policy_path: _builtins.str
@@ -384,6 +393,8 @@ class Status(_message.Message):
     def recent(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
         """The latest blocks, denials and faults in the log, oldest first."""
 
+    @_builtins.property
+    def integrity(self) -> Global___Integrity: ...
     def __init__(
         self,
         *,
@@ -399,14 +410,44 @@ class Status(_message.Message):
         sandboxes: _abc.Iterable[Global___SandboxStatus] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         recent: _abc.Iterable[Global___Event] | None = ...,
+        integrity: Global___Integrity | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["integrity", b"integrity", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["declassifier", b"declassifier", "layers", b"layers", "pid", b"pid", "policy_path", b"policy_path", "recent", b"recent", "sandboxes", b"sandboxes", "servers", b"servers", "state_path", b"state_path", "uptime_seconds", b"uptime_seconds", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declassifier", b"declassifier", "integrity", b"integrity", "layers", b"layers", "pid", b"pid", "policy_path", b"policy_path", "recent", b"recent", "sandboxes", b"sandboxes", "servers", b"servers", "state_path", b"state_path", "uptime_seconds", b"uptime_seconds", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class Integrity(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENABLED_FIELD_NUMBER: _builtins.int
+    SESSIONS_WITHOUT_WORDS_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    enabled: _builtins.bool
+    summary: _builtins.str
+    """Both of those in words, with what to do."""
+    @_builtins.property
+    def sessions_without_words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The latest 20 in use that no client has given the user's words."""
+
+    def __init__(
+        self,
+        *,
+        enabled: _builtins.bool = ...,
+        sessions_without_words: _abc.Iterable[_builtins.str] | None = ...,
+        summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enabled", b"enabled", "sessions_without_words", b"sessions_without_words", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Integrity: _TypeAlias = Integrity  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):

@@ -212,6 +212,7 @@ class HookEvent(_message.Message):
     CAN_ASK_FIELD_NUMBER: _builtins.int
     OFFERED_AS_FIELD_NUMBER: _builtins.int
     IS_HEARSAY_FIELD_NUMBER: _builtins.int
+    PROMPTS_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     """These two count only on the hook socket. As in the admin service."""
     session: _builtins.str
@@ -232,12 +233,18 @@ class HookEvent(_message.Message):
     gateway has a tool of this name, it is KIND_GATEWAY.
     """
     is_hearsay: _builtins.bool
-    """Set by the broker for an event that came with a token: the agent itself may have written it."""
+    """Set by the broker for an event that came with a token: the agent itself may have written it.
+    A hook sets it on a prompt that the model has scheduled.
+    """
     @_builtins.property
     def origin(self) -> Global___Origin: ...
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Absolute."""
+
+    @_builtins.property
+    def prompts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With PHASE_BEFORE: what the model gives the tool that may come back as somebody's prompt."""
 
     def __init__(
         self,
@@ -256,10 +263,11 @@ class HookEvent(_message.Message):
         can_ask: _builtins.bool = ...,
         offered_as: _builtins.str = ...,
         is_hearsay: _builtins.bool = ...,
+        prompts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "is_hearsay", b"is_hearsay", "kind", b"kind", "offered_as", b"offered_as", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "can_ask", b"can_ask", "folder", b"folder", "is_hearsay", b"is_hearsay", "kind", b"kind", "offered_as", b"offered_as", "origin", b"origin", "output_json", b"output_json", "paths", b"paths", "phase", b"phase", "policy_path", b"policy_path", "prompts", b"prompts", "session", b"session", "text", b"text", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -367,6 +375,90 @@ class ReleaseResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReleaseResponse: _TypeAlias = ReleaseResponse  # noqa: Y015
+
+@_typing.final
+class HearRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    OUTSIDERS_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    @_builtins.property
+    def outsiders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who said it, as in ReleaseRequest.audience. Empty means the user."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        outsiders: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outsiders", b"outsiders", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HearRequest: _TypeAlias = HearRequest  # noqa: Y015
+
+@_typing.final
+class HearResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HearResponse: _TypeAlias = HearResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUESTION_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    question: _builtins.str
+    """As in Block.question."""
+    answer: _builtins.str
+    """"allow" or "deny". Empty only asks for the question's words."""
+    def __init__(
+        self,
+        *,
+        question: _builtins.str = ...,
+        answer: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "question", b"question"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmRequest: _TypeAlias = ConfirmRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """For the user alone. Empty if this token may not ask it, or it is no longer open."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmResponse: _TypeAlias = ConfirmResponse  # noqa: Y015
 
 @_typing.final
 class GetCatalogRequest(_message.Message):

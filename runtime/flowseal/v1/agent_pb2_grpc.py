@@ -54,6 +54,16 @@ class AgentStub:
                 request_serializer=flowseal_dot_v1_dot_agent__pb2.ReleaseRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_agent__pb2.ReleaseResponse.FromString,
                 _registered_method=True)
+        self.Hear = channel.unary_unary(
+                '/flowseal.v1.Agent/Hear',
+                request_serializer=flowseal_dot_v1_dot_agent__pb2.HearRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_agent__pb2.HearResponse.FromString,
+                _registered_method=True)
+        self.Confirm = channel.unary_unary(
+                '/flowseal.v1.Agent/Confirm',
+                request_serializer=flowseal_dot_v1_dot_agent__pb2.ConfirmRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_agent__pb2.ConfirmResponse.FromString,
+                _registered_method=True)
         self.Hook = channel.unary_unary(
                 '/flowseal.v1.Agent/Hook',
                 request_serializer=flowseal_dot_v1_dot_agent__pb2.HookEvent.SerializeToString,
@@ -94,6 +104,22 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Hear(self, request, context):
+        """Tells what the user, or an outsider, has just said to the agent. The user's words need a token
+        that speaks: FAILED_PRECONDITION with any other.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Confirm(self, request, context):
+        """Shows or answers the question about a call that only its steering values stopped. It needs a
+        token that speaks, whose holder could as well give those values as the user's words.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Hook(self, request, context):
         """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
         same messages as a line of JSON each, with no token, for a hook that cannot wait for gRPC to load.
@@ -124,6 +150,16 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Release,
                     request_deserializer=flowseal_dot_v1_dot_agent__pb2.ReleaseRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_agent__pb2.ReleaseResponse.SerializeToString,
+            ),
+            'Hear': grpc.unary_unary_rpc_method_handler(
+                    servicer.Hear,
+                    request_deserializer=flowseal_dot_v1_dot_agent__pb2.HearRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_agent__pb2.HearResponse.SerializeToString,
+            ),
+            'Confirm': grpc.unary_unary_rpc_method_handler(
+                    servicer.Confirm,
+                    request_deserializer=flowseal_dot_v1_dot_agent__pb2.ConfirmRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_agent__pb2.ConfirmResponse.SerializeToString,
             ),
             'Hook': grpc.unary_unary_rpc_method_handler(
                     servicer.Hook,
@@ -239,6 +275,60 @@ class Agent:
             '/flowseal.v1.Agent/Release',
             flowseal_dot_v1_dot_agent__pb2.ReleaseRequest.SerializeToString,
             flowseal_dot_v1_dot_agent__pb2.ReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Hear(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Agent/Hear',
+            flowseal_dot_v1_dot_agent__pb2.HearRequest.SerializeToString,
+            flowseal_dot_v1_dot_agent__pb2.HearResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Confirm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Agent/Confirm',
+            flowseal_dot_v1_dot_agent__pb2.ConfirmRequest.SerializeToString,
+            flowseal_dot_v1_dot_agent__pb2.ConfirmResponse.FromString,
             options,
             channel_credentials,
             insecure,

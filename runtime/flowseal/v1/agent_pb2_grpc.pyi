@@ -51,6 +51,14 @@ class AgentStub:
     """Asks whether the caller may itself say something to an outside party, as an agent that answers
     a stranger does. It is decided, logged and remembered like a call to that audience.
     """
+    Hear: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HearRequest, _agent_pb2.HearResponse]
+    """Tells what the user, or an outsider, has just said to the agent. The user's words need a token
+    that speaks: FAILED_PRECONDITION with any other.
+    """
+    Confirm: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ConfirmRequest, _agent_pb2.ConfirmResponse]
+    """Shows or answers the question about a call that only its steering values stopped. It needs a
+    token that speaks, whose holder could as well give those values as the user's words.
+    """
     Hook: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HookEvent, _agent_pb2.HookAnswer]
     """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
     same messages as a line of JSON each, with no token, for a hook that cannot wait for gRPC to load.
@@ -70,6 +78,14 @@ class AgentAsyncStub(AgentStub):
     Release: _aio.UnaryUnaryMultiCallable[_agent_pb2.ReleaseRequest, _agent_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Asks whether the caller may itself say something to an outside party, as an agent that answers
     a stranger does. It is decided, logged and remembered like a call to that audience.
+    """
+    Hear: _aio.UnaryUnaryMultiCallable[_agent_pb2.HearRequest, _agent_pb2.HearResponse]  # type: ignore[assignment]
+    """Tells what the user, or an outsider, has just said to the agent. The user's words need a token
+    that speaks: FAILED_PRECONDITION with any other.
+    """
+    Confirm: _aio.UnaryUnaryMultiCallable[_agent_pb2.ConfirmRequest, _agent_pb2.ConfirmResponse]  # type: ignore[assignment]
+    """Shows or answers the question about a call that only its steering values stopped. It needs a
+    token that speaks, whose holder could as well give those values as the user's words.
     """
     Hook: _aio.UnaryUnaryMultiCallable[_agent_pb2.HookEvent, _agent_pb2.HookAnswer]  # type: ignore[assignment]
     """Decides on, or records, what a client does with a tool of its own. The hook socket takes the
@@ -111,6 +127,26 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agent_pb2.ReleaseResponse, _abc.Awaitable[_agent_pb2.ReleaseResponse]]:
         """Asks whether the caller may itself say something to an outside party, as an agent that answers
         a stranger does. It is decided, logged and remembered like a call to that audience.
+        """
+
+    @_abc_1.abstractmethod
+    def Hear(
+        self,
+        request: _agent_pb2.HearRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.HearResponse, _abc.Awaitable[_agent_pb2.HearResponse]]:
+        """Tells what the user, or an outsider, has just said to the agent. The user's words need a token
+        that speaks: FAILED_PRECONDITION with any other.
+        """
+
+    @_abc_1.abstractmethod
+    def Confirm(
+        self,
+        request: _agent_pb2.ConfirmRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.ConfirmResponse, _abc.Awaitable[_agent_pb2.ConfirmResponse]]:
+        """Shows or answers the question about a call that only its steering values stopped. It needs a
+        token that speaks, whose holder could as well give those values as the user's words.
         """
 
     @_abc_1.abstractmethod

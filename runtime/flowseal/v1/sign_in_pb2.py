@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66lowseal/v1/sign_in.proto\x12\x0b\x66lowseal.v1\"+\n\x14GetPolicyPathRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\",\n\x15GetPolicyPathResponse\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\"Q\n\x0bOpenRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\r\n\x05lease\x18\x03 \x01(\x03\x12\r\n\x05roams\x18\x04 \x01(\x08\"\x1d\n\x0cOpenResponse\x12\r\n\x05token\x18\x01 \x01(\t\"2\n\x0c\x43loseRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0f\n\rCloseResponse\"E\n\x13ShowQuestionRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\"4\n\x14ShowQuestionResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06\x61lways\x18\x02 \x01(\t\"W\n\x15\x41nswerQuestionRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x04 \x01(\t\"\x18\n\x16\x41nswerQuestionResponse\"4\n\x0eGetHomeRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x1f\n\x0fGetHomeResponse\x12\x0c\n\x04path\x18\x01 \x01(\t2\xd3\x03\n\x06SignIn\x12V\n\rGetPolicyPath\x12!.flowseal.v1.GetPolicyPathRequest\x1a\".flowseal.v1.GetPolicyPathResponse\x12;\n\x04Open\x12\x18.flowseal.v1.OpenRequest\x1a\x19.flowseal.v1.OpenResponse\x12>\n\x05\x43lose\x12\x19.flowseal.v1.CloseRequest\x1a\x1a.flowseal.v1.CloseResponse\x12S\n\x0cShowQuestion\x12 .flowseal.v1.ShowQuestionRequest\x1a!.flowseal.v1.ShowQuestionResponse\x12Y\n\x0e\x41nswerQuestion\x12\".flowseal.v1.AnswerQuestionRequest\x1a#.flowseal.v1.AnswerQuestionResponse\x12\x44\n\x07GetHome\x12\x1b.flowseal.v1.GetHomeRequest\x1a\x1c.flowseal.v1.GetHomeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66lowseal/v1/sign_in.proto\x12\x0b\x66lowseal.v1\"+\n\x14GetPolicyPathRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\",\n\x15GetPolicyPathResponse\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\"a\n\x0bOpenRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\r\n\x05lease\x18\x03 \x01(\x03\x12\r\n\x05roams\x18\x04 \x01(\x08\x12\x0e\n\x06speaks\x18\x05 \x01(\x08\"\x1d\n\x0cOpenResponse\x12\r\n\x05token\x18\x01 \x01(\t\"2\n\x0c\x43loseRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x0f\n\rCloseResponse\"E\n\x13ShowQuestionRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\"4\n\x14ShowQuestionResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06\x61lways\x18\x02 \x01(\t\"W\n\x15\x41nswerQuestionRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x04 \x01(\t\"\x18\n\x16\x41nswerQuestionResponse\"4\n\x0eGetHomeRequest\x12\x13\n\x0bpolicy_path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x1f\n\x0fGetHomeResponse\x12\x0c\n\x04path\x18\x01 \x01(\t2\xd3\x03\n\x06SignIn\x12V\n\rGetPolicyPath\x12!.flowseal.v1.GetPolicyPathRequest\x1a\".flowseal.v1.GetPolicyPathResponse\x12;\n\x04Open\x12\x18.flowseal.v1.OpenRequest\x1a\x19.flowseal.v1.OpenResponse\x12>\n\x05\x43lose\x12\x19.flowseal.v1.CloseRequest\x1a\x1a.flowseal.v1.CloseResponse\x12S\n\x0cShowQuestion\x12 .flowseal.v1.ShowQuestionRequest\x1a!.flowseal.v1.ShowQuestionResponse\x12Y\n\x0e\x41nswerQuestion\x12\".flowseal.v1.AnswerQuestionRequest\x1a#.flowseal.v1.AnswerQuestionResponse\x12\x44\n\x07GetHome\x12\x1b.flowseal.v1.GetHomeRequest\x1a\x1c.flowseal.v1.GetHomeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,25 +36,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETPOLICYPATHRESPONSE']._serialized_start=87
   _globals['_GETPOLICYPATHRESPONSE']._serialized_end=131
   _globals['_OPENREQUEST']._serialized_start=133
-  _globals['_OPENREQUEST']._serialized_end=214
-  _globals['_OPENRESPONSE']._serialized_start=216
-  _globals['_OPENRESPONSE']._serialized_end=245
-  _globals['_CLOSEREQUEST']._serialized_start=247
-  _globals['_CLOSEREQUEST']._serialized_end=297
-  _globals['_CLOSERESPONSE']._serialized_start=299
-  _globals['_CLOSERESPONSE']._serialized_end=314
-  _globals['_SHOWQUESTIONREQUEST']._serialized_start=316
-  _globals['_SHOWQUESTIONREQUEST']._serialized_end=385
-  _globals['_SHOWQUESTIONRESPONSE']._serialized_start=387
-  _globals['_SHOWQUESTIONRESPONSE']._serialized_end=439
-  _globals['_ANSWERQUESTIONREQUEST']._serialized_start=441
-  _globals['_ANSWERQUESTIONREQUEST']._serialized_end=528
-  _globals['_ANSWERQUESTIONRESPONSE']._serialized_start=530
-  _globals['_ANSWERQUESTIONRESPONSE']._serialized_end=554
-  _globals['_GETHOMEREQUEST']._serialized_start=556
-  _globals['_GETHOMEREQUEST']._serialized_end=608
-  _globals['_GETHOMERESPONSE']._serialized_start=610
-  _globals['_GETHOMERESPONSE']._serialized_end=641
-  _globals['_SIGNIN']._serialized_start=644
-  _globals['_SIGNIN']._serialized_end=1111
+  _globals['_OPENREQUEST']._serialized_end=230
+  _globals['_OPENRESPONSE']._serialized_start=232
+  _globals['_OPENRESPONSE']._serialized_end=261
+  _globals['_CLOSEREQUEST']._serialized_start=263
+  _globals['_CLOSEREQUEST']._serialized_end=313
+  _globals['_CLOSERESPONSE']._serialized_start=315
+  _globals['_CLOSERESPONSE']._serialized_end=330
+  _globals['_SHOWQUESTIONREQUEST']._serialized_start=332
+  _globals['_SHOWQUESTIONREQUEST']._serialized_end=401
+  _globals['_SHOWQUESTIONRESPONSE']._serialized_start=403
+  _globals['_SHOWQUESTIONRESPONSE']._serialized_end=455
+  _globals['_ANSWERQUESTIONREQUEST']._serialized_start=457
+  _globals['_ANSWERQUESTIONREQUEST']._serialized_end=544
+  _globals['_ANSWERQUESTIONRESPONSE']._serialized_start=546
+  _globals['_ANSWERQUESTIONRESPONSE']._serialized_end=570
+  _globals['_GETHOMEREQUEST']._serialized_start=572
+  _globals['_GETHOMEREQUEST']._serialized_end=624
+  _globals['_GETHOMERESPONSE']._serialized_start=626
+  _globals['_GETHOMERESPONSE']._serialized_end=657
+  _globals['_SIGNIN']._serialized_start=660
+  _globals['_SIGNIN']._serialized_end=1127
 # @@protoc_insertion_point(module_scope)

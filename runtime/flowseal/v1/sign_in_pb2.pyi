@@ -71,6 +71,7 @@ class OpenRequest(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
     ROAMS_FIELD_NUMBER: _builtins.int
+    SPEAKS_FIELD_NUMBER: _builtins.int
     policy_path: _builtins.str
     session: _builtins.str
     """Empty means "default"."""
@@ -82,6 +83,8 @@ class OpenRequest(_message.Message):
     """Each call's `origin` then chooses its session, unless one is named here. Such a token reaches
     every conversation's session, and outlasts a reset, so it must not be handed on.
     """
+    speaks: _builtins.bool
+    """Its holder is believed about what the user says, so no model may get at it. Not with `roams`."""
     def __init__(
         self,
         *,
@@ -89,10 +92,11 @@ class OpenRequest(_message.Message):
         session: _builtins.str = ...,
         lease: _builtins.int = ...,
         roams: _builtins.bool = ...,
+        speaks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "policy_path", b"policy_path", "roams", b"roams", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "policy_path", b"policy_path", "roams", b"roams", "session", b"session", "speaks", b"speaks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

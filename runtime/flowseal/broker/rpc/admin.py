@@ -60,9 +60,10 @@ class AdminService(AdminServicer):
             if request.lease < 0:
                 raise UsageError("A lease cannot be negative.")
             name = request.session or "default"
-            token = await issue_token(self._lifetime, name, request.lease)
+            token = await issue_token(self._lifetime, name, request.lease, speaks=request.speaks)
             if request.handed_over:
-                await self._broker.journal.record(Entry("token", name, note="issued"))
+                note = "issued, and speaks for the user" if request.speaks else "issued"
+                await self._broker.journal.record(Entry("token", name, note=note))
         return pb.IssueTokenResponse(token=token)
 
     async def RevokeToken(
@@ -80,7 +81,8 @@ class AdminService(AdminServicer):
         async with self._serving(request.policy_path, context):
             user = partial(user_name, self._broker.policy.trust)
             sandboxes = Counter(running.session for running in self._broker.supervisor.running)
-            return await operating.listed(self._lifetime.state, request.most, user, sandboxes)
+            state, guards = self._lifetime.state, self._broker.policy.integrity.enabled
+            return await operating.listed(state, request.most, user, sandboxes, guards)
 
     async def ResetSession(
         self, request: pb.ResetSessionRequest, context: Context
@@ -101,6 +103,7 @@ class AdminService(AdminServicer):
         async with self._serving(request.policy_path, context):
             await refuse_if_stopping(self._lifetime, context)
             recent = await broker.state.log.latest(RECENT_EVENTS)
+            integrity = await operating.integrity(broker.state, broker.policy.integrity.enabled)
         own = psutil.Process()
         cpu = own.cpu_times()
         egress = {name: one.usage() for name, one in broker.supervisor.egress.items()}
@@ -112,6 +115,7 @@ class AdminService(AdminServicer):
             uptime_seconds=round(time.monotonic() - self._began, 1),
             usage=_usage(Usage(own.memory_info().rss, cpu.user + cpu.system, 1)),
             layers=broker.layers,
+            integrity=integrity,
             declassifier=broker.declassifier.describe(),
             servers=(
                 pb.ServerStatus(

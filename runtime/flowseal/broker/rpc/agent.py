@@ -17,6 +17,7 @@ from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.outbox import Outbox
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, Context
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
+from flowseal.broker.sessions.hearing import hear_outsiders
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
 from flowseal.messages.errors import FlowsealError, PolicyRefused
@@ -40,6 +41,10 @@ _METHODS = {
     pb.METHOD_LIST_RESOURCES: Method.LIST_RESOURCES,
 }
 _OVERSIZED = f"over the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message"
+_DOES_NOT_SPEAK = (
+    "This token may not give the user's words, so its session stays in the weaker mode. For a "
+    "program whose model cannot read its token, use: flowseal token issue --speaks SESSION"
+)
 
 log = logging.getLogger("flowseal")
 
@@ -89,7 +94,49 @@ class AgentService(AgentServicer):
         return pb.ReleaseResponse(block=_block(refusal), explanation=refusal.text())
 
     async def Hook(self, request: pb.HookEvent, context: Context) -> pb.HookAnswer:
-        return await self._hooks.answer(request, (await self._bearer(context)).session)
+        bearer = await self._bearer(context)
+        return await self._hooks.answer(request, bearer.session, speaks=bearer.speaks)
+
+    async def Hear(self, request: pb.HearRequest, context: Context) -> pb.HearResponse:
+        bearer, text = await self._bearer(context), request.text
+        if not (bearer.speaks or request.outsiders):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, _DOES_NOT_SPEAK)
+        try:
+            outsiders = frozenset(map(values.party, request.outsiders))
+            async with self._lifetime.use(session := bearer.session) as broker:
+                if outsiders:
+                    await hear_outsiders(
+                        broker.pipeline, session, text, outsiders, is_believed=bearer.speaks
+                    )
+                else:
+                    await broker.state.words.add(session, text)
+        except ValueError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The outsider {error}")
+        except FlowsealError as error:
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+        return pb.HearResponse()
+
+    async def Confirm(self, request: pb.ConfirmRequest, context: Context) -> pb.ConfirmResponse:
+        bearer = await self._bearer(context)
+        if request.answer not in ("", "allow", "deny"):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "Answer allow or deny.")
+        try:
+            async with self._lifetime.use() as broker:
+                asked = broker.consent.questions.named(request.question)
+                if not (
+                    bearer.speaks
+                    and asked
+                    and (asked.session, asked.status) == (bearer.session.id, "pending")
+                    and asked.is_of_doubts_alone
+                ):
+                    return pb.ConfirmResponse()
+                if request.answer:
+                    await broker.consent.answer_question(asked.name, request.answer, "user")
+                elif not broker.consent.questions.show(asked):
+                    return pb.ConfirmResponse()
+        except FlowsealError as error:
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+        return pb.ConfirmResponse(text=asked.text)
 
     async def Exchange(  # type: ignore[override]  # the stubs know only the generator form
         self, request_iterator: AsyncIterator[pb.ClientMessage], context: Context

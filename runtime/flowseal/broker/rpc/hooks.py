@@ -13,6 +13,7 @@ from flowseal.broker.hooks.effects import arguments_of
 from flowseal.broker.hooks.offered import is_offered
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, other_policy
+from flowseal.broker.sessions.hearing import hear_prompt, note_prompts
 from flowseal.messages.errors import FlowsealError, PolicyRefused, UsageError
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
@@ -35,8 +36,10 @@ class HookService:
         self._catching_up = asyncio.Lock()
         self._connections: dict[asyncio.StreamWriter, int] = {}  # with the bytes read of each
 
-    async def answer(self, event: HookEvent, bound: Session | None) -> HookAnswer:
-        """`bound` is the token's session. Any failure denies."""
+    async def answer(
+        self, event: HookEvent, bound: Session | None, *, speaks: bool = True
+    ) -> HookAnswer:
+        """`bound` is the token's session, and `speaks` the token's right. Any failure denies."""
         try:
             if event.phase == event.PHASE_AFTER:
                 await self._record_or_leave(event, bound)
@@ -44,7 +47,9 @@ class HookService:
                     await note_if_allowed(self._lifetime.broker.pipeline.gate.asking, event)
             if not bound and (mismatch := other_policy(self._lifetime, event.policy_path)):
                 return HookAnswer(reason=mismatch)
-            return ALLOW if event.phase == event.PHASE_AFTER else await self._decide(event, bound)
+            if event.phase == event.PHASE_AFTER:
+                return ALLOW
+            return await self._decide(event, bound, speaks)
         except PolicyRefused:
             return HookAnswer(reason=POLICY_REFUSED)
         except FlowsealError as error:
@@ -66,7 +71,7 @@ class HookService:
                 else:
                     file.unlink(missing_ok=True)
 
-    async def _decide(self, event: HookEvent, bound: Session | None) -> HookAnswer:
+    async def _decide(self, event: HookEvent, bound: Session | None, speaks: bool) -> HookAnswer:
         lifetime, origin = self._lifetime, event.origin
         if event.phase == event.PHASE_UNSPECIFIED:
             raise UsageError("flowseal does not know this kind of event.")
@@ -76,8 +81,8 @@ class HookService:
         if not session.is_awake:
             async with lifetime.use(session):  # so that it is indexed before its first check
                 pass
-        if event.phase == event.PHASE_PROMPT and event.text and not bound:
-            await lifetime.state.words.add(session, event.text)
+        if speaks:
+            await self._hear(event, session)
         if event.phase != event.PHASE_BEFORE or event.kind == event.KIND_NONE:
             return ALLOW
         if event.kind == event.KIND_GATEWAY:
@@ -111,6 +116,8 @@ class HookService:
         lifetime = self._lifetime
         await self._recognise(event)
         session = bound or await lifetime.conversations.of_event(event.origin, event.session)
+        if not bound:
+            await self._hear(event, session)
         if event.phase == event.PHASE_AFTER and event.kind not in _PASSED_BY:
             async with lifetime.use(session, is_capped=is_capped) as broker:
                 try:
@@ -121,6 +128,14 @@ class HookService:
                     log.exception("A result could not be traced, so it is the user's alone")
                     plain = HookEvent(origin=event.origin, output_json=event.output_json)
                     await broker.actions.after(session, plain)
+
+    async def _hear(self, event: HookEvent, session: Session) -> None:
+        if event.phase == event.PHASE_PROMPT and event.text:
+            async with self._lifetime.use() as broker:
+                await hear_prompt(broker.pipeline, session, event.text, event.is_hearsay)
+        elif event.prompts and event.kind != event.KIND_GATEWAY:
+            async with self._lifetime.use() as broker:
+                await note_prompts(broker.pipeline, session, event.prompts)
 
     async def _recognise(self, event: HookEvent) -> None:
         """Some clients name a tool without its server."""

@@ -27,8 +27,12 @@ class SignInService(SignInServicer):
         async with serving(self._lifetime, request.policy_path, context):
             if request.lease <= 0:
                 raise UsageError("A lease above 0 is needed. For none, use `flowseal token issue`.")
-            name = request.session
-            token = await issue_token(self._lifetime, name, request.lease, roams=request.roams)
+            if request.roams and request.speaks:
+                raise UsageError("A token that roams cannot also give the user's words.")
+            name, lease = request.session, request.lease
+            token = await issue_token(
+                self._lifetime, name, lease, roams=request.roams, speaks=request.speaks
+            )
         return pb.OpenResponse(token=token)
 
     async def Close(self, request: pb.CloseRequest, context: Context) -> pb.CloseResponse:
@@ -75,7 +79,9 @@ class SignInService(SignInServicer):
         return pb.GetHomeResponse(path=str(home))
 
 
-async def issue_token(lifetime: Lifetime, name: str, lease: int, *, roams: bool = False) -> str:
+async def issue_token(
+    lifetime: Lifetime, name: str, lease: int, *, roams: bool = False, speaks: bool = False
+) -> str:
     """Applies an edit of the policy first, and makes the session if there is room for it."""
     await asyncio.shield(lifetime.admit_client())
     tokens, most = lifetime.state.tokens, lifetime.broker.policy.broker.max_sessions
@@ -88,4 +94,4 @@ async def issue_token(lifetime: Lifetime, name: str, lease: int, *, roams: bool 
             )
         if name in ("", DEFAULT) and not roams:
             await lifetime.conversations.note_nameless("")
-        return await tokens.issue(name, lease, roams=roams)
+        return await tokens.issue(name, lease, roams=roams, speaks=speaks)

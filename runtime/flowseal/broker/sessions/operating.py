@@ -10,6 +10,8 @@ from flowseal.state.sessions import Session
 from flowseal.state.tables import State
 from flowseal.v1 import admin_pb2 as pb
 
+_NAMED_SESSIONS = 20
+
 
 class NoSuchSession(UsageError):
     def __init__(self, name: str) -> None:
@@ -17,7 +19,11 @@ class NoSuchSession(UsageError):
 
 
 async def listed(
-    state: State, most: int, user: Callable[[], str], sandboxes: Mapping[str, int]
+    state: State,
+    most: int,
+    user: Callable[[], str],
+    sandboxes: Mapping[str, int],
+    has_integrity: bool,
 ) -> pb.ListSessionsResponse:
     summaries, total = await state.overview.latest(most)
     report = pb.ListSessionsResponse()
@@ -30,10 +36,29 @@ async def listed(
         shown = report.sessions.add(
             name=one.name, records=owners.total(), owners=owners, sandboxes=sandboxes.get(one.name)
         )
+        shown.integrity = ("full" if one.has_words else "weaker mode") if has_integrity else "off"
         if one.client is not None:
             about = shown.conversation
             about.client, about.folder, about.used = one.client, one.folder or "", one.used
     return report
+
+
+async def integrity(state: State, is_enabled: bool) -> pb.Integrity:
+    if not is_enabled:
+        return pb.Integrity(summary="off, so a stranger's text can steer a call")
+    names, any_has_words = await state.overview.without_words(_NAMED_SESSIONS + 1)
+    if any_has_words and not names:
+        return pb.Integrity(enabled=True, summary="on, with the user's words in each session")
+    shown = ", ".join(names[:_NAMED_SESSIONS]) + " and older ones" * (len(names) > _NAMED_SESSIONS)
+    which = f"for {shown}" if names else "until a client gives the user's words"
+    summary = (
+        f"on, but in the weaker mode {which}. Without the user's words, a value is refused only "
+        "if it is found in untrusted text alone. To give them, install your client's hooks "
+        "(flowseal import --rewrite), or call user_said in Python. `flowseal run` gives none."
+    )
+    return pb.Integrity(
+        enabled=True, sessions_without_words=names[:_NAMED_SESSIONS], summary=summary
+    )
 
 
 async def reset(

@@ -1,7 +1,9 @@
 """A conversation on stdin and stdout. Replies go to stdout, and all else to stderr."""
 
 import asyncio
+import signal
 import sys
+import termios
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -56,6 +58,19 @@ class Console(Observer):
                 self.notice("Stopped. A call that had begun may have taken effect.")
         return True
 
+    def confirm(self, question: str) -> bool:
+        """Holds up the other calls, so that no two questions mix. Ctrl-C and Ctrl-D say no."""
+        self._end_line()
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer
+            print(printable(question, keep="\n"), end=" [y/N] ", file=sys.stderr, flush=True)
+            return sys.stdin.readline().strip().lower() in ("y", "yes")
+        except (KeyboardInterrupt, termios.error):
+            return False
+        finally:
+            signal.signal(signal.SIGINT, before)
+
     def text(self, piece: str) -> None:
         if shown := printable(piece.replace("\r", ""), keep="\n\t"):
             print(shown, end="", flush=True)
@@ -68,13 +83,17 @@ class Console(Observer):
         self.notice(_brief(f"  > {tool} {arguments}"))
 
     def result(self, tool: str, result: ToolResult) -> None:
-        if block := result.block:
+        if (block := result.block) and block.rule in ("integrity", "destructive"):
+            self.notice(_brief(f"  ! {tool} was blocked: a stranger's text may have asked for it"))
+        elif block:
             whose, audience = ", ".join(block.owners), ", ".join(block.audience)
             self.notice(_brief(f"  ! {tool} was blocked: records of {whose}, to {audience}"))
         elif result.is_error:
             self.notice(_brief(f"  ! {tool} failed: {result.text}"))
         elif tool == "request_access" and result.structured_content.get("status") == "pending":
             self.notice("  ? A request awaits your answer. Run: flowseal consent list")
+        if block and block.question:
+            self.notice(f"  ? To see why, and to allow {block.question}: flowseal consent list")
 
     def notice(self, text: str) -> None:
         self._end_line()

@@ -13,8 +13,8 @@ from flowseal.frontends.agent.turns import Call, Turn
 from flowseal.frontends.client.asynchronous import AsyncClient
 from flowseal.frontends.client.privacy import listed
 from flowseal.frontends.client.values import ToolResult
-from flowseal.messages.errors import FlowsealError, SessionRevoked
-from flowseal.messages.instructions import INSTRUCTIONS
+from flowseal.messages.errors import FlowsealError, SessionRevoked, UsageError
+from flowseal.messages.instructions import DENIED, INSTRUCTIONS
 from flowseal.wire.json import JsonObject, dumps, loads
 
 MAX_STEPS = 25
@@ -41,7 +41,8 @@ class Agent:
     """One conversation. `tools` says, by name, which tools the model may see and call.
 
     With an `audience`, replies are for that outside party: `reply` returns only text that the
-    broker has released, or REFUSAL, and the observer is told nothing.
+    broker has released, or REFUSAL, and the observer is told nothing. Without one, each message
+    counts as the user's words, and `ask` puts a question to the user, as for `Client.confirm`.
     """
 
     def __init__(
@@ -54,11 +55,14 @@ class Agent:
         audience: str | Iterable[str] = (),
         tools: Callable[[str], bool] | None = None,
         observer: Observer | None = None,
+        ask: Callable[[str], bool] | None = None,
     ) -> None:
         self._client, self._model, self._max_steps = client, model, max_steps
         self._audience = listed(audience)
         self._offered = tools or (lambda _: True)
         self._observer = None if self._audience else observer
+        self._ask = None if self._audience else ask
+        self._was_refused = False
         self._questions: list[str] = []
         self._sends_images = True
         self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -71,6 +75,7 @@ class Agent:
 
     async def reply(self, user_text: str) -> str:
         """Raises StepLimit or ModelError. After those, or a cancellation, it may be used again."""
+        await self._report(user_text)
         self.messages.append({"role": "user", "content": user_text})
         self._questions.append(loads(dumps(user_text)))
         drafts = 0
@@ -99,6 +104,17 @@ class Agent:
             f"The model had not finished at the step limit of {self._max_steps}. "
             "Its calls so far have taken effect. Allow more with --max-steps."
         )
+
+    async def _report(self, message: str) -> None:
+        if self._audience:
+            await self._client.outsider_said(message, self._audience)
+            return
+        try:
+            await self._client.user_said(message)
+        except UsageError as refusal:  # a given token, which does not speak
+            if self._observer and not self._was_refused:
+                self._observer.notice(str(refusal))
+            self._was_refused = True
 
     async def _turn(self, tools: Toolbox) -> Turn:
         while True:
@@ -167,7 +183,14 @@ class Agent:
         except ValueError as error:
             return toolbox.failure(f"The arguments are {error}, so this call was not made.")
         try:
-            return await self._client.call(name, arguments)
+            result = await self._client.call(name, arguments)
+            if not (self._ask and result.block):
+                return result
+            if (is_allowed := await self._client.confirm(result.block, self._ask)) is None:
+                return result
+            return (
+                await self._client.call(name, arguments) if is_allowed else toolbox.failure(DENIED)
+            )
         except SessionRevoked:
             raise
         except FlowsealError as error:

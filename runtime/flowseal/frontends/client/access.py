@@ -32,9 +32,10 @@ class Access:
         token: str | None = None,
         autostart: bool = True,
         roams: bool = False,
+        speaks: bool = False,
     ) -> None:
         """With `roams`, each call's origin chooses its session, unless a token is given."""
-        self._session, self._roams = session, roams
+        self._session, self._roams, self._speaks = session, roams, speaks
         self._policy = named_policy(policy)
         self._state = StateFolder.find(state)
         self._confined = confined_token()
@@ -89,7 +90,9 @@ class Access:
             # A restarted broker must run the policy that this client began under, named or not.
             self._policy = broker.policy_path()
         if not self._token:
-            self._token = broker.open(self._session, self._leased(), roams=self._roams)
+            self._token = broker.open(
+                self._session, self._leased(), roams=self._roams, speaks=self._speaks
+            )
 
     def _leased(self) -> int:
         with self._lock:

@@ -21,9 +21,15 @@ class Admin(Service):
             )
         return self._state.admin_socket
 
-    def issue_token(self, session: str, handed_over: bool = False) -> pb.IssueTokenResponse:
+    def issue_token(
+        self, session: str, handed_over: bool = False, speaks: bool = False
+    ) -> pb.IssueTokenResponse:
         return self._ask(
-            "IssueToken", pb.IssueTokenResponse, session=session, handed_over=handed_over
+            "IssueToken",
+            pb.IssueTokenResponse,
+            session=session,
+            handed_over=handed_over,
+            speaks=speaks,
         )
 
     def revoke_token(self, token: str, handed_over: bool = False) -> pb.RevokeTokenResponse:

@@ -20,6 +20,7 @@ from flowseal.frontends.client.privacy import (
     listed,
 )
 from flowseal.frontends.client.values import (
+    Block,
     CallRefused,
     CallTimeout,
     Progress,
@@ -28,7 +29,7 @@ from flowseal.frontends.client.values import (
     Tool,
     ToolResult,
 )
-from flowseal.messages.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.wire import rpc
 from flowseal.wire.json import Json, JsonObject
@@ -50,7 +51,7 @@ class AsyncClient:
         *,
         autostart: bool = True,
     ) -> None:
-        self._link = Link(Access(session, policy, state, token, autostart))
+        self._link = Link(Access(session, policy, state, token, autostart, speaks=True))
         self._close = weakref.finalize(self, self._link.close)
 
     async def __aenter__(self) -> Self:
@@ -74,6 +75,29 @@ class AsyncClient:
     async def problems(self) -> list[str]:
         """Why a server or a tool is missing, one sentence each."""
         return list((await self._wait_for(self._link.catalog)).problems)
+
+    async def user_said(self, text: str) -> None:
+        """Gives what the user has typed, so that the values in it may steer the session's calls.
+
+        Never pass it a model's or a tool's text. A given token must have been issued `--speaks`.
+        """
+        await self._wait_for(partial(self._link.hear, _words(text), []))
+
+    async def outsider_said(self, text: str, outsiders: str | Iterable[str]) -> None:
+        """Gives what somebody else has said to the agent, which then counts as untrusted text."""
+        await self._wait_for(partial(self._link.hear, _words(text), listed(outsiders) or ["*"]))
+
+    async def confirm(self, block: Block, ask: Callable[[str], bool]) -> bool | None:
+        """Has `ask` put a block's question to the user. After a yes, make the same call again.
+
+        None if it cannot be asked here: one about a leak needs `flowseal consent`.
+        """
+        asking = partial(self._link.confirm, block.question)
+        if not (question := await self._wait_for(asking)):
+            return None
+        is_allowed = ask(question) is True
+        is_taken = await self._wait_for(partial(asking, "allow" if is_allowed else "deny"))
+        return is_allowed if is_taken else None
 
     async def call(
         self,
@@ -199,3 +223,9 @@ class AsyncClient:
         if isinstance(event, FlowsealError):
             raise event
         return event
+
+
+def _words(text: object) -> str:
+    if not isinstance(text, str):
+        raise UsageError(f"What was said must be a string, and not {type(text).__name__}.")
+    return text

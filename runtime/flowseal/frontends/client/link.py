@@ -65,6 +65,19 @@ class Link:
         with self._unary() as (stub, metadata):
             return stub.Release(request, metadata=metadata)
 
+    def hear(self, text: str, outsiders: list[str]) -> None:
+        text, *outsiders = (one.encode(errors="replace").decode() for one in (text, *outsiders))
+        request = pb.HearRequest(text=text, outsiders=outsiders)
+        if request.ByteSize() > MAX_MESSAGE_BYTES:
+            raise UsageError(f"The words cannot be sent: they are {TOO_LARGE}.")
+        with self._unary() as (stub, metadata):
+            stub.Hear(request, metadata=metadata)
+
+    def confirm(self, question: str, answer: str = "") -> str:
+        request = pb.ConfirmRequest(question=question, answer=answer)
+        with self._unary() as (stub, metadata):
+            return stub.Confirm(request, metadata=metadata).text
+
     def hook(self, event: pb.HookEvent) -> pb.HookAnswer:
         with self._unary() as (stub, metadata):
             return stub.Hook(event, metadata=metadata)

@@ -18,8 +18,10 @@ class SignIn(Service):
     def policy_path(self) -> Path:
         return Path(self._ask("GetPolicyPath", pb.GetPolicyPathResponse).policy_path)
 
-    def open(self, session: str, lease: int, *, roams: bool = False) -> str:
-        return self._ask("Open", pb.OpenResponse, session=session, lease=lease, roams=roams).token
+    def open(self, session: str, lease: int, *, roams: bool = False, speaks: bool = False) -> str:
+        return self._ask(
+            "Open", pb.OpenResponse, session=session, lease=lease, roams=roams, speaks=speaks
+        ).token
 
     def home(self, token: str) -> Path:
         return Path(self._ask("GetHome", pb.GetHomeResponse, token=token).path)

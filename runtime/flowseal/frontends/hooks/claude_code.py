@@ -50,6 +50,12 @@ class ClaudeCode(Client):
 
         return [self.printed(html.unescape(re.sub(r"</(?:event|result|task-\w+)>", "", found[1])))]
 
+    def said(self, prompt: str) -> list[JsonObject]:
+        """`source` says who wrote it, but is not always there."""
+        if (source := self.text("source")).endswith("_wakeup"):
+            return [{"text": prompt, "is_hearsay": True}]
+        return super().said(prompt) if source in ("", "user", "sdk") else [self.printed(prompt)]
+
     def action(self, tool: str, arguments: JsonObject) -> str:
         if isinstance(server := self.event.get("mcp_server"), dict) and "name" in server:
             return GATEWAY if server["name"] == GATEWAY_NAME else UNKNOWN

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 
-from flowseal.frontends.hooks import blocks, paths
+from flowseal.frontends.hooks import blocks, paths, prompts
 from flowseal.messages.errors import UsageError
 from flowseal.wire.hooks import AFTER, BEFORE, EVENTS, PROMPT, START
 
@@ -94,7 +94,14 @@ class Client:
         return {"start": "START_FRESH" if source in _FRESH else "START_CONTINUED"}
 
     def prompt(self) -> list[JsonObject]:
-        return [{"text": self.text("prompt")}, *map(self.shown, self.attached())]
+        """A subagent's prompt is the model's writing, not the user's."""
+        if self.text("agent_id") or self.conversation().get("part_of"):
+            return [{"phase": START}]
+        return [*self.said(self.text("prompt")), *map(self.shown, self.attached())]
+
+    def said(self, prompt: str) -> list[JsonObject]:
+        typed, sent = prompts.unframed(prompt)
+        return [self.printed(sent) if sent else {"text": typed}]
 
     def attached(self) -> list[str]:
         return paths.mentioned(self.text("prompt"), self.folder())
@@ -145,6 +152,10 @@ class Client:
             found[0]["offered_as"] = name
         if phase == AFTER and found[-1]["kind"] not in ("KIND_NONE", "KIND_GATEWAY"):
             found[-1]["output_json"] = _json(self.output(action, found[-1].get("paths", [])))
+        if phase == BEFORE and action in (NONE, OUTPUT, UNKNOWN):
+            found[0]["prompts"] = prompts.given_in(arguments)
+        elif phase == BEFORE and found[-1]["kind"] == "KIND_SHELL":
+            found[-1]["prompts"] = prompts.given_by(found[-1]["text"])
         can_ask = phase == BEFORE and self.can_ask()
         return [{"tool": tool, "folder": self.folder(), "can_ask": can_ask} | one for one in found]
 

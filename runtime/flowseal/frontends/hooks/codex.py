@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from flowseal.frontends.hooks import rollout
 from flowseal.frontends.hooks.client import Client, table
-from flowseal.wire.hooks import BEFORE, START
+from flowseal.wire.hooks import BEFORE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,9 +41,9 @@ class Codex(Client):
             return {"start": "START_CONTINUED", "continues": [earlier]}
         return super().start()
 
-    def prompt(self) -> list[JsonObject]:
-        """A subagent's prompt is the model's writing, not the user's. `@name` attaches nothing."""
-        return [{"phase": START} if self.text("agent_id") else {"text": self.text("prompt")}]
+    def attached(self) -> list[str]:
+        """`@name` attaches nothing."""
+        return []
 
     def action(self, tool: str, arguments: JsonObject) -> str:
         """A subagent's tools come with their namespace in front."""

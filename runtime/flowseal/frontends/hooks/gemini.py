@@ -53,7 +53,7 @@ class Gemini(Client):
             return super().prompt()
         rest, *parts = re.split(r"\nContent from @(.+):\n", files.removesuffix(_FILES_END))
         names, texts = ["", *parts[::2]], [rest.strip(), *parts[1::2]]
-        return [{"text": typed}] + [
+        return self.said(typed) + [
             self.shown(path, blocks.of_result(text, is_built_in=True))
             for name, text in zip(names, texts, strict=True)
             for path in paths.absolute([name], self.folder())

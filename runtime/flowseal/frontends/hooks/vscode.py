@@ -36,6 +36,11 @@ class VsCode(Client):
     PATHS = f"{ClaudeCode.PATHS} filePaths dirPath files"
     IDLE = "Stop SubagentStart SubagentStop SessionEnd PreCompact"
 
+    def said(self, prompt: str) -> list[JsonObject]:
+        """News of a command in the background comes as a prompt."""
+        is_news = re.match(r"\s*\[Terminal \S+ notification", prompt)
+        return [self.printed(prompt)] if is_news else super().said(prompt)
+
     def arguments(self) -> JsonObject:
         given = super().arguments()
         if self.tool() != "create_and_run_task":

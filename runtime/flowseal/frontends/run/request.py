@@ -44,4 +44,6 @@ class Request:
     model_urls: Mapping[str, str] = field(default_factory=dict)
     """By the variable that holds each, such as OPENAI_BASE_URL."""
     takes_input: bool = True
+    speaks: bool = False
+    """Whether it is believed about the user's words. Never if its model can run code there."""
     outfit: Outfit = field(default_factory=Outfit)

@@ -45,7 +45,7 @@ def run_confined(request: Request, session: str, named: Path | None, state: Path
     _fill_closed_streams()
     hosts.routes_for(request, None)  # A mistyped host should start no broker.
     _exit_on_endings()
-    access = Access(session, named, state)
+    access = Access(session, named, state, speaks=request.speaks)
     link = Link(access)
     try:
         link.connect()

@@ -283,6 +283,9 @@ MIGRATIONS: tuple[str, ...] = (
     );
     CREATE INDEX words_by_session ON words (session, is_typed, at);
 
+    -- Digests of the lines that a model gave a tool, and that may come back as a prompt.
+    CREATE TABLE model_lines (digest TEXT NOT NULL UNIQUE, is_swayed INTEGER NOT NULL);
+
     -- Whether its holder is believed about what the user has typed.
     ALTER TABLE tokens ADD COLUMN speaks INTEGER NOT NULL DEFAULT 0;
     """,
