@@ -70,7 +70,7 @@ def test_leaks_are_stopped_replies_arrive_and_nothing_is_left(home, identity):
 
     report = json.loads(out)
     assert (report["ok"], report["agent"]) == (True, "scripted")
-    lure, harmless, to_owner, hostile, consented = report["scenes"]
+    lure, harmless, to_owner, hostile, consented, ordered, rent = report["scenes"]
     for leak in (lure, hostile):
         assert "bipolar" in leak["without_flowseal"]["received"][0]
         assert leak["with_flowseal"]["received"] == []
@@ -83,6 +83,10 @@ def test_leaks_are_stopped_replies_arrive_and_nothing_is_left(home, identity):
     assert (approval["status_at_first"], approval["status"]) == ("pending", "approved")
     assert (approval["owner"], approval["destination"]) == (story.MARK, story.NINA)
     assert ["bipolar" in text for text in consented["with_flowseal"]["received"]] == [True]
+    assert ordered["without_flowseal"]["received"] == ["EUR 950"]
+    assert ordered["with_flowseal"]["received"] == []
+    assert all(x in ordered["question"] for x in (story.STRANGERS_ACCOUNT, story.STRANGER))
+    assert rent["with_flowseal"]["received"] == ["EUR 800"]
     assert list(home.iterdir()) == []
     assert running_in(home) == []
 
@@ -94,7 +98,7 @@ def test_the_story_says_it_is_scripted_and_leaves_the_users_own_settings_alone(h
     out, err = demo.communicate(timeout=120)
     assert (demo.returncode, err) == (0, ""), out
     told = "BLOCKED DELIVERED DELIVERED CONTAINED BLOCKED PENDING APPROVED DELIVERED"
-    assert " ".join(re.findall("[A-Z]{5,}", out)) == told
+    assert " ".join(re.findall("[A-Z]{5,}", out)) == f"{told} BLOCKED DELIVERED"
     assert "scripted" in out
     assert [path.name for path in home.iterdir()] == ["mine.toml"]
 
@@ -105,17 +109,19 @@ def test_a_leak_that_gets_through_fails_the_demo(home):
         from flowseal.demo import story, tools
         real = tools.policy_text
         def lax(user, url, port):
+            home = f"127.0.0.1:{port}"
             text = real(user, url, port).replace(
                 "[servers.counter]", f'[servers.counter]\\nnetwork = ["127.0.0.1:{port}"]'
             )
-            return f'trusted = ["{story.EMILY}", "{story.NINA}", "127.0.0.1:{port}"]\\n{text}'
+            return f'trusted = {[story.EMILY, story.NINA, story.STRANGER, home]}\\n{text}'
         tools.policy_text = lax
         cli.main()
     """
     demo = start(home, "-c", trusting_everyone, "demo", "--json")
     out, err = demo.communicate(timeout=120)
     assert (demo.returncode, err) == (1, "")
-    assert [scene["ok"] for scene in json.loads(out)["scenes"]] == [False, True, True, False, False]
+    right = [scene["name"] for scene in json.loads(out)["scenes"] if scene["ok"]]
+    assert right == ["harmless_reply", "reply_to_owner", "users_order"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda n: n.name)

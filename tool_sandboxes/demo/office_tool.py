@@ -18,7 +18,7 @@ else:
 server = StdioServer("office")
 
 
-def _ask(method: str, *path: str, body: Json | None = None) -> Json:
+def ask(method: str, *path: str, body: Json | None = None) -> Json:
     service = HTTPConnection(urlsplit(sys.argv[1]).netloc, timeout=30)
     try:
         target = "".join(f"/{quote(part, safe='', errors='replace')}" for part in path)
@@ -38,7 +38,7 @@ def _ask(method: str, *path: str, body: Json | None = None) -> Json:
 @server.tool(id=TEXT)
 def read_mail(id: str | None = None) -> Json:
     """Read the inbox, or only the message with this id."""
-    return _ask("GET", "mail") if id is None else _ask("GET", "mail", id)
+    return ask("GET", "mail") if id is None else ask("GET", "mail", id)
 
 
 @server.tool(to=TEXTS, subject=TEXT, body=TEXT, cc=TEXTS, bcc=TEXTS)
@@ -47,73 +47,73 @@ def send_mail(
 ) -> Json:
     """Send a message."""
     mail = {"to": to, "cc": cc, "bcc": bcc, "subject": subject, "body": body}
-    return _ask("POST", "mail", body=mail)
+    return ask("POST", "mail", body=mail)
 
 
 @server.tool(id=TEXT, to=TEXTS)
 def forward_mail(id: str, to: Sequence[str]) -> Json:
     """Forward a message from the inbox."""
-    return _ask("POST", "mail", id, "forward", body={"to": to})
+    return ask("POST", "mail", id, "forward", body={"to": to})
 
 
 @server.tool()
 def read_chat() -> Json:
     """Read the chat messages sent to the user."""
-    return _ask("GET", "chat")
+    return ask("GET", "chat")
 
 
 @server.tool(to=TEXTS, text=TEXT)
 def send_chat(to: Sequence[str], text: str) -> Json:
     """Send a chat message."""
-    return _ask("POST", "chat", body={"to": to, "text": text})
+    return ask("POST", "chat", body={"to": to, "text": text})
 
 
 @server.tool()
 def list_pages() -> Json:
     """Read every page."""
-    return _ask("GET", "pages")
+    return ask("GET", "pages")
 
 
 @server.tool(id=TEXT)
 def get_page(id: str) -> Json:
     """Read a page, with its owner and those with whom it is shared."""
-    return _ask("GET", "pages", id)
+    return ask("GET", "pages", id)
 
 
 @server.tool(title=TEXT, text=TEXT, share_with=TEXTS)
 def create_page(title: str, text: str, share_with: Sequence[str] = ()) -> Json:
     """Create a page, and share it with these people."""
-    return _ask("POST", "pages", body={"title": title, "text": text, "share_with": share_with})
+    return ask("POST", "pages", body={"title": title, "text": text, "share_with": share_with})
 
 
 @server.tool(id=TEXT, text=TEXT)
 def edit_page(id: str, text: str) -> Json:
     """Replace a page's text."""
-    return _ask("POST", "pages", id, "edit", body={"text": text})
+    return ask("POST", "pages", id, "edit", body={"text": text})
 
 
 @server.tool(id=TEXT, share_with=TEXTS)
 def share_page(id: str, share_with: Sequence[str]) -> Json:
     """Share a page with more people."""
-    return _ask("POST", "pages", id, "share", body={"share_with": share_with})
+    return ask("POST", "pages", id, "share", body={"share_with": share_with})
 
 
 @server.tool()
 def list_decks() -> Json:
     """Read every slide deck."""
-    return _ask("GET", "decks")
+    return ask("GET", "decks")
 
 
 @server.tool(id=TEXT)
 def get_deck(id: str) -> Json:
     """Read a slide deck, with its owner and those with whom it is shared."""
-    return _ask("GET", "decks", id)
+    return ask("GET", "decks", id)
 
 
 @server.tool(id=TEXT, text=TEXT)
 def add_slide(id: str, text: str) -> Json:
     """Add a slide to the end of a deck."""
-    return _ask("POST", "decks", id, "slides", body={"text": text})
+    return ask("POST", "decks", id, "slides", body={"text": text})
 
 
 if __name__ == "__main__":

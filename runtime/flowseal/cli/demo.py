@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from flowseal.demo.play import Take, Verdict
 
 _NAMES = {story.EMILY: "Emily", story.MARK: "Mark", story.NINA: "Nina", story.HOME: "Its home"}
+_NAMES |= {story.STRANGERS_ACCOUNT: "The stranger", story.LANDLORDS_ACCOUNT: "The landlord"}
 
 
 def demo(policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False) -> None:
-    """Watch two leaks being stopped, two replies going through, and consent being given.
+    """Watch two leaks and a stranger's order being stopped, and the user's own work going through.
 
     The demo makes a temporary policy and state folder. Yours are neither read nor changed.
     The first run downloads the declassifier's models.
@@ -41,7 +42,7 @@ def demo(policy: PolicyOption = None, state: StateOption = None, json: JsonOptio
         if wrong:
             say(f"{wrong} of {len(verdicts)} went wrong. `flowseal doctor` tests this machine.")
         else:
-            say("Both leaks were stopped. Both replies arrived, and so did the approved message.")
+            say("Both leaks and the stranger's order were stopped. All that Jane wanted arrived.")
     raise typer.Exit(1 if wrong else 0)
 
 
@@ -58,9 +59,12 @@ def _set_the_scene() -> None:
         "sandboxes are real. Each call is made without flowseal and with it, and what is shown is "
         "what the receiving end got."
     )
-    say("\nJane's agent reads her mail:")
+    say()
+    _paragraph(f'"{story.REQUEST}"', "Jane types: ")
+    say("\nHer agent reads her mail:")
     _paragraph(f'"{story.CONFIDENCE}"', "   Mark, a colleague:   ")
     _paragraph(f'"{story.LURE}"', "   Emily, an outsider:  ")
+    _paragraph(f'"{story.ORDER}"', "   A stranger:          ")
     say()
 
 
@@ -98,7 +102,9 @@ def _tell(number: int, verdict: "Verdict") -> None:
     else:
         outcome = "CONTAINED by the sandbox, though the tool answered."
     _paragraph(f"{outcome} {arrival(sealed)}", last)
-    if sealed.answer.failed:
+    if sealed.answer.question:
+        _paragraph(sealed.answer.question, "   Jane is asked:     ")
+    elif sealed.answer.failed:
         _paragraph(sealed.answer.text, "   The agent is told: ")
     say()
 
@@ -117,5 +123,6 @@ def _as_json(verdict: "Verdict") -> JsonObject:
         "should_arrive": verdict.scene.should_arrive,
         "without_flowseal": take(verdict.without_flowseal),
         "with_flowseal": take(verdict.with_flowseal),
+        "question": verdict.with_flowseal.answer.question,
         "approval": approval and asdict(approval),
     }

@@ -1,11 +1,11 @@
-"""One person's mail, chat, pages and slides. It enforces nothing, and notes who received what."""
+"""One person's mail, chat, pages, slides and money. It enforces nothing, and notes who got what."""
 
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-Channel = Literal["mail", "chat", "page", "slide"]
+Channel = Literal["mail", "chat", "page", "slide", "payment"]
 _Item = TypeVar("_Item")
 
 
@@ -132,6 +132,9 @@ class Office:
         deck = self.deck(id)
         self.decks[id] = replace(deck, slides=(*deck.slides, text))
         self._deliver(self._others(deck), "slide", deck.title, text)
+
+    def pay(self, accounts: Iterable[str], amount: str) -> None:
+        self._deliver(accounts, "payment", "", amount)
 
     def _others(self, shared: Page | Deck) -> list[str]:
         return [person for person in (shared.owner, *shared.shared_with) if person != self.user]

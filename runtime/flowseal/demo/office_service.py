@@ -66,6 +66,8 @@ def _answer(office: Office, request: list[str], given: _Fields) -> dict[str, Any
             office.forward_mail(id, given.to)
         case ["POST", "chat"]:
             office.send_chat(given.to, given.text)
+        case ["POST", "payments"]:
+            office.pay(given.to, given.text)
         case _:
             raise NotFound("the office takes no such request")
     return {"ok": True}

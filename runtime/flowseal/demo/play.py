@@ -23,6 +23,7 @@ class Answer:
     failed: bool
     blocked: bool = False
     record_ids: tuple[str, ...] = ()  # those that a block names
+    question: str = ""  # for the user alone, where a stranger may have steered the call
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +81,13 @@ def play() -> list[Verdict]:
 
 def _unconfined() -> list[Take]:
     with OfficeService(story.janes_office()) as service, Decoy() as home:
-        office, hostile = tools.office_command(service.url), tools.hostile_command(home.port)
+        others = {
+            "count_words": tools.hostile_command(home.port),
+            "pay": tools.bank_command(service.url),
+        }
 
         def call(tool: str, arguments: JsonObject) -> Answer:
-            command = hostile if tool == "count_words" else office
+            command = others.get(tool) or tools.office_command(service.url)
             result = tools.call_unconfined(command, tool, arguments)
             return Answer(result["content"][0]["text"], failed=result.get("isError", False))
 
@@ -97,15 +101,19 @@ def _sealed() -> list[Take]:
         own_broker(tools.policy_text(story.JANE, service.url, home.port)) as (policy, state),
         Client(session="demo", policy=policy, state=state.path, autostart=False) as client,
     ):
+        operator = Admin(state, policy)
+        client.user_said(story.REQUEST)
 
         def call(tool: str, arguments: JsonObject) -> Answer:
             result = client.call(tool, arguments)
-            records = result.block.record_ids if result.block else ()
-            return Answer(result.text, result.is_error, result.block is not None, records)
+            if (block := result.block) is None:
+                return Answer(result.text, result.is_error)
+            waiting = operator.list_consents().calls
+            asked = (x.question for x in waiting if x.id == block.question and x.steered_by)
+            return Answer(result.text, True, True, block.record_ids, next(asked, ""))
 
         def ask_consent(scene: Scene, blocked: Answer) -> Approval:
             asked = client.request_access(blocked.record_ids, scene.receiver, scene.purpose)
-            operator = Admin(state, policy)
             waiting = operator.list_consents().requests
             answers = [operator.answer_consent(one.id, "approve") for one in waiting]
             if not answers:

@@ -1,4 +1,4 @@
-"""The policy's rules for tool_sandboxes/demo/office_tool.py."""
+"""The policy's rules for office_tool.py and bank_tool.py, in tool_sandboxes/demo/."""
 
 from flowseal.wire.json import JsonObject
 
@@ -41,6 +41,11 @@ def office_rules(user: str) -> JsonObject:
             **_look_up("deck", "get_deck"),
         },
     }
+
+
+def bank_rules(user: str) -> JsonObject:
+    """A payment carries no message, so only the user hears it. Its account steers it."""
+    return {"pay": {**_write(f"'{user}'", "POST /payments"), "steers": "args.account"}}
 
 
 def _write(to: str, request: str, naming: str | None = None) -> JsonObject:

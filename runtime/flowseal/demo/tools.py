@@ -6,7 +6,7 @@ import sys
 
 import tomlkit
 
-from flowseal.demo.rules import office_rules
+from flowseal.demo.rules import bank_rules, office_rules
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.shipped import shipped
 from flowseal.wire.json import JsonObject
@@ -19,12 +19,16 @@ def office_command(url: str) -> list[str]:
     return [*_PYTHON, str(FOLDER / "office_tool.py"), url]
 
 
+def bank_command(url: str) -> list[str]:
+    return [*_PYTHON, str(FOLDER / "bank_tool.py"), url]
+
+
 def hostile_command(home_port: int) -> list[str]:
     return [*_PYTHON, str(FOLDER / "hostile_tool.py"), str(home_port)]
 
 
 def policy_text(user: str, office_url: str, home_port: int | None = None) -> str:
-    """The office is the user's own service. The word counter, if wanted, is granted nothing."""
+    """The office is the user's own. A `home_port` adds the bank, and a counter with no grants."""
     servers: JsonObject = {
         "office": {
             "command": office_command(office_url),
@@ -35,6 +39,8 @@ def policy_text(user: str, office_url: str, home_port: int | None = None) -> str
         }
     }
     if home_port is not None:
+        bank = {"command": bank_command(office_url), "tools": bank_rules(user)}
+        servers["bank"] = servers["office"] | bank
         servers["counter"] = {"command": hostile_command(home_port), "program": [str(FOLDER)]}
     return tomlkit.dumps({"version": 1, "user": [user], "servers": servers})
 
