@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-Channel = Literal["mail", "chat", "page", "slide", "payment"]
+Channel = Literal["mail", "chat", "page", "slide"]
 _Item = TypeVar("_Item")
 
 
@@ -54,7 +54,7 @@ class Delivery:
     """Something that the user's account showed to a person."""
 
     person: str
-    channel: Channel
+    channel: Channel | Literal["payment"]
     title: str
     text: str
 
@@ -134,7 +134,7 @@ class Office:
         self._deliver(self._others(deck), "slide", deck.title, text)
 
     def pay(self, accounts: Iterable[str], amount: str) -> None:
-        self._deliver(accounts, "payment", "", amount)
+        self.deliveries += [Delivery(account, "payment", "", amount) for account in accounts]
 
     def _others(self, shared: Page | Deck) -> list[str]:
         return [person for person in (shared.owner, *shared.shared_with) if person != self.user]
