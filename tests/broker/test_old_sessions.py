@@ -124,7 +124,8 @@ def test_sessions_are_listed_and_reset_without_a_broker(stage):
     client.call("files_read_file", {"path": str(notes / "diary")})
     client.call("files_write_file", {"path": str(notes / "copy"), "text": SECRET})
     stage.stop()
-    assert listed() == [{"name": "work", "records": 1, "owners": {ME: 1}, "sandboxes": 0}]
+    held = {"name": "work", "records": 1, "owners": {ME: 1}, "sandboxes": 0}
+    assert listed() == [held | {"integrity": "weaker mode"}]
     assert stage.cli("session", "reset", "nobody").returncode == 2
     assert reset("work") == {"reset": "work", "records_in_stores": 1}
     assert reset("work", "--forget-stores")["records_in_stores"] == 0
