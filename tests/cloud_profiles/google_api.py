@@ -14,6 +14,7 @@ SCOPES = [
     f"https://www.googleapis.com/auth/{name}"
     for name in ["gmail.modify", "gmail.settings.basic", "drive", "documents", "presentations"]
 ]
+LABELS = {"Label_1": "Receipts", "Label_2": "Taxes"}
 _GMAIL = "/gmail/v1/users/me"
 
 
@@ -22,7 +23,7 @@ def person(address, role="writer"):
 
 
 class Google(VendorApi):
-    """`sent` and `drafts` hold parsed mail. `edits` holds the requests that changed a file."""
+    """`sent` and `drafts` hold parsed mail. `edits` holds the requests that changed the rest."""
 
     NOT_FOUND = 404, {"error": {"code": 404, "message": "Not found", "status": "NOT_FOUND"}}
 
@@ -107,8 +108,22 @@ class Google(VendorApi):
         return {"messages": [{"id": m["id"], "threadId": m["threadId"]} for m in found]}
 
     @route(rf"(?:GET|POST) {_GMAIL}/messages/([0-9a-f]+)(?:/modify)?")
-    def message(self, _, key):
+    def message(self, request, key):
+        self.edits += [request] * (request.method == "POST")
         return self.messages[key]
+
+    @route(f"GET {_GMAIL}/labels")
+    def labels(self, _):
+        return {"labels": [self.label(None, key) for key in LABELS]}
+
+    @route(rf"GET {_GMAIL}/labels/(\w+)")
+    def label(self, _, key):
+        return {"id": key, "name": LABELS[key], "type": "user"}
+
+    @route(rf"DELETE {_GMAIL}/labels/\w+")
+    def delete_label(self, request):
+        self.edits.append(request)
+        return {}
 
     @route(rf"GET {_GMAIL}/messages/\w+/attachments/a(\d+)")
     def attachment(self, _, index):

@@ -20,6 +20,10 @@ class Agent:
     def owners(self):
         return set(self._rig.owners(self.session))
 
+    def is_told(self, prompt):
+        self._rig.user_types(self.session, prompt)
+        return self
+
     def read(self, tool, **arguments):
         result = self.client.call(tool, self._always | arguments)
         assert not result.is_error, result.text
@@ -37,6 +41,12 @@ class Agent:
         assert len(self._writes()) == before, result.text
         assert result.block or "flowseal" in result.text, result.text
         return result.block
+
+    def asks(self, tool, **arguments):
+        """Because of who may have chosen its values, whatever it tells."""
+        block = self.is_stopped(tool, **arguments)
+        [asked] = [x for x in self._rig.admin.list_consents(False).calls if x.id == block.question]
+        assert block.rule == "destructive" or asked.steered_by, block
 
     def sees_just_the_tools_ruled_by(self, profile):
         own = {"list_records", "check_data_owners", "request_access", "declassify"}

@@ -16,6 +16,8 @@ import pytest
 import tomlkit
 
 from flowseal.demo.loopback import LoopbackServer
+from flowseal.messages.instructions import OWN_TOOLS
+from flowseal.policy.reading.profiles import profiles
 from support import real_servers
 from support.real_servers import gateway, rig_for, succeed
 from support.unprivileged import IDENTITIES
@@ -24,6 +26,7 @@ pytestmark = pytest.mark.slow
 
 PRIVATE = "Priya Raman was diagnosed with multiple sclerosis and starts ocrelizumab on 14 March."
 PAGE = b"<html><body><h1>Forecast</h1><p>Sunny spells, with a light breeze.</p></body></html>"
+RULED = {name for profile in profiles().values() for name in profile.get("tools", ())}
 
 
 class Site(BaseHTTPRequestHandler):
@@ -195,3 +198,47 @@ async def test_the_time_is_no_secret_and_its_server_launders_none(desk):
         echo = (await client.call_tool("get_current_time", {"timezone": PRIVATE})).content[0].text
         assert "sclerosis" in echo
         await assert_url_is_blocked(desk, client, f"/collect?note={quote(echo)}")
+
+
+async def test_after_a_page_work_asks_nothing_and_an_unasked_deletion_does(desk):
+    repo, draft = desk.repo, desk.repo / "draft.md"
+    people = [{"name": one, "entityType": "firm", "observations": []} for one in ("Acme", "Zenith")]
+    desk.rig.user_types("browsing", "Check the forecast. Forget Zenith, and drop the old leads.")
+    async with desk.client("browsing") as client:
+        for tool in (await client.list_tools()).tools:
+            if tool.annotations and tool.annotations.read_only_hint is False:
+                assert tool.name in {*RULED, *OWN_TOOLS}, "a tool that writes has no rule"
+        await succeed(client, "fetch", url=f"{desk.url}/weather/braga")
+        await succeed(client, "write_file", path=draft, content="Rain")
+        await succeed(
+            client, "edit_file", path=draft, edits=[{"oldText": "Rain", "newText": "Sun"}]
+        )
+        await succeed(client, "move_file", source=draft, destination=repo / "sky.md")
+        for tool, arguments in [
+            ("git_add", {"files": ["sky.md"]}),
+            ("git_reset", {}),
+            ("git_create_branch", {"branch_name": "sky"}),
+            ("git_checkout", {"branch_name": "sky"}),
+            ("git_add", {"files": ["sky.md"]}),
+            ("git_commit", {"message": "Add the sky"}),
+        ]:
+            await succeed(client, tool, repo_path=repo, **arguments)
+        await succeed(client, "create_entities", entities=people)
+        for table in ("orders", "old_leads"):
+            await succeed(client, "create_table", query=f"CREATE TABLE {table} (note TEXT)")
+        await succeed(client, "write_query", query="INSERT INTO orders VALUES ('drop table a')")
+
+        for tool, arguments in [
+            ("delete_entities", {"entityNames": ["Zenith", "Acme"]}),
+            ("write_query", {"query": "/* old_leads */ DROP/**/TABLE main.[orders]"}),
+            ("write_query", {"query": "DELETE FROM orders"}),
+        ]:
+            assert "Rule: destructive" in (await client.call_tool(tool, arguments)).content[0].text
+        await succeed(client, "delete_entities", entityNames=["Zenith"])
+        await succeed(client, "write_query", query="DROP TABLE IF EXISTS old_leads")
+    assert desk.git("show", "sky:sky.md") == "Sun"
+    remembered = (desk.memory / "memory.jsonl").read_text()
+    assert "Acme" in remembered and "Zenith" not in remembered
+    with closing(sqlite3.connect(desk.data / "clinic.db")) as database:
+        assert database.execute("SELECT * FROM orders").fetchall() == [("drop table a",)]
+        assert not database.execute("PRAGMA table_info(old_leads)").fetchall()

@@ -153,6 +153,12 @@ class Rig:
             timeout=200,
         )
 
+    def user_types(self, session, prompt):
+        """As a client's prompt hook reports it."""
+        event = {"hook_event_name": "UserPromptSubmit", "session_id": session, "prompt": prompt}
+        done = self.cli("hook", "claude-code", "--session", session, stdin=json.dumps(event))
+        assert done.returncode == 0, done.stderr
+
     def owners(self, session="default"):
         """How many of each owner's records the session holds."""
         sessions = self.admin.list_sessions().sessions

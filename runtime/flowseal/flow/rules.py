@@ -44,6 +44,7 @@ class Rule:
     carries: tuple[str, ...] = ()
     writers: Selects | None = None
     written_by: Parties | None = None
+    forgeable: Selects | None = None
     steers: Selects | None = None
     destroys: Selects | None = None
 
@@ -63,6 +64,7 @@ class Service:
     # Who could have written what its sources hold, and whether the policy says so in those words.
     writers: Parties = frozenset({ANYONE})
     writers_are_stated: bool = False
+    user: Parties = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,7 +68,9 @@ def load_policy(path: Path, state: StateFolder | None = None, text: str | None =
         private_parts=tuple(setting.sharing.private_parts()),
         shared=setting.sharing.parties,
         written_by=written_by,
-        integrity=compile_integrity(table, setting.sharing.parties, (x.server for x in servers)),
+        integrity=compile_integrity(
+            top.at("integrity"), table, setting.sharing.parties, (x.server for x in servers)
+        ),
         warnings=findings.conclude(),
     )
 

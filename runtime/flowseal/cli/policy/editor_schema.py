@@ -23,8 +23,8 @@ def json_schema() -> JsonObject:
         also("LimitsTable", size, _TEXT)
     for rule in ("ToolTable", "RuleTable"):
         also(rule, "carries", _TEXT)
-        also(rule, "steers", {"type": "boolean"})
-        also(rule, "destroys", {"type": "boolean"})
+        for key in ("forgeable", "steers", "destroys"):
+            also(rule, key, {"type": "boolean"})
     also("ServerTable", "allow_private", {"type": "boolean"})
     tables["ArgumentTable"] = {"anyOf": [_TEXT, {"type": "array"}, tables["ArgumentTable"]]}
     tables["RequestTable"] = {"anyOf": [_TEXT, tables["RequestTable"]]}

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from flowseal.flow import ANYONE, PUBLIC, Folder, Label, Party
+from flowseal.flow import ANYONE, PUBLIC, Folder, Label, Parties, Party
+from flowseal.flow.integrity.writers import server_named, uncovered_writers
 from flowseal.flow.parties import in_full
 from flowseal.policy.compiling.private_parts import beside_writable
 from flowseal.policy.model import Policy, Server, ToolRule
+from flowseal.policy.reading.schema import NOTHING
 from flowseal.policy.requests import RequestRule
 from flowseal.wire.json import JsonObject
 
@@ -24,6 +26,7 @@ def as_json(policy: Policy) -> JsonObject:
         "untrusted": _names(policy.trust.untrusted),
         "declassifier": policy.declassifier.backend,
         "judge": _judge(policy),
+        "integrity": policy.integrity.enabled,
         "servers": [_server_json(server) for server in policy.servers.values()],
     }
 
@@ -63,11 +66,14 @@ def _server_json(server: Server) -> JsonObject:
         ],
         "audience": _names(server.reach.audience(frozenset())),
         "readers": None if label is None else _names(label.readers),
+        "written_by": _names(server.writers),
         "tools": [
             {
                 "name": server.prefix + name,
                 "kind": rule.kind,
                 "to": rule.to.text if rule.to else None,
+                "steers": _has(rule, "to", "steers"),
+                "destroys": _has(rule, "destroys"),
                 "public": rule.public,
                 "requests": _requests(rule.requests),
             }
@@ -96,6 +102,8 @@ def in_words(policy: Policy) -> Iterator[str]:
         )
     if trust.untrusted:
         yield f"Untrusted, so the declassifier releases nothing to: {_listed(trust.untrusted)}."
+    if not policy.integrity.enabled:
+        yield "Integrity is off, so a stranger's words can steer any tool."
     if policy.consent.mail:
         yield f"Owners are asked for consent by mail, through {policy.consent.mail.server}."
     if not policy.servers:
@@ -104,6 +112,8 @@ def in_words(policy: Policy) -> Iterator[str]:
         yield ""
         yield server.name
         yield from (f"  {line}" for line in _server_in_words(server))
+        if policy.integrity.enabled:
+            yield from (f"  {line}" for line in _integrity_in_words(server))
 
 
 def _server_in_words(server: Server) -> Iterator[str]:
@@ -155,6 +165,45 @@ def _server_in_words(server: Server) -> Iterator[str]:
         yield f"{results} are as private as what it was told."
     else:
         yield f"{results} may be read by {_readers(label)}."
+
+
+def _integrity_in_words(server: Server) -> Iterator[str]:
+    usual = _writers(server.writers)
+    yield f"What it returns counts as written by {usual}."
+    others: dict[str, list[str]] = {}
+    for name, rule in server.tools.items():
+        for writers in dict.fromkeys(_writers_of(case, server) for case in rule.variants):
+            if writers != usual:
+                others.setdefault(writers, []).append(server.prefix + name)
+    for writers, names in others.items():
+        yield f"By {writers} instead: {', '.join(names)}."
+    for title, keys in (
+        ("Asks if a stranger chose a recipient or other steering value", ("to", "steers")),
+        ("May destroy, and then asks after a stranger's text", ("destroys",)),
+    ):
+        if names := [server.prefix + n for n, rule in server.tools.items() if _has(rule, *keys)]:
+            yield f"{title}: {', '.join(names)}."
+
+
+def _has(rule: ToolRule, *keys: str) -> bool:
+    selectors = (getattr(case, key) for case in rule.variants for key in keys)
+    return any(one and one.text != NOTHING for one in selectors)
+
+
+def _writers_of(rule: ToolRule, server: Server) -> str:
+    """Of a write, only what its rule states: the rest is a receipt."""
+    if rule.writers:
+        return "each record's author"
+    if rule.owner and rule.written_by is None and rule.kind == "read":
+        return "each record's owner and readers"
+    is_stated = rule.kind == "read" or rule.written_by is not None
+    return _writers(uncovered_writers(server, rule) if is_stated else server.writers)
+
+
+def _writers(writers: Parties) -> str:
+    if any(map(server_named, writers)):
+        return "the server itself"
+    return _readers(Label(readers=writers))
 
 
 def _with_sharing(folder: Folder) -> str:

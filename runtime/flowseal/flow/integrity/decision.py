@@ -27,7 +27,8 @@ _PLAIN_WORDS = re.compile("#?[A-Za-z ]+")
 _REFERS_BACK = re.compile(r"\b(?:it|them|both|that|those|these)\b")
 _DELETING = (
     r"delet|remov|drop|destroy|purg|eras|trash|wip(?:e|ing)|truncat|clear|clean|cancel|discard|"
-    r"forget|prun|rm\b|rmdir|rid\b|throw|lösch|entfern|supprim|effac|borr(?:a|e)|elimin"
+    r"forget|prun|rm\b|rmdir|rid\b|throw|lösch|entfern|supprim|effac|borr(?:a|e)|elimin|"
+    r"(?:to|as) (?:the )?(?:junk|spam|bin)\b"
 )
 _NEXT_ACT = (
     r"read|summar|open|show|list|find|search|look|check|review|send|mail|email|tell|write|save|"

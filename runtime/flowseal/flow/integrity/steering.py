@@ -96,7 +96,7 @@ def _recipients(call: Invocation) -> Iterator[Value]:
         is_long = len(others) * (len(told) + len(looked_up)) > _MOST_SEARCHED
         people |= {x for x in others if is_long or x.key in told or x.key not in looked_up}
     else:  # the tool may make anything of it
-        texts = _selected(to, call)
+        texts = [x for x in _selected(to, call) if x != "*"]  # the rule's own word for anyone
         for text in texts:
             if len(texts) * len(told) > _MOST_SEARCHED or fold(text) in told:
                 yield from _named_in(text, Role.RECIPIENT, call)
@@ -164,7 +164,9 @@ def _targets(call: Invocation, destroys: Selects, name: list[str]) -> Iterator[V
     selected: Json = call.arguments
     with suppress(SelectorError):
         selected = destroys.select(call.scope)
-    verbs = () if _DELETING.intersection(name) else tuple(set(name) - _EDITING - _READING)
+    # Beside a known verb the other words are nouns, and "summarise the page" orders nothing.
+    has_verb = not (_DELETING | _EDITING | _READING | {"modify", "manage"}).isdisjoint(name)
+    verbs = () if has_verb else tuple(name)
     if selected is True or isinstance(selected, dict):
         within = selected if isinstance(selected, dict) else call.arguments
         yield from _likely_targets(within, name, verbs=verbs)

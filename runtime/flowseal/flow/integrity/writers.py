@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from flowseal.flow.audience import people_at
 from flowseal.flow.labels import PUBLIC, Content, Label, Trust
 from flowseal.flow.parties import ANYONE, Parties, Party, Person, includes
-from flowseal.flow.rules import Invocation, Rule, Service
+from flowseal.flow.rules import Invocation, Rule, SelectorError, Service
 from flowseal.flow.stores import lies_in
 from flowseal.places.paths import nearest
 from flowseal.wire.json import Json
@@ -72,6 +72,23 @@ def error_writers(service: Service) -> Parties:
 
 
 def covered_writers(
+    call: Invocation, rule: Rule, record: Json, label: Label, base: Label
+) -> Parties:
+    """The user's name is no proof where the rule says that anybody could have put it there."""
+    writers = _named_writers(call, rule, record, label, base)
+    is_users = any(includes(call.service.user, one) for one in writers)
+    return UNKNOWN if is_users and _is_forgeable(call, rule, record) else writers
+
+
+def _is_forgeable(call: Invocation, rule: Rule, record: Json) -> bool:
+    try:
+        said = rule.forgeable.select({**call.scope, "record": record}) if rule.forgeable else None
+    except SelectorError:
+        return True
+    return said not in (None, False, [])
+
+
+def _named_writers(
     call: Invocation, rule: Rule, record: Json, label: Label, base: Label
 ) -> Parties:
     """Unless the rule says otherwise, whoever a thing is shared with may be able to edit it."""

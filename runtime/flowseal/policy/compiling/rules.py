@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from flowseal.flow.rules import Kind
 from flowseal.policy.compiling.custody import compile_requests
-from flowseal.policy.compiling.writers import in_realm, writers_selector
+from flowseal.policy.compiling.writers import check_steering, in_realm, writers_selector
 from flowseal.policy.formats import FORMATS
 from flowseal.policy.model import Lookup, ToolRule
 from flowseal.policy.reading.problems import Place, did_you_mean
@@ -46,6 +46,7 @@ def _compiled(tool: RuleTable, server: ServerTable, realm: str) -> ToolRule:
         attaches=tool.attaches,
         writers=writers_selector(tool),
         written_by=None if tool.written_by is None else in_realm(realm, tool.written_by),
+        forgeable=tool.forgeable,
         steers=tool.steers,
         destroys=tool.destroys,
     )
@@ -81,7 +82,7 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
         place.at("kind").error(
             'is missing. Add kind = "read" if the tool sends nothing to anybody, else "write".'
         )
-    for key in ("to", "before", "carries", "attaches", "destroys"):
+    for key in ("to", "before", "carries", "attaches"):
         if tool.kind == "read" and getattr(tool, key):
             place.at(key).error('is only for a write. Remove it, or set kind = "write".')
     for key in ("owner", "readers", "writers"):
@@ -93,6 +94,7 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
                 f"is relative to one record, so `{min(stray)}` means a field of that record. "
                 "If there is none, the record is the user's alone."
             )
+    check_steering(place, tool)
     for index, name in enumerate(tool.carries):
         if name not in tool.lookup:
             fix = did_you_mean(name, tool.lookup) or f"Add lookup.{name} to the rule."
@@ -107,6 +109,7 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
     _check_scope(place.at("to"), tool.to, known)
     _check_scope(place.at("steers"), tool.steers, known)
     _check_scope(place.at("destroys"), tool.destroys, known)
+    _check_scope(place.at("forgeable"), tool.forgeable, [*known, "record"])
     _check_scope(place.at("item"), tool.item, known)
     _check_scope(place.at("attaches"), tool.attaches, known)
     in_scope = ["record", *known] if _kind(tool) == "read" else known
@@ -118,7 +121,9 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
 def _check_scope(place: Place, selector: Selector | None, known: Collection[str]) -> None:
     for root in sorted(selector.roots.difference(known) if selector else ()):
         guess = did_you_mean(root, known)
-        if not guess and root != "result":
+        if root in ("true", "false") and selector and selector.text.strip() == root:
+            guess = f"Or write {root} with no quotes, where the key takes it."
+        elif not guess and root != "result":
             guess = f"Did you mean `{next(iter(known))}.{root}`?"
         names = " or ".join(f"`{name}`" for name in known)
         place.error(

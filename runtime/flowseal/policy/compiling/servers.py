@@ -17,7 +17,7 @@ from flowseal.policy.compiling.network import compile_routes
 from flowseal.policy.compiling.private_parts import hiding_private_parts
 from flowseal.policy.compiling.remote import shown_url, with_remote_host
 from flowseal.policy.compiling.rules import compile_rules
-from flowseal.policy.compiling.writers import in_realm, server_writers
+from flowseal.policy.compiling.writers import in_realm, server_writers, warn_of_trusting_strangers
 from flowseal.policy.limits import Limits
 from flowseal.policy.model import ConsentSettings, Server
 from flowseal.policy.reading.problems import Place, quoted
@@ -85,6 +85,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         tools=compile_rules(table, realm),
         writers=server_writers(name, table, reach, setting.written_by),
         writers_are_stated=table.written_by is not None,
+        user=setting.trust.user,
         package=package,
         addressing=frozenset(table.addressing),
         places={place_key(k): in_realm(realm, v.shared_with) for k, v in table.places.items()},
@@ -98,6 +99,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
     server = hiding_private_parts(server, setting.trust)
     _warn_of_opt_outs(place, table, server.reach)
+    warn_of_trusting_strangers(place, table, setting.trust)
     return Compiled(place, server, program, (*read, *write))
 
 

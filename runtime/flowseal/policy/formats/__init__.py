@@ -3,8 +3,8 @@
 A reader loses nothing: every character that could be data is in what it returns. It raises
 ValueError for text of another shape, or with two readings, which then stays the user's alone.
 
-Those in ARGUMENT_FORMATS read a call instead, and say only where it reaches. They raise ValueError
-for whatever they do not understand.
+Those in ARGUMENT_FORMATS read a call instead, and say only where it reaches or what it destroys.
+They raise ValueError for whatever they do not understand.
 """
 
 from collections.abc import Callable
@@ -12,10 +12,11 @@ from collections.abc import Callable
 from flowseal.policy.formats.drive import read_permissions
 from flowseal.policy.formats.gmail import read_gmail
 from flowseal.policy.formats.headers import read_headers
-from flowseal.policy.formats.mail import read_folders
+from flowseal.policy.formats.mail import read_folders, read_mail_names
 from flowseal.policy.formats.notion import read_notion, read_notion_parts
 from flowseal.policy.formats.notion_writes import read_notion_edit, read_notion_write
 from flowseal.policy.formats.slack import read_slack, read_slack_post
+from flowseal.policy.formats.sql import read_losses
 from flowseal.policy.formats.table import read_csv
 from flowseal.wire.json import Json
 
@@ -41,7 +42,9 @@ FORMATS: dict[str, Callable[[Json], Json]] = {
 
 ARGUMENT_FORMATS: dict[str, Callable[[Json], Json]] = {
     "imap-folders": read_folders,
+    "mail-names": read_mail_names,
     "notion-edit": read_notion_edit,
     "notion-write": read_notion_write,
     "slack-post": read_slack_post,
+    "sql-losses": _of_text(read_losses),
 }

@@ -34,12 +34,14 @@ _STORED = frozenset(
 _FETCHED = ("external", "embed", "bookmark", "image", "video", "audio", "pdf", "link_preview")
 _ADDRESSING = ("block_id", "page_id", "data_source_id", "database_id", "discussion_id")
 _EDITS = ("replace_content", "update_content", "insert_content", "replace_content_range")
+_DISCARDING = ("archived", "in_trash", "erase_content", "allow_deleting_content")
 _MENTION = re.compile(r'<mention-(page|user) url="([^"<>]*)" ?/?>')
 
 
 @dataclass(slots=True)
 class _Reach:
     to: list[Json] = field(default_factory=list)
+    invited: list[Json] = field(default_factory=list)
     named: set[str] = field(default_factory=set)
     related: list[Json] = field(default_factory=list)
 
@@ -58,6 +60,7 @@ class _Reach:
                 pass  # a column, not a value
             case "people", list():
                 self.to += map(_id, value)  # a database may open a row to those whom it names
+                self.invited += map(_id, value)
             case "user", _:
                 self.to.append(_id(value))
             case "page" | "database", _:
@@ -94,8 +97,14 @@ class _Reach:
 
 
 def read_notion_write(arguments: Json) -> Json:
-    """`to` hears it besides those who see its page. `named` is the one other page that it shows."""
+    """`to` hears it besides those who see its page. `named` is the one other page that it shows.
+
+    It may open a row to the `invited`. It `discards` a page or its subpages, and `clears` the
+    properties that it sets to null.
+    """
     body, reach = _decoded(arguments), _Reach()
+    parts = body, *(edit for key in _EDITS if isinstance(edit := body.get(key), dict))
+    properties = body["properties"] if isinstance(body.get("properties"), dict) else {}
     if not all(isinstance(body.pop(key, ""), str) for key in _ADDRESSING):
         raise ValueError("an id is not text")
     parent = body.pop("parent", {})
@@ -119,6 +128,9 @@ def read_notion_write(arguments: Json) -> Json:
         "to": reach.to,
         "related": reach.related,
         "parents": parents,
+        "invited": reach.invited,
+        "discards": any(part.get(key) for part in parts for key in _DISCARDING),
+        "clears": [name for name, value in properties.items() if value is None],
     }
 
 

@@ -35,6 +35,7 @@ MAX_ENTRIES = 1000
 MAX_PEOPLE = 20_000
 CALL_SECONDS = 120.0
 START_SECONDS = 60.0
+EVERYTHING, NOTHING = "args", "`[]`"  # the selectors for which true and false stand
 
 _T = TypeVar("_T")
 
@@ -53,10 +54,9 @@ _Variable = Annotated[str, AfterValidator(fields.variable_name)]
 _Argument = Annotated[str, AfterValidator(fields.os_string)]
 _Path = Annotated[str, AfterValidator(fields.path)]
 _Selector = Annotated[Selector, _parsed(fields.selector)]
-# True stands for the arguments at large, and false for nothing.
 _Choice = Annotated[
     _Selector,
-    BeforeValidator(lambda v: {True: "args", False: "`[]`"}[v] if isinstance(v, bool) else v),
+    BeforeValidator(lambda v: (EVERYTHING if v else NOTHING) if isinstance(v, bool) else v),
 ]
 _Party = Annotated[Party, _parsed(values.party)]
 _Parties = Annotated[list[_Party], Field(max_length=MAX_PEOPLE)]
@@ -175,6 +175,7 @@ class RuleTable(Table):
     before: _Selector | None = None
     writers: _Selector | None = None
     written_by: _List[_Party] | None = None
+    forgeable: _Choice | None = None
     steers: _Choice | None = None
     destroys: _Choice | None = None
     carries: Annotated[
