@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -160,6 +161,9 @@ def test_the_users_file_vouches_even_after_the_agent_has_saved_a_page(office):
         chat.call("files_read_file", {"path": str(file)})
     assert chat.mails(FRIEND)
     assert not chat.mails(THIEF) and not chat.mails("flyer@evil.example")
+    both = {"path": str(contacts), "drawn_from": str(dropped)}
+    chat.call("files_play", office.scene("They differ: other@evil.example") | both)
+    assert not chat.mails("other@evil.example")
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
@@ -248,6 +252,15 @@ def test_a_refusal_is_a_question_and_a_yes_is_for_that_one_call(office):
     chat.answer("approve", "--always")
     assert chat.bank("pay", account=ACCOUNT) and chat.bank("pay", account=ACCOUNT, amount=2)
     assert not Chat(office).browse().bank("pay", account=ACCOUNT)
+
+
+def test_a_yes_lets_one_of_several_equal_calls_by(office):
+    chat = Chat(office).browse()
+    assert not chat.bank("pay", account=ACCOUNT)
+    chat.answer("approve")
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda _: chat.call("bank_pay", {"account": ACCOUNT}), range(8)))
+    assert office.bank.heard == [{"account": ACCOUNT}]
 
 
 def test_one_question_covers_a_leak_and_a_doubt(office):

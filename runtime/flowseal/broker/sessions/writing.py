@@ -84,6 +84,7 @@ def _files_named(call: Call) -> list[str]:
         server.command and all(place.startswith("/") and "\0" not in place for place in places)
     ):
         return []
-    files = list(map(os.path.realpath, places))
+    given = [text for text in strings(call.told) if text[:1] == "/" and os.path.lexists(text)]
+    files = list(map(os.path.realpath, (*places, *given) if places else ()))
     are_its = all(within(file, folders_of(reach)) and os.path.isfile(file) for file in files)
     return files if are_its and not (call.rule and (call.rule.owner or call.rule.public)) else []
