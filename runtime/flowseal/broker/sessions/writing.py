@@ -37,8 +37,10 @@ class Writing:
         told = atoms(strings(call.told))
         if fits := len(holder.told) + len(told) <= MOST_TOLD:
             holder.told |= told
-        keeps = holder.can_change_files or holder.targets or call.writes_to_custodian
-        if keeps and (holds_untrusted or not is_trusted(call.server.writers, self._trust)):
+        writes_files = holder.can_change_files or holder.targets
+        # It may also save what its own sources hold, such as a mail's attachment.
+        is_exposed = holds_untrusted or not is_trusted(call.server.writers, self._trust)
+        if (writes_files and is_exposed) or (call.writes_to_custodian and holds_untrusted):
             await self._holdings.sway(holder)
         if holds_untrusted and not fits:
             await self._holdings.sway(holder, wholly=True)
