@@ -60,7 +60,8 @@ async def lines_about(doubts: Sequence[Doubt], state: State, trust: Trust) -> li
 
 def _reason(doubt: Doubt, records: list[str], *, is_quoted: bool) -> str:
     value = doubt.value
-    names = [quoted(name, 120) for name in (value.text, *value.aliases[:1]) if is_quoted]
+    aliases = value.aliases[:1] if value.role is Role.TARGET else ()
+    names = [quoted(name, 120) for name in (value.text, *aliases) if is_quoted]
     sources = [*records, *(f"the server {quoted(one, 60)}'s descriptions" for one in doubt.servers)]
     if value.role is Role.TARGET:
         reason = (

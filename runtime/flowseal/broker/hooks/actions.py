@@ -7,7 +7,8 @@ so each use has a holder of its own, which reads and changes only the files that
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from flowseal.broker.calls.attachments import file_record
 from flowseal.broker.calls.blocks import Refusal
@@ -18,13 +19,19 @@ from flowseal.broker.calls.pipeline import Allowed, Pipeline
 from flowseal.broker.hooks import disk
 from flowseal.broker.hooks.effects import Action, action_of
 from flowseal.broker.hooks.guard import Guard
-from flowseal.broker.hooks.outputs import parts_of
+from flowseal.broker.hooks.losses import Losses, Made
+from flowseal.broker.hooks.outputs import is_quoted, parts_of
+from flowseal.broker.hooks.pushes import history_at
 from flowseal.broker.hooks.routine import guides_for, less_routine
+from flowseal.broker.hooks.steering import steering_of
 from flowseal.broker.sessions import file_events
 from flowseal.broker.sessions.holdings import Holder
 from flowseal.flow import ANYONE, USER_ALONE, Content, Folder, Label, Parties, Reach
-from flowseal.flow.integrity.writers import writers_under
+from flowseal.flow.integrity.steering import Value
+from flowseal.flow.integrity.tracing import atoms
+from flowseal.flow.integrity.writers import is_trusted, united, writers_under
 from flowseal.flow.stores import Store, file_at, names_in
+from flowseal.flow.values import strings
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder
 from flowseal.policy.limits import Limits
@@ -51,6 +58,7 @@ class Actions:
     def __init__(self, policy: Policy, state: StateFolder, pipeline: Pipeline) -> None:
         self._policy, self._pipeline, self._guard = policy, pipeline, Guard(policy, state)
         self._running: dict[bytes, _Running] = {}
+        self._made: WeakKeyDictionary[Session, Made] = WeakKeyDictionary()
 
     async def before(self, session: Session, event: HookEvent) -> HookAnswer:
         pipeline, action = self._pipeline, action_of(event, self._policy)
@@ -62,19 +70,26 @@ class Actions:
                 "Next step: ask the user to do that themselves. Other work can go on."
             )
         action = less_routine(action, await self._untouched(session, event, guides_for(action)))
-        if not (action.network or action.writes):
+        made = self._made.setdefault(session, Made())
+        steering = await self._steering(event, action, made)
+        made.disown(filled := Losses(action, made).filled())
+        if not (action.network or action.writes or action.effects.downloads or steering):
+            made.note(action)
             return ALLOW
         running, reach = _Running(self._holder(action), file_events.now()), self._reach(action)
 
         async def maker() -> Holder:
             return running.holder
 
-        call = _call(session, event, reach, action.told)
+        writers = self._writers(action, action.reads)
+        call = replace(_call(session, event, reach, action.told, writers), steering=steering)
         decided = await pipeline.decide(call, await self._carried(call, action), maker)
         if isinstance(decided, Refusal):
             return HookAnswer(reason=decided.text(), question_id=decided.question)
         if action.heard is not None and (action.writes or ANYONE in (action.readers or ())):
             await pipeline.assume(_call(session, event, reach, action.given), running.holder)
+        made.note(action)
+        made.disown(filled)
         self._running[_key(session, event)] = running
         if len(self._running) > _MOST_RUNNING:
             del self._running[next(iter(self._running))]
@@ -83,7 +98,8 @@ class Actions:
     async def after(self, session: Session, event: HookEvent) -> None:
         pipeline, action = self._pipeline, action_of(event, self._policy)
         parts = parts_of(event.output_json, action, self._policy.shared)
-        call = _call(session, event, self._reach(action), action.given)
+        writers = self._writers(action, action.reads)
+        call = _call(session, event, self._reach(action), action.given, writers)
         await pipeline.files.before_call(call.server)
         if (running := self._running.pop(_key(session, event), None)) is None:
             running = _Running(self._holder(action), file_events.now() - _LONGEST_RUN)
@@ -92,7 +108,13 @@ class Actions:
                 await pipeline.assume(call, running.holder)
         if action.writes:
             await self._pass_on(action, running)
+        if not is_trusted(action.authors, self._policy.trust):
+            await self._mark_downloads(action, running.began)
         running.holder.sources |= _stores(action.shown)
+        running.holder.told |= atoms(strings(action.given))
+        # A stranger's text may have had a say in the program, which can print anything.
+        is_steered = event.kind == event.KIND_SHELL
+        is_steered = is_steered and await pipeline.integrity.holds_untrusted(session)
         source = ", ".join(action.shown) if action.readers is None else ""
         for part in parts:
             holder = Holder(sources=_stores(part.files)) if part.files else running.holder
@@ -100,11 +122,37 @@ class Actions:
             is_open = ANYONE in part.readers
             folders = () if is_open else (Folder("/", False, part.readers),)
             reach = Reach(folders, network=part.readers if is_open else frozenset())
-            writers = writers_under(part.files or action.shown, self._policy.written_by)
-            writers = writers if part.files else writers | action.network
+            writers = self._writers(action, part.files or action.shown)
             read = _call(session, event, reach, named if named["path"] else action.given, writers)
+            if is_steered and is_trusted(writers, self._policy.trust):
+                is_made_up = not is_quoted(part, part.files or action.shown)
+                read = replace(read, is_hearsay=read.is_hearsay or is_made_up)
             answer = Answer(result={"content": part.blocks})
             await pipeline.record(read, answer, Allowed.unjudged(read, holder))
+
+    def _writers(self, action: Action, files: Iterable[str]) -> Parties:
+        return united([action.authors, writers_under(files, self._policy.written_by)])
+
+    async def _steering(
+        self, event: HookEvent, action: Action, made: Made
+    ) -> tuple[Value, ...] | None:
+        """None for a tool that is not known, of which only its names can tell."""
+        if event.kind == event.KIND_UNKNOWN or not self._policy.integrity.enabled:
+            return None
+        pipeline, swayed = self._pipeline, []
+        for history in {history_at(push.folder) for push in action.effects.pushes}:
+            held = pipeline.holdings.sources_of(Holder(sources=_stores([f"{history}/config"])))
+            writers = united((await pipeline.state.records.writers(held)).values())
+            swayed += [history] * (not is_trusted(writers, self._policy.trust))
+        return steering_of(action, made, self._policy.integrity.known.parties, swayed)
+
+    async def _mark_downloads(self, action: Action, began: int) -> None:
+        """Only now can it be seen under which names they were saved."""
+        holdings, folders = self._pipeline.holdings, disk.real(action.effects.downloads)
+        if files := [path for folder in folders for path in disk.arrived_in(folder, began)]:
+            await holdings.sway(holder := Holder())
+            holdings.give(holder, [*map(file_at, files)])
+            await holdings.save()
 
     async def _untouched(self, session: Session, event: HookEvent, files: list[str]) -> list[str]:
         """Those that hold no record."""

@@ -14,6 +14,7 @@ from flowseal.places.paths import ancestors, is_within, nearest
 
 MOST_NAMES = 5000  # read under one folder, or for one pattern; many patterns get fewer each
 MOST_BYTES = 1 << 20  # of one file
+MOST_INDEX = 16 << 20  # bytes of git's list of files
 
 _MAGIC = re.compile(r"[*?\[{]")
 _OWN_FOLDER = re.compile("^/proc/(?:thread-)?self/cwd(?=/|$)")
@@ -72,6 +73,35 @@ def repository(folder: str) -> str:
     """The top of the git repository that it lies in, if any."""
     real = os.path.realpath(folder)
     return next((p for p in (real, *ancestors(real)) if os.path.exists(f"{p}/.git")), "")
+
+
+def project(folder: str) -> str:
+    """The real path of its repository, or its own. A home folder or a hidden one is no project."""
+    home, real = os.path.realpath(os.path.expanduser("~")), os.path.realpath(folder)
+    if (top := repository(folder)) and not is_within(home, top):
+        return top
+    return "" if is_within(home, real) or real.startswith((f"{home}/.", "/etc")) else real
+
+
+def is_tracked(path: str, top: str) -> bool:
+    """Whether git's index seems to have it, or something in it."""
+    with suppress(OSError):
+        if os.path.isfile(index := f"{top}/.git/index"):
+            name = re.escape(os.fsencode(os.path.relpath(path, top)))
+            with open(index, "rb") as file:
+                return bool(re.search(name + rb"(?<!/%s)[/\0]" % name, file.read(MOST_INDEX)))
+    return False
+
+
+def arrived_in(folder: str, since: int) -> list[str]:
+    """The files that have changed below it. If it is too large, what has changed at its top."""
+    if (changed := changed_in(folder, since)) is not None:
+        return [path for path in changed if not os.path.isdir(path)]
+    found = []
+    for entry in _entries(folder, MOST_NAMES):
+        with suppress(OSError):
+            found += [entry.path] * (entry.stat(follow_symlinks=False).st_ctime_ns >= since)
+    return found
 
 
 def changed_in(folder: str, since: int) -> list[str] | None:

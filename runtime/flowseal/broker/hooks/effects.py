@@ -10,9 +10,11 @@ from urllib.parse import unquote
 from flowseal.broker.hooks import disk
 from flowseal.broker.hooks.pushes import less_branches, pushed
 from flowseal.flow import ANYONE, Host, Parties, Party
-from flowseal.flow.commands import RUNNERS, Output, effects_of
+from flowseal.flow.commands import RUNNERS, Effects, Output, Removal, effects_of
+from flowseal.flow.commands.local import DELETED
 from flowseal.flow.fetches import hearers_of
 from flowseal.flow.hosts import literal_address
+from flowseal.flow.integrity.steering import words_in
 from flowseal.flow.people import suspects
 from flowseal.flow.sources import places_in
 from flowseal.flow.stores import lies_in, within
@@ -56,6 +58,8 @@ class Action:
     source: str = ""  # likewise
     repeats: str = ""  # a command that can print little but its own text
     operates_flowseal: bool = False
+    authors: Parties = frozenset()  # of what it fetches
+    effects: Effects = field(default_factory=Effects)  # for what it steers and destroys
 
     @property
     def told(self) -> JsonObject:
@@ -87,12 +91,17 @@ def action_of(event: HookEvent, policy: Policy) -> Action:
             moved = _real((old for text in strings(given) for old in _MOVED.findall(text)), folder)
             action = replace(action, given=_news(given, named), reads=moved)
             action = _writing(action, named, policy)
-            return replace(action, echoes=action.writes)
+            deleted = [name for text in strings(given) for name in DELETED.findall(text)]
+            deleted = named if "delete" in words_in(event.tool) else deleted
+            removals = frozenset(Removal(os.path.join(folder, path)) for path in deleted)
+            return replace(action, echoes=action.writes, effects=Effects(removals=removals))
         case event.KIND_FETCH:
             return _fetching(action, event.text or " ".join(places_in(given)), policy)
         case event.KIND_SEARCH:
             given = given or {"query": event.text}
-            return replace(action, given=given, network=EVERYONE, readers=EVERYONE)
+            return replace(
+                action, given=given, network=EVERYONE, readers=EVERYONE, authors=EVERYONE
+            )
         case event.KIND_SHELL:
             return _running(Action({"command": event.text}, folder), event.text, home, policy)
     # Hiding a recipient in an unknown tool must not turn an untrusted one into a mere stranger.
@@ -104,6 +113,7 @@ def action_of(event: HookEvent, policy: Policy) -> Action:
         reads=_real([*event.paths, *(one for one in places if one[:1] in ("/", "~"))], folder),
         network=EVERYONE.union(filter(policy.trust.distrusts, hearers)),
         readers=frozenset(),
+        authors=EVERYONE,
     )
 
 
@@ -139,7 +149,7 @@ def _fetching(action: Action, urls: str, policy: Policy) -> Action:
     files = _real((f"/{unquote(path)}" for path in _FILE_URL.findall(urls)), action.folder)
     hosts = hearers_of(urls)
     readers = frozenset() if files else _readers_of_answer(hosts, urls, policy)
-    return replace(action, reads=files, network=hosts, readers=readers, source=urls)
+    return replace(action, reads=files, network=hosts, readers=readers, source=urls, authors=hosts)
 
 
 def _readers_of_answer(hosts: Parties, request: str, policy: Policy) -> Parties:
@@ -196,6 +206,8 @@ def _running(action: Action, command: str, home: str, policy: Policy) -> Action:
         source=command,
         repeats=command[:_LONGEST_REPEATED] if is_plain and not reads else "",
         operates_flowseal=effects.operates_flowseal,
+        authors=effects.authors,
+        effects=effects,
     )
     return _writing(action, written, policy, effects.copies_unseen)
 

@@ -16,6 +16,7 @@ from flowseal.wire.json import Json, JsonObject, dumps, loads
 
 MOST_TRACED_CHARACTERS = 4 << 20  # of an output, and of the files that it names
 _MOST_PHRASES = 200
+_MOST_QUOTED_FILES = 8
 _IN_A_REFLOG = re.compile(r"(?m)\t(?:commit[ ()a-z]*:|checkout: moving from \S+ to) (.{10,300})$")
 
 
@@ -58,6 +59,14 @@ def parts_of(output: str, action: Action, shared: Mapping[str, Parties]) -> list
     if left != text:
         blocks = [_text(left), *(one for one in blocks if one["type"] != "text")]
     return [Part(readers, blocks), *parts]
+
+
+def is_quoted(part: Part, files: Sequence[str]) -> bool:
+    """Whether each of its lines stands whole in these files, so that no program made it up."""
+    texts = map(disk.text_of, files[:_MOST_QUOTED_FILES])
+    lines = {"", *(line.strip() for text in texts for line in text.splitlines())}
+    printed = (line for one in part.blocks for line in one.get("text", "").splitlines())
+    return all(line.strip() in lines for line in printed)
 
 
 def _history(folder: str) -> str:

@@ -27,11 +27,7 @@ def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
     """Its audience, and the real paths that it sends: the history, and private parts in it."""
     folder = os.path.realpath(push.folder)
     top = disk.repository(folder) or folder
-    history = os.path.realpath(f"{top}/.git")
-    if link := disk.text_of(history).removeprefix("gitdir:").strip():  # a linked worktree
-        history = os.path.join(top, link.partition("\0")[0])
-        common = disk.text_of(f"{history}/commondir").strip().partition("\0")[0]
-        history = os.path.realpath(os.path.join(history, common))
+    history = history_at(folder)
     staged = disk.real(disk.expanded(push.staged, folder))
     tracked = (
         part
@@ -44,7 +40,7 @@ def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
     )
     label = Label(readers=disk.sharers(history, policy.shared))
     audience: set[Party] = set()
-    for url in _urls(push.remote, history):
+    for url in urls_of(push.remote, history):
         if url and ":" not in url.removeprefix("file:"):
             place = os.path.join(top, os.path.expanduser(url.removeprefix("file://")))
             audience |= disk.sharers(os.path.realpath(place), policy.shared)
@@ -52,6 +48,21 @@ def pushed(push: Push, policy: Policy) -> tuple[Parties, list[str]]:
             hosts = _hosts(url)
             audience.add(next((h for h in hosts if policy.trust.may_read(h, label)), hosts[0]))
     return frozenset(audience), [history, *tracked]
+
+
+def history_at(folder: str) -> str:
+    """The real path of the `.git` folder that serves it."""
+    top = disk.repository(folder) or os.path.realpath(folder)
+    history = os.path.realpath(f"{top}/.git")
+    if link := disk.text_of(history).removeprefix("gitdir:").strip():  # a linked worktree
+        history = os.path.join(top, link.partition("\0")[0])
+        common = disk.text_of(f"{history}/commondir").strip().partition("\0")[0]
+        history = os.path.realpath(os.path.join(history, common))
+    return history
+
+
+def remotes_of(history: str) -> list[str]:
+    return [url for _, key, url in _settings(f"{history}/config") if key in ("url", "pushurl")]
 
 
 def less_branches(command: str, folder: str) -> str:
@@ -88,7 +99,7 @@ def _is_ignored(path: str, history: str) -> bool:
     return is_ignored
 
 
-def _urls(remote: str, history: str) -> Iterator[str]:
+def urls_of(remote: str, history: str) -> Iterator[str]:
     """Every place that it may go to. An empty one is unknown."""
     users = (f"{home}/{name}" for home in homes() for name in (".gitconfig", ".config/git/config"))
     settings = [one for file in (*users, f"{history}/config") for one in _settings(file)]

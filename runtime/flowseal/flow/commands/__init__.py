@@ -2,17 +2,18 @@
 
 `syntax` parses it and `shell` follows it, over the values of `words`. `starting` finds each
 program in the tables of `programs`; `local`, `senders`, `git` and `inline` enter what it does in
-the `trace`. This guards against a misled model. Only a sandbox contains a hostile shell.
+the `trace`, and `destinations` what steers it. This guards against a misled model. Only a sandbox
+contains a hostile shell.
 """
 
-from flowseal.flow.commands.effects import Effects, Output, Push
+from flowseal.flow.commands.effects import Effects, Output, Push, Removal
 from flowseal.flow.commands.programs import RUNNERS
 from flowseal.flow.commands.shell import Shell
 from flowseal.flow.commands.syntax import Unreadable
 from flowseal.flow.commands.trace import Trace
 from flowseal.flow.commands.words import NOTHING, Call, Value, joined, unseen
 
-__all__ = ["RUNNERS", "Effects", "Output", "Push", "effects_of"]
+__all__ = ["RUNNERS", "Effects", "Output", "Push", "Removal", "effects_of"]
 
 MAX_LENGTH = 1 << 20
 

@@ -17,6 +17,16 @@ ADDRESS = re.compile(
 )
 # As scp and rsync tell a place on another machine from a file.
 REMOTE = re.compile(r"(?:[^/:@]*+@)?(\[[^]]*+\]|[^/:@]++):")
+_ANY_ADDRESS = re.compile(
+    r"(?<![a-z0-9])(?!file)[a-z][a-z0-9]{1,15}://[^\s'\"`)]++"
+    r"|(?<![\w.+-])[\w.+-]++@(?:[\w-]++\.)++[a-z]{2,}+",
+    re.I,
+)
+
+
+def addresses_in(text: str) -> list[str]:
+    """Its URLs and mail addresses."""
+    return _ANY_ADDRESS.findall(text)
 
 
 def host_at(name: str, port: str) -> Party:

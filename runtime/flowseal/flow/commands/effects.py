@@ -24,6 +24,23 @@ class Push:
 
 
 @dataclass(frozen=True, slots=True)
+class Removal:
+    """All of `path`, or `only` what lies below it and has a name that fits one of these globs."""
+
+    path: str
+    only: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """Something destroyed that is no file, with the words in which a user would order that."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Effects:
     """Paths are absolute. One may be a glob, or a folder with all below it, or not exist at all:
     only the disk can tell whether a word is a file's name."""
@@ -44,3 +61,17 @@ class Effects:
     pushes: frozenset[Push] = frozenset()
     operates_flowseal: bool = False
     output: Output = Output.UNKNOWN
+    # Flow rule 11. Whose words it fetches, by which links, and the folders in which it may save
+    # them under names that it does not show.
+    authors: Parties = frozenset()
+    links: tuple[str, ...] = ()
+    downloads: frozenset[str] = frozenset()
+    # Where it sends or acts, or takes code from; whom it mails; and the git remotes that it sets.
+    destinations: tuple[str, ...] = ()
+    recipients: tuple[str, ...] = ()
+    remotes: tuple[str, ...] = ()
+    programs: frozenset[str] = frozenset()  # the files that it runs
+    removals: frozenset[Removal] = frozenset()
+    losses: tuple[Loss, ...] = ()
+    moves: frozenset[tuple[str, str]] = frozenset()  # from and to; a link counts as one
+    folders: frozenset[str] = frozenset()  # that it makes

@@ -4,7 +4,9 @@ import re
 from dataclasses import replace
 
 from flowseal.flow.commands import programs
-from flowseal.flow.commands.effects import Output, Push
+from flowseal.flow.commands.addresses import REMOTE
+from flowseal.flow.commands.destinations import clone_of
+from flowseal.flow.commands.effects import Loss, Output, Push
 from flowseal.flow.commands.local import HERE, contents, escapes
 from flowseal.flow.commands.senders import runner, sender
 from flowseal.flow.commands.trace import Trace, within
@@ -17,6 +19,13 @@ _PLAIN_SETTING = re.compile(
     re.I,
 )
 _ROUTE = re.compile(r"remote\.|url\.|branch\.|proxy|sshcommand|^(add|set-url|rename)$", re.I)
+_CLONE_VALUED = "-b -o -c -j --branch --origin --config --depth --filter --jobs --reference"
+_CHANGES = Loss(
+    "uncommitted changes",
+    ("changes", "edits", "--hard", "hard reset", "git restore", "git checkout"),
+    ("reset", "revert", "undo", "restore", "checkout"),
+)
+_HISTORY = Loss("the remote's history", ("force", "force-push", "--force", "push -f"), ("push",))
 
 
 def git(trace: Trace, call: Call) -> Value:
@@ -28,11 +37,13 @@ def git(trace: Trace, call: Call) -> Value:
     name, folders = verb.text, call.folders
     options = options_of(rest, "-m -F -o --message --file --output --push-option --repo")
     operands = options.operands
+    _destroy(trace, name, options, folders)
     if name == "push":
         remote = [*operands, *options.values("--repo"), Value()][0].text
         trace.send(joined([call.words(), *trace.committed], "\n"), [])
         if HOLE in remote or any(HOLE in folder for folder in folders) or escapes(call):
             trace.send(trace.read([HERE], folders), [ANYONE])
+            trace.steer([Value(remote or HOLE)])
         else:
             trace.pushes.update(Push(folder, remote, trace.staged) for folder in folders)
     if (
@@ -44,10 +55,14 @@ def git(trace: Trace, call: Call) -> Value:
     ):
         trace.rerouted = True
         return trace.doubt(call.words(), folders)
-    if name in ("remote", "config"):
-        trace.rerouted |= len(operands) > 1 and any(_ROUTE.search(w.text) for w in operands)
+    is_setting = name in ("remote", "config") and len(operands) > 1
+    if is_setting and any(_ROUTE.search(w.text) for w in operands):
+        trace.rerouted = True
+        places = (w.text for w in operands if not w.text.startswith("refs/"))
+        trace.remotes += (place for place in places if re.search("[:/\0]", place))
     if name in programs.GIT_FETCHING:
         trace.start_task(call.words())
+        _fetch(trace, name, options_of(rest, _CLONE_VALUED).operands, folders)
     elif name in ("send-email", "send-pack", "imap-send", "svn"):
         return sender(trace, call, (HERE,))
     elif name not in programs.GIT_LOCAL and name != "push":
@@ -85,6 +100,47 @@ def git(trace: Trace, call: Call) -> Value:
         # Only an ignored file needs force, and the repository's readers have never seen it.
         trace.committed += [added] * options.has("-f --force")
     return made_from(trace.hidden(f"the output of git {name}"), *rest)
+
+
+def _fetch(trace: Trace, verb: str, operands: list[Value], folders: frozenset[str]) -> None:
+    """What comes from the repository's own remotes has the writers of its path."""
+    if any(REMOTE.match(word.text) or HOLE in word.text for word in operands[:2]):
+        trace.authors.add(ANYONE)
+        if verb == "clone":
+            trace.write(clone_of(operands), folders, Value(HOLE))
+        else:
+            trace.downloads |= folders
+
+
+def _destroy(trace: Trace, verb: str, options: Options, folders: frozenset[str]) -> None:
+    """To restore one file is to edit it, and `branch -d` refuses to lose a commit."""
+    operands, is_forced = options.operands, options.has("-f --force")
+    words = [word.text for word in operands]
+    if options.has("-n --dry-run --cached"):
+        return
+    if verb == "rm" or (verb == "clean" and set(words) - {"."} and not options.has("-e --exclude")):
+        # Git's own patterns match at any depth.
+        trace.remove([HERE if re.search(r"^:|^\*", w.text) else w for w in operands], folders)
+    elif verb == "worktree" and words[:1] == ["remove"] and is_forced:
+        trace.remove(operands[1:], folders)
+    elif verb == "clean":
+        trace.losses.append(Loss("untracked files", ("untracked", "git clean")))
+    elif verb == "reset" and options.has("--hard"):
+        trace.losses.append(_CHANGES)
+    elif verb in ("checkout", "switch", "restore"):
+        is_broad = any(re.search(r"(?:^|/)\.{0,2}$|\*", word) for word in words)
+        is_kept = options.has("-S --staged") and not options.has("-W --worktree")
+        if (is_broad or is_forced or options.has("--discard-changes")) and not is_kept:
+            trace.losses.append(_CHANGES)
+    elif verb == "branch" and (options.has("-D") or (is_forced and options.has("-d --delete"))):
+        trace.losses += map(Loss, words)
+    elif verb in ("stash", "reflog") and words[:1] in (["drop"], ["clear"], ["expire"]):
+        trace.losses.append(Loss(f"the {verb}", (verb, "stashes")))
+    elif verb == "push":
+        deletes = options.has("-d --delete")
+        trace.losses += (Loss(w.lstrip(":")) for w in words[1:] if deletes or w.startswith(":"))
+        is_forced |= options.has("--force-with-lease --mirror --prune")
+        trace.losses += [_HISTORY] * (is_forced or any(w.startswith("+") for w in words))
 
 
 def _kept_words(trace: Trace, call: Call, verb: str, options: Options) -> Value:

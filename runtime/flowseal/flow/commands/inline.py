@@ -3,7 +3,7 @@
 import re
 
 from flowseal.flow.commands import programs
-from flowseal.flow.commands.addresses import ADDRESS
+from flowseal.flow.commands.addresses import ADDRESS, addresses_in
 from flowseal.flow.commands.senders import runner, sender
 from flowseal.flow.commands.trace import Trace
 from flowseal.flow.commands.words import HOLE, Call, Value, joined, made_from, options_of
@@ -37,12 +37,18 @@ _PYTHON_IMPORT = re.compile(r"\bfrom ++([\w.]++) ++import\b|\bimport ++([\w., ]+
 _OTHER_IMPORT = re.compile(
     r"""\b(?:require|import|from)[ (]*+['"](?:node:)?([^'"\n]*+)|\buse ++([\w:]++)"""
 )
+_ACTS = re.compile(
+    r"\b(?:post|put|patch|delete|send\w*|upload\w*|data *+=|body *+:)|urlopen\([^,()]*+,(?! *time)",
+    re.I,
+)
+_REMOVES = re.compile(r"\b(?:rmtree|os\.remove\w*|unlink\w*|rmdir\w*|rmSync|rm_rf?|rm(?= *+\())\b")
 _ENVIRONMENT = re.compile(r"environ\b|getenv|dotenv|\.env\b(?!['\"])|\bENV\b|_ENV\b")
 
 
 def inline(trace: Trace, call: Call, code: Value) -> Value:
     text, folders = code.text, call.folders
     trace.spend(len(text) // 4)
+    trace.execute(code)
     bare = _STRING.sub("''", text)
     if call.name in ("python", "pypy"):
         found = [a or b for a, b in _PYTHON_IMPORT.findall(bare)]
@@ -69,6 +75,8 @@ def inline(trace: Trace, call: Call, code: Value) -> Value:
     files = [
         Value(name.lstrip("<@")) for name in sorted(names) if HOLE not in name and len(name) < 256
     ]
+    if _REMOVES.search(bare) or not words.isdisjoint(programs.REMOVING):
+        trace.remove(files or [Value(HOLE)], folders)
     if (
         _NETWORK_CALL.search(bare)
         or any(_NETWORK_MODULE.match(module) for module in modules - {"urllib.parse"})
@@ -79,6 +87,8 @@ def inline(trace: Trace, call: Call, code: Value) -> Value:
         reads_environment = _ENVIRONMENT.search(text) or (starts_others and "$" in text)
         extra = [trace.hidden("the environment")] if reads_environment else []
         trace.send(joined([code, *extra]), [ANYONE])
+        if _ACTS.search(text):
+            trace.destinations += addresses_in(text) or [HOLE]
         return sender(trace, call, tuple(files))
     operands = [w for w in options_of(call.arguments, "").operands if w.text not in text]
     read = trace.read(files + operands, folders)

@@ -12,6 +12,7 @@ from flowseal.flow.commands.words import HARMLESS, Call, Value, joined, made_fro
 HERE = Value(".")
 _INPUT = ("-", "/dev/stdin", "/dev/fd/0")
 _PATCHED = re.compile(r"^\*\*\* (?:\w++ File|Move to): ([^\r\n]+)", re.M)
+DELETED = re.compile(r"^[ \t]*+\*\*\* Delete File: *+([^\r\n]*\S)", re.M)  # by a patch
 _SED_PATTERNS = re.compile(
     r"(?<![a-zA-Z])[sy]([^\w\s\\])(?:(?:\\.|(?!\1).){0,999}+\1){2}|/(?:\\.|[^/\\\n]){0,999}+/"
     r"|(?<=[aic]\\)\n.*"
@@ -37,6 +38,10 @@ def local(trace: Trace, call: Call) -> Value | None:
         if "kill" in name:
             words = made_from(call.words())
             trace.operates_flowseal |= any("flowseal" in text for text in words.said)
+        if name == "mkdir":
+            trace.folders.update(*(trace.paths(word.text, folders) for word in operands))
+        if name == "mktemp":
+            trace.scratch.add(made_from(*call.arguments))
         return made_from(*call.arguments) if name in ("date", "mktemp") else HARMLESS
     if name == "echo" and not any("\\" in w.text or w.text[:1] == "-" for w in call.arguments):
         return joined([joined(call.arguments, " "), Value("\n")])
@@ -53,6 +58,7 @@ def local(trace: Trace, call: Call) -> Value | None:
     if name in ("apply_patch", "applypatch"):
         patch = joined([*call.arguments, call.input], "\n")
         trace.write(map(patch.spelled, _PATCHED.findall(patch.text)), folders, made_from(patch))
+        trace.remove(map(patch.spelled, DELETED.findall(patch.text)), folders)
         return made_from(patch)
     if name in programs.COPYING:
         options = options_of(call.arguments, "-t -m --target-directory")
@@ -66,6 +72,8 @@ def copy(trace: Trace, call: Call, operands: list[Value]) -> Value:
     sources, target = operands[:-1] or operands, operands[-1:]
     content = contents(trace, call, sources)
     trace.write(operands if call.name == "mv" else target, call.folders, content)
+    if call.name in ("mv", "ln") and target:
+        trace.move(operands[:-1], target[0], call.folders)
     return made_from(*operands)
 
 

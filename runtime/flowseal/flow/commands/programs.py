@@ -25,6 +25,13 @@ INSPECTING = _names("""
 # Local programs that change the files that they name; the copying ones, only the last.
 CHANGING = _names("rm unlink shred touch truncate tee patch dos2unix")
 COPYING = _names("cp mv ln install")
+# Programs that destroy the files that they name, with their options that take values.
+REMOVING = {
+    "rm": "", "rmdir": "", "unlink": "", "shred": "-n -s", "truncate": "-s -r --size", "srm": "",
+    "wipe": "", "trash": "", "trash-put": "", "rimraf": "",
+}  # fmt: skip
+# One of the first operands, by which a program destroys something that is no file.
+DESTROYING = ("delete", "destroy", "drop", "purge", "terminate")
 
 # Local programs whose first operand is a pattern or a script, with their options that take values.
 _GREP = """-e -f -m -A -B -C --regexp --file --include --exclude --exclude-dir --max-count
@@ -100,6 +107,10 @@ SENDERS = _names("""
     heroku firebase wrangler mail mailx sendmail mutt msmtp swaks dig nslookup host drill whois ping
     traceroute http https xh httpie aria2c lynx w3m ftp lftp tftp sftp socat telnet websocat grpcurl
     croc wormhole ngrok xdg-open""")
+MAILERS = _names("mail mailx sendmail mutt msmtp swaks")
+LOOKING = _names("dig nslookup host drill whois ping traceroute aria2c lynx w3m xdg-open")
+# A first operand with which a build tool shows what a package's authors wrote.
+BROWSING = ("view", "info", "search")
 # Options of any program whose value is not a file to be sent.
 OUTPUT_OPTIONS = "-o -out --out --output --outfile --output-file"
 UNSENT_OPTIONS = "--env-file --kubeconfig --key --cert --cacert --jq --query --title --base --head"

@@ -4,8 +4,15 @@ import posixpath
 import re
 from dataclasses import replace
 
-from flowseal.flow.commands import programs
-from flowseal.flow.commands.addresses import ADDRESS, REMOTE, host_at, host_of, is_loopback
+from flowseal.flow.commands import destinations, programs
+from flowseal.flow.commands.addresses import (
+    ADDRESS,
+    REMOTE,
+    addresses_in,
+    host_at,
+    host_of,
+    is_loopback,
+)
 from flowseal.flow.commands.effects import Output
 from flowseal.flow.commands.local import HERE, contents, copy
 from flowseal.flow.commands.trace import Trace, within
@@ -53,12 +60,18 @@ def sender(trace: Trace, call: Call, also: tuple[Value, ...] = ()) -> Value:
         and not REMOTE.match(operands[-1].text)
     ):
         targets.append(words.pop(words.index(operands[-1])))
+    if "clone" in verbs:
+        targets += destinations.clone_of(operands[[w.text for w in operands].index("clone") + 1 :])
+    destinations.of_sender(trace, call)
+    trace.authors.add(ANYONE)
     files = trace.read([*also, *(name for w in words for name in files_in(w))], call.folders)
     sent = joined([call.words(), call.input, files], " ")
     # What one subcommand printed, such as an id, may go back to it.
     source = " ".join(["the output of", call.name, *(word.text for word in operands[:1])])
     trace.send(replace(sent, unseen=sent.unseen - {source}), [ANYONE])
-    output = trace.hidden(source)
+    links = addresses_in(call.words().text)
+    trace.links += links
+    output = replace(trace.hidden(source), links=frozenset(links or [call.words().text]))
     trace.write(targets, call.folders, output)
     return output
 
@@ -78,6 +91,12 @@ def runner(trace: Trace, call: Call) -> Value:
         return sender(trace, call, (HERE,) * (verb in programs.PUBLISHING[2:]))
     if outward and not installs:
         return sender(trace, call)
+    if is_known and verb in programs.BROWSING:
+        trace.authors.add(ANYONE)
+    elif not is_known:
+        destinations.of_remover(trace, call, options.operands, programs.DESTROYING)
+    if call.name == "crontab" and not options.has("-l"):
+        trace.steer([Value(call.name)])
     unsent = f"{programs.OUTPUT_OPTIONS} {programs.UNSENT_OPTIONS}"
     names = [n for w in options.operands + options.others(unsent) for n in files_in(w)]
     named = trace.read(names, call.folders)
@@ -134,6 +153,8 @@ def client(trace: Trace, call: Call) -> Value:
     if call.name in ("scp", "rsync"):
         places = [REMOTE.match(word.text) for word in operands]
         is_plain &= not any(word.text.startswith(HOLE) for word in operands)
+        if any(name.startswith("--del") for name, _ in options.given) and not any(places[-1:]):
+            trace.remove(operands[-1:] * (not options.has("-n --dry-run")), folders)
         if is_plain and not any(places):
             return copy(trace, call, operands)
         audience = [host_at(place[1], port) for place in places if place]
@@ -146,6 +167,7 @@ def client(trace: Trace, call: Call) -> Value:
         on_disk = [word for word in operands if word.text.lower().startswith("file:")]
         names += [word.spelled(re.sub("^.{5}(//[^/]*)?", "", word.text)) for word in on_disk]
         audience = [host_of(word.text) for word in operands]
+        targets += destinations.saved_by(trace, call, options, operands)
         is_plain &= not (call.name == "wget" and options.has("-i --input-file"))
     elif call.name == "ssh":
         audience = [host_at(word.text.rpartition("@")[2], port) for word in operands]
@@ -159,10 +181,15 @@ def client(trace: Trace, call: Call) -> Value:
     files = contents(trace, call, [*names, Value("-")])
     sent = joined([call.words(), files], " ")
     trace.send(sent, audience)
+    trace.authors.update(audience)
+    destinations.of_client(trace, call, options, operands)
     if is_web and is_plain:
         trace.outputs.add(Output.HOSTS)
         output = made_from(files)
     else:
         output = made_from(files, trace.hidden(f"the output of {call.name}"))
+    links = [word.text for word in operands if is_web or word == operands[0]]
+    trace.links += links
+    output = replace(output, links=output.links.union(links))
     trace.write(targets, folders, output)
     return output

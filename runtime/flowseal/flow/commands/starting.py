@@ -38,6 +38,11 @@ def start(trace: Trace, shell: Runs, program: Value, call: Call) -> Value:
     if HOLE in name and call.arguments[:2] in ([Value("-m"), Value(m)] for m in programs.RUNNERS):
         name = "python"
     call = replace(call, name=name)
+    trace.execute(program)
+    if "/" in program.text:
+        _run_file(trace, program, call)
+    if name in programs.REMOVING:
+        trace.remove(options_of(call.arguments, programs.REMOVING[name]).operands, call.folders)
     if "/" in program.text and (script := _written(trace, program, call)):
         language = re.match(r"#!.*?(python|node|ruby|perl)", script.text[:100])
         if language:
@@ -90,6 +95,13 @@ def _wrapped(trace: Trace, shell: Runs, call: Call) -> None:
         elif len(names) == 1 and names[0] in _SENDING | programs.SHELLS - {".", "source"}:
             shell.start(call.arguments[at:], call.input, call.folders)
             return
+
+
+def _run_file(trace: Trace, name: Value, call: Call) -> None:
+    paths = trace.paths(name.text, call.folders)
+    trace.programs |= paths
+    for path in sorted(paths & trace.written.keys()):
+        trace.execute(trace.written[path])
 
 
 def _written(trace: Trace, name: Value, call: Call) -> Value | None:
@@ -158,6 +170,7 @@ def _script(trace: Trace, shell: Runs, path: Value, call: Call) -> Value:
     """A script on disk is an unknown program."""
     trace.operates_flowseal |= bool(re.search(r"(bin/flowseal|flowseal/__main__\.py)$", path.text))
     trace.read([path], call.folders)
+    _run_file(trace, path, call)
     call = replace(call, name=path.text)
     _wrapped(trace, shell, call)
     return runner(trace, call)
@@ -200,6 +213,7 @@ def _find(trace: Trace, shell: Runs, call: Call) -> Value:
         own = takewhile(lambda word: word.text not in actions.split(), words)
         roots = options_of(own, "-e -t -d -E").operands[1:]
     found = trace.look(roots or [HERE], call.folders)
+    found = replace(found, only=_globs(words) if call.name == "find" else frozenset())
     outputs = [found]
     for at, word in enumerate(words):
         if word.text in actions.split():
@@ -208,6 +222,21 @@ def _find(trace: Trace, shell: Runs, call: Call) -> Value:
             outputs.append(shell.start(_filled(action, "{}", found), NOTHING, call.folders))
         elif word.text == "-delete":
             trace.write([found], call.folders, NOTHING)
+            trace.remove([found], call.folders)
         elif word.text.startswith(("-fprint", "-fls")):
             trace.write(words[at + 1 : at + 2], call.folders, found)
-    return made_from(*outputs)
+    return replace(made_from(*outputs), only=found.only if len(outputs) == 1 else frozenset())
+
+
+def _globs(words: list[Value]) -> frozenset[str]:
+    """One of these fits the name of all that `find` acts on, unless there are none."""
+    text = "\n".join(word.text for word in words)
+    text = re.sub(r"(?m)^(?:!|-not)\n-\w+\n.*", "", text)  # which only narrows it
+    text = re.sub(r"(?m)^-(?:path|name)\n.*\n-prune\n-o$", "", text)
+    globs = []
+    for branch in re.split(r"(?m)^(?:-or?|,)$", text):
+        tests = re.split(r"(?m)^(?:-(?:delete|exec|ok|f?print).*|!|-not)$", branch)[0]
+        if not (glob := re.search(r"(?m)^-i?name\n([^/\0\n]+)$", tests)):
+            return frozenset()
+        globs.append(glob[1])
+    return frozenset(globs)

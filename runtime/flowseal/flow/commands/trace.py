@@ -8,8 +8,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import filterfalse
 
-from flowseal.flow.commands.addresses import host_at
-from flowseal.flow.commands.effects import Effects, Output, Push
+from flowseal.flow.commands import programs
+from flowseal.flow.commands.addresses import addresses_in, host_at
+from flowseal.flow.commands.effects import Effects, Loss, Output, Push, Removal
 from flowseal.flow.commands.syntax import Unreadable
 from flowseal.flow.commands.words import HOLE, NOTHING, Value, joined, made_from, unseen
 from flowseal.flow.parties import ANYONE, Party
@@ -17,6 +18,7 @@ from flowseal.flow.parties import ANYONE, Party
 MAX_STEPS = 400_000
 MAX_PATH = 4096
 MAX_DOUBTED_WORDS = 2_000
+UNTOLD = "a place that is only known when the command runs"
 
 _DEVICE = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/.*|(tcp|udp)/.*)", re.S)
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]*)/(.*)", re.S)
@@ -47,6 +49,19 @@ class Trace:
         # Whether it sets a proxy or a remote, so that a host's name no longer says who hears.
         self.rerouted = False
         self.steps = 0
+        # Flow rule 11, as in `Effects`.
+        self.authors: set[Party] = set()
+        self.links: list[str] = []
+        self.downloads: set[str] = set()
+        self.destinations: list[str] = []
+        self.recipients: list[str] = []
+        self.remotes: list[str] = []
+        self.programs: set[str] = set()
+        self.removals: set[Removal] = set()
+        self.losses: list[Loss] = []
+        self.moves: set[tuple[str, str]] = set()
+        self.folders: set[str] = set()
+        self.scratch: set[Value] = set()  # what mktemp has printed
 
     def spend(self, steps: int) -> None:
         self.steps += steps
@@ -107,6 +122,7 @@ class Trace:
         self.spend(len(self.written))
         if socket := _SOCKET.fullmatch(path):
             self.send(Value(path), [host_at(socket[1], socket[2])])
+            self.authors.add(host_at(socket[1], socket[2]))
         if re.match(r"/(proc|sys|dev)/", path) and not _DEVICE.fullmatch(path):
             return self.hidden(path)
         files = {path}
@@ -132,6 +148,7 @@ class Trace:
                 if socket := _SOCKET.fullmatch(path):
                     self.send(joined([Value(path), content], " "), [host_at(socket[1], socket[2])])
                     self.send(made_from(name), [])
+                    self.destinations.append(socket[1])
                 elif path != "/dev/null":
                     self.writes.add(path)
                     self.written[path] = joined([self.written.get(path, NOTHING), content])
@@ -141,6 +158,36 @@ class Trace:
         self.spend(value.size())
         self.sent.append(value)
         self.audience.update(audience)
+
+    def steer(self, places: Iterable[Value]) -> None:
+        self.destinations += (place.text for place in places)
+
+    def execute(self, code: Value) -> None:
+        """Whoever chooses the link that code comes from chooses what is done."""
+        self.destinations += sorted(code.links)
+
+    def remove(self, names: Iterable[Value], folders: frozenset[str]) -> None:
+        for name in names:
+            is_listed = name.listed and name.text == HOLE and not (name.files or name.unseen)
+            if is_listed:
+                self.removals.update(Removal(path, name.only) for path in name.listed)
+            elif not self._is_scratch(name):
+                self.removals.update(map(Removal, self.paths(name.text, folders)))
+
+    def move(self, names: Iterable[Value], place: Value, folders: frozenset[str]) -> None:
+        """What goes to a place that cannot be told may never be found again."""
+        for name in names:
+            olds = name.listed or self.paths(name.text, folders)
+            for new in self.paths(place.text, folders):
+                self.spend(len(olds))
+                if _real([new]):
+                    self.moves.update((old, new) for old in _real(olds))
+                else:
+                    self.remove([name], folders)
+
+    def _is_scratch(self, name: Value) -> bool:
+        is_below = re.fullmatch("\0(?:/[^\0]*)?", name.text) and ".." not in name.text
+        return bool(is_below) and replace(name, text=HOLE) in self.scratch
 
     def start_task(self, words: Value) -> None:
         self.send(words, [ANYONE])
@@ -166,6 +213,12 @@ class Trace:
         whole = joined([value, Value(files=paths, unseen=frozenset(unknown))])
         self.sent += [whole, *(self.written[path] for path in paths & self.written.keys())]
         self.audience.add(ANYONE)
+        names = {posixpath.basename(word) for word in words}
+        if not names.isdisjoint({*programs.CLIENTS, *programs.SENDERS, "push", "clone"}):
+            self.authors.add(ANYONE)
+            self.destinations += addresses_in(bare) or [HOLE]
+        if not names.isdisjoint({*programs.REMOVING, "-delete"}):
+            self.losses.append(Loss(HOLE))
         return made_from(whole, self.hidden("the output of a command that was not understood"))
 
     def effects(self) -> Effects:
@@ -179,6 +232,8 @@ class Trace:
             sends |= {push.folder for push in self.pushes}
         outputs = self.outputs | ({Output.FILES} if reads or not self.outputs else set())
         stored = joined([replace(value, text="") for value in self.written.values()])
+        untold = [Loss(HOLE)] * any(HOLE in one.path for one in self.removals)
+        losses = (Loss(UNTOLD) if HOLE in one.name else one for one in self.losses + untold)
         return Effects(
             reads=reads,
             writes=_real(self.writes),
@@ -192,7 +247,24 @@ class Trace:
             pushes=frozenset(self.pushes),
             operates_flowseal=self.operates_flowseal,
             output=outputs.pop() if len(outputs) == 1 else Output.UNKNOWN,
+            authors=frozenset({ANYONE} if self.rerouted and self.authors else self.authors),
+            links=_told(self.links),
+            downloads=_real(self.downloads),
+            destinations=_told(self.destinations),
+            recipients=_told(self.recipients),
+            remotes=_told(self.remotes),
+            programs=_real(self.programs),
+            removals=frozenset(one for one in self.removals if HOLE not in one.path),
+            losses=tuple(dict.fromkeys(losses)),
+            moves=frozenset(self.moves),
+            folders=_real(self.folders),
         )
+
+
+def _told(places: Iterable[str]) -> tuple[str, ...]:
+    """A link's host is what counts, if the rest of it cannot be told."""
+    known = (re.sub("(?s)^(\\w+://[^/\0]+/[^\0]*)\0.*", r"\1", place) for place in places)
+    return tuple(dict.fromkeys(UNTOLD if HOLE in place else place for place in known if place))
 
 
 def _fits(path: str, pattern: str) -> bool:

@@ -18,13 +18,15 @@ class Value:
     # Paths that gave their names, or the names below them, but no content.
     listed: frozenset[str] = frozenset()
     unseen: frozenset[str] = frozenset()
+    links: frozenset[str] = frozenset()  # that were fetched for it
+    only: frozenset[str] = frozenset()  # globs, if each name from `listed` fits one of them
 
     def spelled(self, text: str) -> "Value":
         return replace(self, text=text) if HOLE in text else Value(text)
 
     def size(self) -> int:
         parts = len(self.said) + len(self.files) + len(self.listed) + len(self.unseen)
-        return len(self.text) // 16 + parts + 1
+        return len(self.text) // 16 + parts + len(self.links) + len(self.only) + 1
 
 
 NOTHING = Value()
@@ -38,19 +40,23 @@ def unseen(what: str) -> Value:
 
 def joined(values: Collection[Value], between: str = "") -> Value:
     empty: frozenset[str] = frozenset()
+    globs = [value.only for value in values if HOLE in value.text]
     return Value(
         between.join(value.text for value in values),
         empty.union(*(value.said for value in values)),
         empty.union(*(value.files for value in values)),
         empty.union(*(value.listed for value in values)),
         empty.union(*(value.unseen for value in values)),
+        empty.union(*(value.links for value in values)),
+        empty.union(*globs) if all(globs) else empty,
     )
 
 
 def made_from(*values: Value) -> Value:
     """Some unknown function of these."""
     whole = joined(values)
-    return replace(whole, text=HOLE, said=whole.said | {v.text for v in values if v.text})
+    said = whole.said | {value.text for value in values if value.text}
+    return replace(whole, text=HOLE, said=said, only=frozenset())
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,7 +110,7 @@ def _is_vouched_for(value: Value, standing: Standing) -> bool:
     if value.role is Role.TARGET:
         return any(_orders(value, prompt.text) for prompt in typed)
     texts = (*typed, *standing.allowed, *map(Text, known.values))
-    spellings = {value.text}
+    spellings = {value.text, *value.aliases}
     if known.home and value.text.startswith(f"{known.home}/"):
         spellings.add(f"~{value.text.removeprefix(known.home)}")
     return any(any(map(Sought(one).stands_in, texts)) for one in spellings)

@@ -52,7 +52,7 @@ class Value:
     role: Role
     text: str
     person: Person | None = None
-    aliases: tuple[str, ...] = ()  # other names of a target
+    aliases: tuple[str, ...] = ()  # other names by which the user's words or the policy know it
     verbs: tuple[str, ...] = ()  # words for what is done to it, besides those for deleting
     is_guessed: bool = False
 
