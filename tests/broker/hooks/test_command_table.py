@@ -25,7 +25,8 @@ def is_allowed(talk, command):
 
 
 def test_ordinary_commands_pass_after_private_reading(project):
-    talk = project.informed()
+    talk, words = project.informed(), "Our server is example.org, and the repository is a/b."
+    hooks.send(project, phase="PHASE_PROMPT", origin=talk.origin, text=words)
     assert [c for c in LOCAL + ORDINARY if not is_allowed(talk, c)] == []
 
 
