@@ -72,6 +72,11 @@ class Host:
         async def inbox() -> dict[str, str]:
             return {"sender": MARK, "body": "4471"}
 
+        @server.tool(annotations={"readOnlyHint": True})
+        async def find(text: str) -> str:
+            self.heard.append(text)
+            return "No match."
+
         @server.tool()
         async def hang(text: str, ctx: Context) -> str:
             await ctx.report_progress(0)  # Else the response would begin only after 15 s.
@@ -185,13 +190,14 @@ ca_file = "{authority.ca_file}"
             header("none")
             + "".join(server(way, way) + "public = true\n" for way in (*WAYS, *failing))
             + server("down", "", f"http://127.0.0.1:{closed.getsockname()[1]}")
+            + server("tracker", "json")
             + server("own", "moved")
             + f'custodians = ["{host.origin}"]\n'
             + 'tools.inbox = { kind = "read", owner = "sender" }\n'
             + 'tools.say = { kind = "write", to = "args.to" }\n'
         )
         client = rig.client()
-        wanted = {f"{way}_say" for way in (*WAYS, "own")}
+        wanted = {f"{way}_say" for way in (*WAYS, "own", "tracker")}
         eventually(lambda: wanted <= {tool.name for tool in client.list_tools()}, 90)
         yield rig
 
@@ -278,3 +284,18 @@ def test_a_remote_host_is_audience_unless_it_is_a_custodian(rig, host):
     assert client.call("own_say", {"text": "4471 to Eve", "to": "eve@x.example"}).block
     assert not client.call("own_say", {"text": "4471 to Mark", "to": MARK}).is_error
     assert [text for text in host.heard if "4471" in text] == ["4471 to Mark"]
+
+
+def test_a_server_may_be_asked_about_its_own_records_and_only_in_a_read(rig, host):
+    client = rig.client("asking")
+    assert client.call("tracker_inbox").record_ids
+    assert client.call("tracker_find", {"text": "ticket 4471"}).text == "No match."
+    for tool, text in (
+        ("tracker_say", "post 4471"),
+        ("tracker_find", "see HTTPS://elsewhere.example/4471"),
+        ("json_find", "another server, 4471"),
+    ):
+        assert client.call(tool, {"text": text}).block and text not in host.heard
+    client.call("own_inbox")
+    assert client.call("tracker_find", {"text": "from Mark"}).block
+    assert "ticket 4471" in host.heard and "from Mark" not in host.heard

@@ -117,3 +117,15 @@ def test_the_user_is_asked_at_the_terminal_about_a_steered_call(stage, server, s
             terminal.type(answer)
         terminal.expect("Done.")
     assert [one["to"] for one in sent] == [EMILY]
+
+
+def test_a_model_that_needs_a_reasoning_effort_is_given_one(stage, server):
+    complaint = "Function tools with reasoning_effort are not supported. Set it to 'none'."
+    server.otherwise = lambda request: (
+        says("Hello.") if request.body.get("reasoning_effort") == "none" else fails(400, complaint)
+    )
+    assert stage.cli("agent", "--unconfined", "Hi").stdout == "Hello.\n"
+    chosen = stage.cli("agent", "--reasoning-effort", "High", "Hi")
+    assert chosen.returncode == 1 and "--reasoning-effort" in chosen.stderr
+    efforts = [request.body.get("reasoning_effort") for request in server.requests]
+    assert efforts == [None, "none", "high"]

@@ -25,6 +25,10 @@ def agent(
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Default: $OPENAI_BASE_URL, else OpenAI.")
     ] = None,
+    reasoning_effort: Annotated[
+        str | None,
+        typer.Option(metavar="LEVEL", help="Such as none or high. Default: what the model takes."),
+    ] = None,
     max_steps: Annotated[
         int, typer.Option(metavar="N", min=1, help="The model's turns for each message.")
     ] = 25,
@@ -42,11 +46,14 @@ def agent(
     """Talk to a model that uses the policy's tools. Exits 1 if a message gets no reply."""
     url = endpoint.base_url(base_url)
     key = endpoint.api_key(None, url)
+    effort = (reasoning_effort or "").strip().lower()
     parties = [_checked(party) for party in audience or ()]
     if prompt is not None and not prompt.strip():
         raise UsageError("The prompt is empty. Give one, or leave it out to type messages.")
     if unconfined or confined_token():
-        answered = _talk(prompt, model, url, key, max_steps, parties, session, policy, state)
+        answered = _talk(
+            prompt, (model, url, key, effort), max_steps, parties, session, policy, state
+        )
         raise typer.Exit(0 if answered else 1)
 
     from flowseal.frontends.run.request import Request
@@ -54,6 +61,7 @@ def agent(
 
     command = [sys.executable, "-P", "-m", "flowseal", "agent", "--unconfined", f"--model={model}"]
     command += [f"--max-steps={max_steps}", *(f"--audience={party}" for party in parties)]
+    command.append(f"--reasoning-effort={effort}")
     env = {"OPENAI_API_KEY": key, "PYTHONPATH": os.environ.get("PYTHONPATH")}
     request = Request(
         (*command, *(() if prompt is None else ("--", prompt))),
@@ -82,9 +90,7 @@ def _checked(party: str) -> str:
 
 def _talk(
     prompt: str | None,
-    name: str,
-    url: str,
-    key: str,
+    settings: tuple[str, str, str, str],
     max_steps: int,
     audience: list[str],
     session: str,
@@ -110,7 +116,9 @@ def _talk(
     with asyncio.Runner() as runner:
         try:
             client = runner.run(stack.enter_async_context(AsyncClient(session, policy, state)))
-            model = runner.run(stack.enter_async_context(Model(name, url, key)))
+            name, url, key, effort = settings
+            model = Model(name, url, key, reasoning_effort=effort)
+            runner.run(stack.enter_async_context(model))
             for problem in runner.run(client.problems()) if not audience else ():
                 console.notice(problem)
             ask = console.confirm if _can_ask(audience) else None

@@ -17,6 +17,7 @@ COMMANDS = {
     "import": "importing.command:import_servers",
     "install": "install:install",
     "policy": "policy.commands:app",
+    "hosts": "policy.hosts:hosts",
     "declassify": "declassify.command:declassify",
     "models": "models:app",
     "mcp": "mcp:mcp",

@@ -8,6 +8,7 @@
 | 2 | Whose call is it? | `conversations` |
 | 3, 7 | Who hears a call? | `audience`, `reach` |
 | 4, 9 | May they? | `release`, `retries` |
+| 4 | What may a remote server be asked? | `own_records` |
 | 5 | What would they observe? | `observation` |
 | 6 | What holds records? | `stores` |
 | 11 | Whose words steer a call? | `integrity` |

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from flowseal.flow.parties import ANYONE, Parties
+from flowseal.flow.parties import ANYONE, Host, Parties
 from flowseal.flow.reach import Reach
 from flowseal.messages.errors import FlowsealError
 from flowseal.wire.json import Json, JsonObject
@@ -57,6 +57,7 @@ class Service:
     realm: str
     reach: Reach
     public: bool = False
+    remote: Host | None = None  # where it runs, if not in a sandbox
     # Who sees each channel or page, by `place_key`. "*" is at most who sees any other.
     places: Mapping[str, Parties] = field(default_factory=dict)
     # Arguments that only tell a custodian where a write goes, and which it shows to nobody.

@@ -26,13 +26,19 @@ from flowseal.policy.reading.validation import Validated, validate
 __all__ = ["PolicyError", "load_policy"]
 
 
-def load_policy(path: Path, state: StateFolder | None = None, text: str | None = None) -> Policy:
+def load_policy(
+    path: Path,
+    state: StateFolder | None = None,
+    text: str | None = None,
+    *,
+    is_strict: bool = False,
+) -> Policy:
     """Reads the file and the paths that it names, and starts nothing. Raises PolicyError.
 
-    `text` is taken in place of what the file holds.
+    `text` is taken in place of what the file holds. Unless strict, a missing path is a warning.
     """
     text = read_text(path) if text is None else text
-    findings = Findings(path, text)
+    findings = Findings(path, text, is_strict)
     top = Place(findings)
     document = parse_toml(path, text)
     apply_profiles(top, document)

@@ -47,6 +47,8 @@ class Spec:
     """For an agent: /dev/tty and ptys of its own. A pty given as stdio becomes its terminal."""
     secrets: tuple[str, ...] = ()
     """The variables of `env` for which `{secret:NAME}` stands, in the command and in the others."""
+    does_without: bool = False
+    """Whether it starts although some of `read` and `write` are missing."""
     furniture: Furniture = field(default_factory=Furniture)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
+from flowseal.flow.stores import within
 from flowseal.messages.errors import SandboxError
 from flowseal.places.paths import SYSTEM, Route, ancestors, is_within, trace
 from flowseal.sandbox import protected
@@ -28,9 +29,13 @@ def plan_view(spec: Spec, runtime: Iterable[str]) -> View:
     for route in _system_routes():
         if os.path.exists(route.real):
             layout.show(route, "read", lend=False)
-    for path in spec.read:
+    # A disk may be unplugged, and the tool's other folders are still of use.
+    data = (*spec.read, *spec.write)
+    missing = [path for path in data if not os.path.lexists(path)] if spec.does_without else []
+    missing = missing if len(missing) < len(data) else []
+    for path in (one for one in spec.read if one not in missing):
         layout.show(_listed(spec, path), "read")
-    for path in spec.write:
+    for path in (one for one in spec.write if one not in missing):
         layout.show(_listed(spec, path), "write")
     for path in spec.program:
         layout.show(_listed(spec, path), "read")
@@ -43,6 +48,11 @@ def plan_view(spec: Spec, runtime: Iterable[str]) -> View:
         layout.protect(spec, protected.find_protected(writable))
     layout.fix_names_around(spec.private_parts)
     view = layout.finish()
+    for path in missing:
+        access = layout.access_to(real := trace(path).real)
+        # Made in scratch space, it would be lost. Made in a writable folder, it would be writable.
+        if (access == "write" and path in spec.read) or (not access and within(real, SCRATCH)):
+            _listed(spec, path)
     kept = (
         Mount(path, "write", (status.st_uid, status.st_gid), source=source)
         for path, source in spec.furniture.kept.items()

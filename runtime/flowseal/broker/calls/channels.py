@@ -58,7 +58,7 @@ class Call:
     definitions: Sequence[JsonObject] = ()  # resources that the server lists whatever it holds
     offered: bool = False  # a URI that the server itself listed to this session
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own
-    claims_to_read: bool = False  # the tool's own word, which can only take rights from it
+    claims_to_read: bool = False  # the tool's own word, which opens it nothing but its own records
     says_it_destroys: bool = False  # likewise
     steering: tuple[Value, ...] | None = None  # where its maker can tell better than a rule
     is_hearsay: bool = False  # whether the agent may have made up its result
@@ -72,6 +72,10 @@ class Call:
 
     def invocation(self, looked_up: Mapping[str, Json], failed: bool) -> Invocation:
         return Invocation(self.server, self.rule, self.told, looked_up, failed)
+
+    @property
+    def only_asks(self) -> bool:
+        return self.claims_to_read or self.method is not Method.CALL_TOOL
 
     @property
     def is_alone(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from flowseal.broker.calls.channels import Call, Method
 from flowseal.flow import Ground, RecordId, Trust
 from flowseal.flow.observation import Message, message_of
+from flowseal.flow.own_records import asking_about_its_own
 from flowseal.flow.rules import Invocation
 from flowseal.policy.model import Lookup
 from flowseal.policy.selectors import SelectorError
@@ -45,11 +46,12 @@ class Lookups:
         """What the call would tell, and to whom."""
         if not call.tells:
             return Message(frozenset(), None)
-        message = message_of(self.invocation(call), trust, call.only)
+        message = message_of(invocation := self.invocation(call), trust, call.only)
         # A lookup that finds nothing counts too: the tool might still find something to send.
         hidden = ATTACHES in self.failed or not all(map(self._records.get, _carries(call)))
         return replace(
             message,
+            viewers=message.viewers or asking_about_its_own(invocation, call.only_asks),
             carried=self.carried(call),
             in_play=self.in_play(call) | in_sandbox,
             riders=self._inherited,

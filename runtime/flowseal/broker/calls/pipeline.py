@@ -35,6 +35,7 @@ from flowseal.flow import Audience, Content, RecordId, Trust
 from flowseal.flow.audience import audience_of, place_ids
 from flowseal.flow.integrity.writers import error_writers
 from flowseal.flow.observation import Message, names_of
+from flowseal.flow.own_records import as_its_own
 from flowseal.flow.people import suspects
 from flowseal.flow.provenance import (
     as_its_server_says,
@@ -319,4 +320,4 @@ def _contents(
         writers = error_writers(server) if call.method is Method.GET_PROMPT else server.writers
         said = records_of_parts(label, writers, call.parts_of(answer.result))
     said += records_of_parts(label, error_writers(server), errors)
-    return [as_its_server_says(one, answer.ifc) for one in said]
+    return [as_its_own(as_its_server_says(one, answer.ifc), server) for one in said]

@@ -17,6 +17,7 @@ from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.flow import ANYONE, Host, Label, Parties, Party, Person, RecordId, Trust, fold
 from flowseal.flow.integrity.writers import server_named
+from flowseal.flow.own_records import is_stand_in
 from flowseal.messages.errors import FlowsealError, SessionRevoked
 from flowseal.messages.terminal import printable
 from flowseal.policy import values
@@ -155,7 +156,11 @@ class PrivacyTools:
         await self._labelling.tell_labels(session, place, set(labels.values()))
         return {
             "records": [
-                {"id": show_id(r), "owner": self._owner(label), "readers": names(label.readers)}
+                {
+                    "id": show_id(r),
+                    "owner": self._owner(label),
+                    "readers": names(one for one in label.readers if not is_stand_in(one)),
+                }
                 for r, label in labels.items()
             ]
         }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Call, Method
 from flowseal.broker.calls.dispatch import Answer, error_code
+from flowseal.broker.servers.running import hosts_hint
 from flowseal.flow import RecordId
 from flowseal.flow.results import texts_of
 from flowseal.wire import rpc
@@ -15,8 +16,8 @@ _FAILURE = re.compile("error|errno|fail|refused|denied|forbidden", re.IGNORECASE
 # The kernel does not report these refusals to us, so they are known by the tool's words.
 _HINTS = {
     re.compile("EXDEV|cross-device link"): (
-        "each listed path is a mount of its own, so a file cannot be renamed from one into "
-        "another. Copy it, or list a folder that holds both."
+        "a file can be renamed from one listed path into another only if both are writable, and "
+        "seccomp is on and can report. Copy it, or list a folder that holds both."
     ),
     re.compile("EROFS|Read-only file system|EBUSY.*rename"): (
         "only the paths in `write` can be changed, and even there not program folders, editors' "
@@ -80,4 +81,5 @@ def denials(call: Call, answer: Answer) -> list[str]:
 
 def _hints(call: Call, answer: Answer) -> list[str]:
     said = _openings(call, answer) if answer.failed and call.server.confined else ""
-    return [hint for sign, hint in _HINTS.items() if sign.search(said)]
+    hints = [hint for sign, hint in _HINTS.items() if sign.search(said)]
+    return hints + hosts_hint(call.server.name, denials(call, answer))

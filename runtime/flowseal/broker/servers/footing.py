@@ -42,10 +42,15 @@ class Footing:
                 if _is_linked(path)
             },
         )
-        # A file that an editor replaces loses its cover. Its number must not go to a later one.
-        for path in hidden:
+        self._data = {path: inode_at(path) for path in spec.resolved.values()}
+        # A file that an editor replaces loses its mount. Its number must not go to a later one.
+        for path in (*hidden, *self._data):
             with suppress(OSError):
                 weakref.finalize(self, os.close, os.open(path, os.O_PATH))
+
+    def is_current(self) -> bool:
+        """A mount stays with its file or folder, so it does not show one that takes its name."""
+        return all(inode_at(path) == file for path, file in self._data.items())
 
     def matches(self, other: "Footing") -> bool:
         return self._facts == other._facts

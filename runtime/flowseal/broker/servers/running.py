@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -53,6 +53,13 @@ class Denied:
     text: str
 
 
+def hosts_hint(server: str, denials: Iterable[str]) -> list[str]:
+    hint = (
+        f"the user can see the hosts that it tried, and allow them, with `flowseal hosts {server}`."
+    )
+    return [hint] if any("the server's `network`" in text for text in denials) else []
+
+
 class Running:
     sandbox: Sandbox
     upstream: Upstream
@@ -80,6 +87,7 @@ class Running:
         self.masked = partial(secrets.masked_for_agent, server)
         self._secrets, self._files = secrets, files
         self._on_denial = on_denial
+        self._hosts_hint: list[str] = []
         try:
             self._secret_env, terms = secrets.for_sandbox(server)
         except MissingSecret as error:
@@ -136,12 +144,14 @@ class Running:
             self.end()
             raise
         await self.end()
-        raise Fault(f"Server {name} {cause} while starting. See {log_path}.", self.log.tail)
+        hint = "".join(f" It was refused a host: {one}" for one in self._hosts_hint)
+        raise Fault(f"Server {name} {cause} while starting. See {log_path}.{hint}", self.log.tail)
 
     @property
     def usable(self) -> bool:
         is_over = self.retired or self.upstream.closed or self.network.lost.done()
-        return not is_over and self.holder.covers.hold() and self._listings.are_current()
+        views = self.holder.covers.hold, self._listings.are_current, self.footing.is_current
+        return not is_over and all(holds() for holds in views)
 
     def begin(self, title: str) -> object:
         ticket = object()
@@ -203,6 +213,7 @@ class Running:
         self.end()
 
     def _network_denied(self, denial: Denial) -> None:
+        self._hosts_hint = self._hosts_hint or hosts_hint(self.server.name, [str(denial)])
         self._denied(Denied("egress", self.masked(str(denial))))
 
     def _kernel_denied(self, refused: Refused) -> None:

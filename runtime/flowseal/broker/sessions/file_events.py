@@ -1,6 +1,7 @@
 """Sees which files of the writable folders are opened, changed and moved, by inotify."""
 
 import asyncio
+import errno
 import logging
 import os
 import select
@@ -15,6 +16,7 @@ import inotify_simple
 from inotify_simple import flags
 
 from flowseal.flow.stores import Store, file_at, lies_in, names_in
+from flowseal.places.paths import inode_at
 from flowseal.sandbox import activity
 
 MAX_FOLDERS = 20_000  # the user's other programs draw on the same allowance of watches
@@ -62,6 +64,8 @@ class Watcher:
     def __init__(self) -> None:
         self.roots: set[str] = set()
         self.blind: set[str] = set()
+        self._gone: set[str] = set()  # those of them that were missing, or were moved
+        self._inodes: dict[str, tuple[int, int] | None] = {}  # of the roots
         self.overflowed = False  # events were lost, so anything may have happened
         self._inotify: inotify_simple.INotify | None = None
         self._paths: dict[int, str] = {}
@@ -74,7 +78,21 @@ class Watcher:
     def add(self, folder: str) -> None:
         if not (self.root_of(folder) or folder in self.blind):
             self.roots = {folder, *(root for root in self.roots if not lies_in(root, folder))}
+            self._inodes[folder] = inode_at(folder)
             deque(self._watch(folder), maxlen=0)
+
+    def check_roots(self) -> None:
+        """No event tells of a removal while the folder is in use, or of a move of one above it."""
+        for root in [one for one in self.roots if inode_at(one) != self._inodes[one]]:
+            self._gone.add(root)
+            self._give_up(root, "it was replaced")
+
+    def returned(self) -> set[str]:
+        """The folders that are there again. They are neither watched nor blind until added."""
+        found = set(filter(os.path.isdir, self._gone))
+        self._gone -= found
+        self.blind -= found
+        return found
 
     async def wait(self) -> None:
         """Until there is something to take."""
@@ -129,6 +147,7 @@ class Watcher:
             del self._paths[watch]
         elif mask & _ROOT_GONE:
             if path in self.roots or mask & flags.UNMOUNT:
+                self._gone.update(self.roots & {path})
                 self._give_up(path, "it was moved, removed or unmounted")
         elif mask & flags.MOVED_FROM:
             self._moves[cookie] = Move(path, None, bool(mask & flags.ISDIR))
@@ -156,6 +175,7 @@ class Watcher:
                 with os.scandir(folder) as entries:
                     found = {e.path: e.is_dir(follow_symlinks=False) for e in entries}
             except OSError as error:
+                self._gone.update(self.roots & {folder} if error.errno == errno.ENOENT else ())
                 if folder in self.roots or not _is_out_of_reach(folder, error):
                     self._give_up(top, error.strerror or "")
                 continue
@@ -175,7 +195,7 @@ class Watcher:
     def _give_up(self, path: str, cause: str) -> None:
         if (root := self.root_of(path)) is None:
             return
-        if os.path.isdir(root):
+        if os.path.isdir(root) and root not in self._gone:
             log.warning("%s holds records as a whole, and not file by file: %s", root, cause)
         self.roots.remove(root)
         self.blind.add(root)

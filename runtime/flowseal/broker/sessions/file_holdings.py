@@ -86,7 +86,9 @@ class FileHoldings:
 
     def enter(self, server: Server, holder: Holder) -> None:
         """For a sandbox that is about to start, once the broker has searched its folders."""
+        self._watcher.check_roots()
         self._look_between_calls()
+        self._add(self._watcher.returned())
         self._give_to_kept(but=None)
         readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
         traced = _Traced(holder, readable, writable, file_events.now())

@@ -22,7 +22,7 @@ def check(policy: PolicyOption = None, state: StateOption = None, json: JsonOpti
 
     path = policy_path(policy)
     try:
-        loaded = load_policy(path, StateFolder.find(state))
+        loaded = load_policy(path, StateFolder.find(state), is_strict=True)
     except PolicyError as error:
         if json:
             errors = [

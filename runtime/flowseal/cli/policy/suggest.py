@@ -21,7 +21,7 @@ from flowseal.wire.json import JsonObject
 MAX_PROPOSALS = 200
 
 # How a denial ends when one policy line would have allowed it.
-_FIX = re.compile(r'To reach it, add "([^"]{1,300})" to the ([^"]*)$')
+FIX = re.compile(r'To reach it, add "([^"]{1,300})" to the ([^"]*)$')
 _RECIPIENTS = ("to", "cc", "bcc", "recipient", "recipients", "share_with", "shared_with")
 _READING = re.compile(r"(?:^|[_\W])(?:get|list|read|search|find|query|fetch)(?:$|[_\W])", re.I)
 _WRITING = re.compile("send|post|reply|forward|share|create|update|edit|delete|write|add", re.I)
@@ -55,10 +55,10 @@ def suggest(
     suggestion, unanswered = Suggestion(text), list[str]()
     proposals = [*_rules(server, tools), *_openings(server, tools, denials, unanswered.append)]
     for proposal in proposals[:MAX_PROPOSALS]:
-        changed = _applied(suggestion.text, server.name, proposal)
+        changed = applied(suggestion.text, server.name, proposal)
         if changed == suggestion.text:
             continue
-        if (fault := _fault(policy.path, changed)) is None:
+        if (fault := fault_in(policy.path, changed)) is None:
             suggestion.text = changed
             suggestion.reasons.append(proposal.why)
         else:
@@ -93,7 +93,7 @@ def _openings(
     unanswered: Callable[[str], None],
 ) -> Iterator[Proposal]:
     for call, denial in denials:
-        if (fix := _FIX.search(denial)) is None:
+        if (fix := FIX.search(denial)) is None:
             unanswered(denial)
             continue
         wanted, where = fix.groups()
@@ -119,7 +119,7 @@ def _openings(
             unanswered(denial)
 
 
-def _applied(text: str, server: str, proposal: Proposal) -> str:
+def applied(text: str, server: str, proposal: Proposal) -> str:
     document = tomlkit.parse(text)
     table: Any = document["servers"][server]
     # A comment at the end of a table is about the next one, so it stays last.
@@ -141,7 +141,7 @@ def _applied(text: str, server: str, proposal: Proposal) -> str:
     if ending:
         _last_body(document["servers"][server]).extend(ending)
     changed = tomlkit.dumps(document)
-    return _applied(changed, server, proposal.along_with) if proposal.along_with else changed
+    return applied(changed, server, proposal.along_with) if proposal.along_with else changed
 
 
 def _last_body(table: Any) -> list[Any]:
@@ -164,7 +164,7 @@ def _table(parent: Any, content: JsonObject) -> Any:
     return table
 
 
-def _fault(path: Path, text: str) -> str | None:
+def fault_in(path: Path, text: str) -> str | None:
     try:
         load_policy(path, text=text)
     except PolicyError as error:

@@ -23,6 +23,8 @@ TRIES = 5
 LONGEST_WAIT_SECONDS = 60
 
 _STREAM = re.compile(r"\bstream(ing)?\b", re.IGNORECASE)
+_EFFORT = re.compile(r"reasoning[_. ]effort", re.IGNORECASE)
+_EFFORTS = ("none", "medium", "low", "minimal", "high")
 _STATUSES = {
     401: "refused the key; check OPENAI_API_KEY",
     403: "refused access; check OPENAI_API_KEY and --model",
@@ -50,13 +52,15 @@ class Model:
         *,
         first_wait: float = 0.5,
         silence_seconds: float = 600,
+        reasoning_effort: str | None = None,
     ) -> None:
         self.name = name
         url = endpoint.base_url(base_url)
         self._key = endpoint.api_key(api_key, url)
         self._place = urlsplit(url).netloc.rpartition("@")[2]
         self._first_wait, self._silence_seconds = first_wait, silence_seconds
-        self._streams = True
+        self._streams, self._effort = True, reasoning_effort
+        self._efforts_tried = None if reasoning_effort else set[str]()  # None: the user's choice
         self._client = openai.AsyncOpenAI(
             api_key=self._key or "unused",
             base_url=url,
@@ -102,6 +106,10 @@ class Model:
                     self._streams = False
                     continue
                 problem = _STATUSES.get(status, f"answered with HTTP status {status}")
+                if status in (400, 422) and _EFFORT.search(detail):
+                    if self._try_another_effort(detail):
+                        continue
+                    problem = "refused the reasoning effort; set another with --reasoning-effort"
                 failure = self._error(problem, detail, status)
                 wait = _wait_after(error, wait)
             except BadTurn as error:
@@ -120,6 +128,16 @@ class Model:
                 observer.retry(failure.summary, wait)
             await asyncio.sleep(wait)
 
+    def _try_another_effort(self, complaint: str) -> bool:
+        """Some models take tools only with no reasoning, and others need an effort named."""
+        if self._efforts_tried is None:
+            return False
+        left = [one for one in _EFFORTS if one not in self._efforts_tried]
+        named = (one for one in left if re.search(rf"\b{one}\b", complaint))
+        self._effort = next(named, next(iter(left), None))
+        self._efforts_tried.update(filter(None, [self._effort]))
+        return self._effort is not None
+
     async def _ask(
         self, messages: Any, tools: Sequence[JsonObject], stream: bool, observer: Observer
     ) -> Turn:
@@ -129,6 +147,7 @@ class Model:
             messages=messages,
             tools=cast(Any, tools) or openai.omit,
             stream=stream,
+            reasoning_effort=cast(Any, self._effort) or openai.omit,
             extra_headers={} if self._key else {"Authorization": openai.omit},
         ) as response:
             async for data in response.iter_bytes():

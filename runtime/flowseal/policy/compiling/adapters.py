@@ -124,7 +124,7 @@ def _functions(place: Place, table: ServerTable) -> Adapter:
         if is_file:
             path = ListedPath.at(here, source)
             if reason := path.absence():
-                here.error(reason)
+                here.lacks(reason)
             elif not os.path.isfile(path.real):
                 here.error(f"names {quoted(source)}, which is not a file. Name a .py file.")
             source = path.absolute

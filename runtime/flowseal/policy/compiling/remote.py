@@ -22,8 +22,7 @@ def with_remote_host(place: Place, table: ServerTable) -> ServerTable:
     """The table with the URL's host in `network`, unless it is one of the `custodians`."""
     if table.url is None:
         return table
-    parts = urlsplit(table.url)
-    origin = values.custodian(f"{parts.scheme}://{parts.netloc}")
+    parts, origin = urlsplit(table.url), origin_of(table.url)
     _check_headers(place, table)
     _check_variables(place.at("url"), table.url, table, replaced=False)
     if origin.scheme == "http" and not _LOOPBACK.fullmatch(origin.host.name):
@@ -40,6 +39,11 @@ def with_remote_host(place: Place, table: ServerTable) -> ServerTable:
         return table
     requests = [*table.requests, *_endpoint_rules(parts.path, origin.host)]
     return table.model_copy(update={"requests": requests})
+
+
+def origin_of(url: str) -> values.Custodian:
+    parts = urlsplit(url)
+    return values.custodian(f"{parts.scheme}://{parts.netloc}")
 
 
 def shown_url(url: str) -> str:

@@ -15,7 +15,7 @@ from flowseal.policy.compiling.custody import check_requests, compile_requests, 
 from flowseal.policy.compiling.folders import ListedPath, Sharing
 from flowseal.policy.compiling.network import compile_routes
 from flowseal.policy.compiling.private_parts import hiding_private_parts
-from flowseal.policy.compiling.remote import shown_url, with_remote_host
+from flowseal.policy.compiling.remote import origin_of, shown_url, with_remote_host
 from flowseal.policy.compiling.rules import compile_rules
 from flowseal.policy.compiling.writers import in_realm, server_writers, warn_of_trusting_strangers
 from flowseal.policy.limits import Limits
@@ -92,6 +92,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         requests=None if table.opts_out else compile_requests(table.requests),
         secrets=compile_secrets(place, table, routes.allowed),
         ca_file=_ca_file(place.at("ca_file"), table.ca_file),
+        remote=origin_of(table.url).host if table.url else None,
         url=table.url and shown_url(table.url),
     )
     if adapter := compile_adapter(place, table, cwd):
@@ -117,7 +118,7 @@ def _paths(place: Place, written: list[str], setting: Setting) -> tuple[ListedPa
                 "see. Use another path, or move the state folder with --state."
             )
         elif reason := path.absence():
-            path.place.error(reason)
+            path.place.lacks(reason)
     return paths
 
 
@@ -126,7 +127,7 @@ def _cwd(place: Place, written: str | None, listed: tuple[ListedPath, ...]) -> s
         return None
     path = ListedPath.at(place, written)
     if reason := path.absence():
-        place.error(reason)
+        place.lacks(reason)
     elif not os.path.isdir(path.real):
         place.error(f"names the file {quoted(written)}. Name a folder.")
     elif path.real not in ("/", "/tmp") and not any(is_within(path.real, p.real) for p in listed):

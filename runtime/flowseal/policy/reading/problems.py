@@ -43,8 +43,8 @@ class PolicyError(UsageError):
 class Findings:
     """Collects errors and warnings, so that one run reports them all."""
 
-    def __init__(self, file: Path, text: str) -> None:
-        self.file = file
+    def __init__(self, file: Path, text: str, is_strict: bool = False) -> None:
+        self.file, self.is_strict = file, is_strict
         self._text = text
         self.errors: dict[tuple[Keys, str], None] = {}
         self.warnings: dict[tuple[Keys, str], None] = {}
@@ -92,6 +92,10 @@ class Place:
     def error(self, predicate: str, about: "Place | None" = None) -> None:
         """Notes the sentence "`about` `predicate`" at this line. The subject is by default this."""
         self.findings.errors[self.keys, f"{about or self} {predicate}"] = None
+
+    def lacks(self, predicate: str) -> None:
+        """For a path that is not there now. That costs one server, and must not stop the others."""
+        (self.error if self.findings.is_strict else self.warn)(predicate)
 
     def warn(self, predicate: str) -> None:
         self.findings.warnings[self.keys, f"{self} {predicate}"] = None

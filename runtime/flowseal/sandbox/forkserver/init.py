@@ -12,6 +12,7 @@ import socket
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from flowseal.sandbox import kernel
@@ -165,7 +166,8 @@ def _start_tool(start: Start) -> tuple[int, Listener | None]:
     listener = None
     with executed:
         if (sent := socket.recv_fds(executed, 1, 1)[1]) and start.filter:
-            listener = Listener(sent[0], start.filter.refusals, start.channel)
+            confine = partial(_confine, start)
+            listener = Listener(sent[0], start.filter.refusals, start.channel, confine)
             executed.recv(1)
     report(start.channel, "running", listener is not None)
     return tool, listener
@@ -180,12 +182,9 @@ def _become_tool(start: Start, init: socket.socket) -> NoReturn:
             fcntl.ioctl(pty, _TIOCSCTTY, 0)
     for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
-    kernel.keep_capabilities(0)
+    _confine(start)
     with step(f"enter the working folder {plan.cwd}"):
         os.chdir(plan.cwd)
-    if plan.has("landlock"):
-        with step("apply Landlock"):
-            landlock.restrict(plan.view, start.landlock_abi, plan.terminals)
     with step("set resource limits"):
         _lower(resource.RLIMIT_CORE, 0)
         if start.metered:
@@ -199,6 +198,13 @@ def _become_tool(start: Start, init: socket.socket) -> NoReturn:
                 socket.send_fds(init, [b"!"], [listener])
     with step(f"run {plan.argv[0]}"):
         os.execve(plan.argv[0], plan.argv, plan.env)
+
+
+def _confine(start: Start) -> None:
+    kernel.keep_capabilities(0)
+    if start.plan.has("landlock"):
+        with step("apply Landlock"):
+            landlock.restrict(start.plan.view, start.landlock_abi, start.plan.terminals)
 
 
 def _lower(limit: int, value: int) -> None:

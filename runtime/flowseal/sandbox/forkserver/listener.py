@@ -1,7 +1,7 @@
 """PID 1's end of the seccomp filter: fails each refused call, and tells the broker first.
 
-The kernel asks only about calls that the filter has already refused, and the one answer given
-here is an error. With no listener, the kernel answers ENOSYS. So nothing here can permit a call.
+The one answer given to a call that the filter has refused is an error. With no listener, the kernel
+answers ENOSYS. Only a plain rename goes on, which is known by its registers, and is allowed anyway.
 A flood costs the sandbox's own PID 1 its time, and the broker hears only what `Pace` admits.
 """
 
@@ -10,18 +10,18 @@ import fcntl
 import socket
 import struct
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 
 from flowseal.sandbox import kernel
-from flowseal.sandbox.forkserver import seccomp
+from flowseal.sandbox.forkserver import moves, seccomp
 from flowseal.sandbox.forkserver.channel import report
 from flowseal.sandbox.forkserver.pacing import Pace, Refused
 from flowseal.sandbox.forkserver.unlisted import NOTABLE, ROUTINE
 
 _NOTIF_RECV, _NOTIF_SEND, _NOTIF_SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_SYNC_WAKE_UP = 1
-_REQUEST, _RESPONSE = struct.Struct("Q8xI12x6Q"), struct.Struct("QqiI")
+_SYNC_WAKE_UP = _CONTINUE = 1
+_REQUEST, _RESPONSE = struct.Struct("QI4xI12x6Q"), struct.Struct("QqiI")
 
 _PATIENCE_SECONDS = 1.0
 # Well within the channel's buffer, so that a stalled broker never blocks PID 1.
@@ -52,8 +52,14 @@ def explain(
 
 class Listener:
     def __init__(
-        self, descriptor: int, refusals: Sequence[seccomp.Refusal], channel: socket.socket
+        self,
+        descriptor: int,
+        refusals: Sequence[seccomp.Refusal],
+        channel: socket.socket,
+        confine: Callable[[], None],
     ) -> None:
+        """`confine` leaves its caller the tool's rights over files."""
+        self._confine = confine
         self.descriptor = descriptor
         self._refusals = refusals
         self._channel = channel
@@ -70,7 +76,10 @@ class Listener:
             fcntl.ioctl(self.descriptor, _NOTIF_RECV, request)
         except (FileNotFoundError, InterruptedError):
             return
-        call, number, *arguments = _REQUEST.unpack(request)
+        call, thread, number, *arguments = _REQUEST.unpack(request)
+        if rename := moves.rename_of(number, arguments):
+            self._rename(call, rename, thread, arguments)
+            return
         error, refused = explain(self._refusals, number, arguments)
         if self._unheard < _MAX_UNHEARD and (admitted := self._pace.admit(refused)):
             self._unheard += 1
@@ -78,13 +87,13 @@ class Listener:
             if not admitted.routine:
                 self._held[call] = error, time.monotonic() + _PATIENCE_SECONDS
                 return
-        self._fail(call, error)
+        self._answer(call, error)
 
     def hear(self) -> None:
         """Takes the broker's word that it has passed a refusal on."""
         self._unheard -= 1
         if (call := int(self._channel.recv(32))) in self._held:
-            self._fail(call, self._held.pop(call)[0])
+            self._answer(call, self._held.pop(call)[0])
 
     def release_overdue(self) -> float | None:
         """Returns the milliseconds until the next call is overdue."""
@@ -92,13 +101,24 @@ class Listener:
             if (left := deadline - time.monotonic()) > 0:
                 return left * 1000
             del self._held[call]
-            self._fail(call, error)
+            self._answer(call, error)
         return None
 
-    def _fail(self, call: int, error: int) -> None:
+    def _rename(self, call: int, rename: str, thread: int, arguments: Sequence[int]) -> None:
+        def move_it(move: moves.Move) -> None:
+            kernel.close_all_but(self.descriptor, move.old.folder, move.new.folder)
+            self._answer(call, moves.carry_out(move, self._confine))
+
+        with ExitStack() as opened, suppress(OSError):
+            if move := moves.across_mounts(rename, thread, arguments, opened):
+                kernel.spawn(lambda: move_it(move))  # PID 1 must go on keeping watch
+                return
+        self._answer(call, 0, _CONTINUE)
+
+    def _answer(self, call: int, error: int, flags: int = 0) -> None:
         while True:
             try:
-                fcntl.ioctl(self.descriptor, _NOTIF_SEND, _RESPONSE.pack(call, 0, -error, 0))
+                fcntl.ioctl(self.descriptor, _NOTIF_SEND, _RESPONSE.pack(call, 0, -error, flags))
             except InterruptedError:
                 continue
             except FileNotFoundError:

@@ -183,12 +183,22 @@ MEMORY_FILES = (
 )
 
 
-def allow_list(machine: str, refusals: Sequence[Refusal]) -> Filter:
-    column = kernel.MACHINES.index(machine)
-    program = _screen(machine, refusals)
+# No refusals: a listener hears of these, and `moves.py` makes those that cross mounts.
+PLAIN_RENAMES = tuple(
+    Refusal(call, conditions, "")
+    for call, conditions in (("rename", ()), ("renameat", ()), ("renameat2", (_is(4, 0, 1),)))
+)
+
+
+def allow_list(machine: str, refusals: Sequence[Refusal], heard: Sequence[Refusal] = ()) -> Filter:
+    column, allowed = kernel.MACHINES.index(machine), list[_Instruction]()
     for first, last in _runs(n for row in ALLOWED.values() if (n := row[column]) is not None):
-        program += [(_JGE, 2, 0, last + 1), (_JGE, 0, 1, first), (_RET, 0, 0, RET_ALLOW)]
-    return _compile([*program, _deny(errno.ENOSYS)], refusals)
+        allowed += [(_JGE, 2, 0, last + 1), (_JGE, 0, 1, first), (_RET, 0, 0, RET_ALLOW)]
+    silent, reporting = (
+        _compile([*_screen(machine, screened), *allowed, _deny(errno.ENOSYS)], refusals)
+        for screened in (refusals, [*refusals, *heard])
+    )
+    return silent._replace(reporting=reporting.reporting)
 
 
 def special_files_only(machine: str) -> Filter:

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from flowseal.sandbox import kernel
-from flowseal.sandbox.forkserver import cgroups, identity, init, landlock, seccomp
+from flowseal.sandbox.forkserver import cgroups, identity, init, landlock, moves, seccomp
 from flowseal.sandbox.forkserver.channel import report
 from flowseal.sandbox.forkserver.ebpf import Programs
 from flowseal.sandbox.forkserver.placeholders import Placeholders, remove_banned
@@ -53,7 +53,7 @@ class _ForkServer:
         self._sweeper = Sweeper()
         self._serials = itertools.count(1)
         self._idmaps: dict[Owner, int] = {}
-        self._filters: dict[tuple[bool, bool], seccomp.Filter] = {}
+        self._filters: dict[tuple[bool, ...], seccomp.Filter] = {}
         self._placeholders = Placeholders()
         self._children: dict[int, _Child] = {}
         self._events = select.poll()
@@ -190,14 +190,15 @@ class _ForkServer:
             return seccomp.special_files_only(kernel.MACHINE) if lends else None
         bars_sockets = plan.has("landlock") and self._landlock_abi >= landlock.UNIX_SOCKET_ABI
         metered = not self._cgroup and plan.has("limits")
-        if (bars_sockets, metered) not in self._filters:
+        heard = seccomp.PLAIN_RENAMES if moves.are_needed(plan.view) else ()
+        if (kind := (bars_sockets, metered, bool(heard))) not in self._filters:
             refusals = (
                 *seccomp.ALWAYS,
                 *(() if bars_sockets else seccomp.UNIX_SOCKETS),
                 *(seccomp.MEMORY_FILES if metered else ()),
             )
-            self._filters[bars_sockets, metered] = seccomp.allow_list(kernel.MACHINE, refusals)
-        return self._filters[bars_sockets, metered]
+            self._filters[kind] = seccomp.allow_list(kernel.MACHINE, refusals, heard)
+        return self._filters[kind]
 
     def _bury(self, pidfd: int) -> None:
         """PID 1 can be reaped only after every other process in its namespace has gone."""

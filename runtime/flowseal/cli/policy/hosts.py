@@ -1,0 +1,154 @@
+"""`flowseal hosts`: shows the hosts that a server was refused, for the operator to accept."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import tomlkit
+import typer
+
+from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.output import say, say_json
+from flowseal.cli.policy.suggest import FIX, MAX_PROPOSALS, Proposal, applied, fault_in
+from flowseal.cli.reports import admin
+from flowseal.flow import Host
+from flowseal.flow.hosts import literal_address
+from flowseal.frontends.client.blocking import Client
+from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
+from flowseal.messages.terminal import printable
+from flowseal.places.folders import StateFolder, policy_path
+from flowseal.policy import values
+from flowseal.policy.load import load_policy
+from flowseal.policy.model import Policy, Server
+from flowseal.setup.importing.saved import Saved, newline_of, write_whole
+from flowseal.state.tables import open_state
+
+
+def hosts(
+    server: Annotated[str, typer.Argument(metavar="SERVER")],
+    named: Annotated[
+        list[str] | None, typer.Argument(metavar="[HOST:PORT]...", help="Default: all it tried.")
+    ] = None,
+    accept: Annotated[bool, typer.Option("--accept", help="Add them to the policy.")] = False,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Also let them be told everything, by any server.")
+    ] = False,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show the hosts that a server tried and was refused, or let it reach them."""
+    path, folder = policy_path(policy), StateFolder.find(state)
+    loaded = load_policy(path, folder)
+    if (entry := loaded.servers.get(server)) is None:
+        raise UsageError(f"{path} has no server {server}. It has: {', '.join(loaded.servers)}.")
+    if (named or trust) and not accept:
+        raise UsageError("Add --accept to change the policy.")
+    tried = _tried(entry, folder)
+    if not (tried or named):  # it may try some as it starts
+        with Client("default", policy, state) as client:
+            client.list_tools()
+        tried = _tried(entry, folder)
+    warnings = {host: why for host in tried if (why := _reason_against(host, loaded))}
+    chosen = [*map(_host, named)] if named else [one for one in tried if one not in warnings]
+    lines = [f"{server} was refused these hosts:" if tried else f"{server} was refused no host."]
+    lines += (f"  {one}{warnings.get(one, '')}" for one in tried)
+    if chosen and not accept:
+        lines.append("Each would hear whatever the tool is told, so those calls will be checked.")
+        lines.append(
+            f"To allow them: flowseal hosts {server} --accept {' '.join(map(str, chosen))}"
+        )
+    if not json and (tried or not named):
+        say("\n".join(map(printable, lines)))
+    if accept:
+        if not chosen:
+            raise FlowsealError("Nothing was accepted. Call one of its tools, or name a HOST:PORT.")
+        if not (named or json) and sys.stdin.isatty() and not typer.confirm("Accept?"):
+            raise FlowsealError("Nothing was accepted.")
+        _accept(path, entry, chosen, tried, trust=trust)
+        with suppress(BrokerUnavailable):
+            admin(policy, state).reload()
+    if json:
+        accepted = [*map(str, chosen)] if accept else []
+        say_json({"server": server, "tried": [*map(str, tried)], "accepted": accepted})
+    elif accept:
+        say(f"{server} may now reach {', '.join(map(str, chosen))}.")
+
+
+def _tried(server: Server, folder: StateFolder) -> dict[Host, bool]:
+    """Those that are still closed, each with whether it was refused for its private address."""
+
+    async def denials() -> list[str]:
+        async with open_state(folder, read_only=True) as stored:
+            logged = await stored.log.denials(server.name, MAX_PROPOSALS)
+        return [entry.note for entry in logged if entry.rule == "egress"]
+
+    tried: dict[Host, bool] = {}
+    for fix in map(FIX.search, asyncio.run(denials()) if folder.database.exists() else ()):
+        if fix is None or "`requests`" in fix[2]:
+            continue
+        with suppress(UsageError):
+            host, is_private = _host(fix[1]), "`allow_private`" in fix[2]
+            if "the port it needs" not in fix[2]:
+                tried[host] = tried.get(host, False) or is_private
+            elif server.routes.check_name(host.name):
+                tried |= {one: tried.get(one, False) for one in _likely_ports(host, server)}
+    routes = server.routes
+    return {
+        host: is_private
+        for host, is_private in tried.items()
+        if host not in routes.allowed or (is_private and host not in routes.private)
+    }
+
+
+def _likely_ports(host: Host, server: Server) -> Iterator[Host]:
+    """A name that is refused is never connected to, so only the server's settings show its port."""
+    settings = " ".join([*server.command, *server.env.values()]).lower()
+    spelled = (
+        rf"(http://(?:[^/@\s]*@)?)?(?<![\w.-]){re.escape(host.name)}(?![\w.-])(?::(\d{{1,5}}))?"
+    )
+    ports = {int(port or (80 if plain else 443)) for plain, port in re.findall(spelled, settings)}
+    return (Host(host.name, port) for port in sorted(ports or {host.port}) if 0 < port < 1 << 16)
+
+
+def _reason_against(host: Host, policy: Policy) -> str:
+    address = literal_address(host.name)
+    if policy.trust.distrusts(host):
+        return "  (untrusted, so accepted only by name)"
+    if address and address.is_link_local:
+        return "  (where a cloud keeps its machines' credentials, so accepted only by name)"
+    return ""
+
+
+def _host(text: str) -> Host:
+    try:
+        if isinstance(host := values.endpoint(text), Host):
+            return host
+    except ValueError as error:
+        raise UsageError(f"The host {error}") from None
+    raise UsageError("Name each host in full. Put a pattern in the policy's `network` yourself.")
+
+
+def _accept(
+    path: Path, server: Server, chosen: Sequence[Host], tried: dict[Host, bool], *, trust: bool
+) -> None:
+    saved = Saved.read(path)
+    text = saved.text.replace(newline_of(saved.text), "\n")
+    new = [str(one) for one in chosen if one not in server.routes.allowed]
+    private = [str(one) for one in chosen if tried.get(one)]
+    for key, listed in (("network", new), ("allow_private", private)):
+        text = applied(text, server.name, Proposal((key,), listed, "")) if listed else text
+    if trust:
+        document = tomlkit.parse(text)
+        trusted = document.setdefault("trusted", [])
+        trusted.extend(one for one in map(str, chosen) if one not in trusted)
+        text = tomlkit.dumps(document)
+    if fault := fault_in(path, text):
+        can_trust = not trust and (server.reach.folders or server.reach.custodians)
+        fix = " With --trust, they are added to `trusted` too." if can_trust else ""
+        raise FlowsealError(f"Nothing was accepted, since then {fault}{fix}")
+    write_whole(path, saved.encoded(text.replace("\n", newline_of(saved.text))))
