@@ -57,7 +57,9 @@ def test_a_missing_folder_costs_only_itself_until_it_is_back(stage):
     notes, disk = stage.folder_named("notes"), stage.folder / "disk"
     (notes / "a.txt").write_text("here")
     servers = stage.server("files", write=[notes, disk]) + stage.server("lone", write=[disk])
-    stage.start(header("none") + servers)
+    stage.start(
+        header("none") + servers + stage.server("codeless", program=[disk / "code"], cwd=disk)
+    )
     client = stage.client()
     assert read(client, notes / "a.txt").text == "here"
     lost = client.call("files_write_file", {"path": str(disk), "text": "x"})
@@ -69,7 +71,7 @@ def test_a_missing_folder_costs_only_itself_until_it_is_back(stage):
     disk.mkdir()
     (disk / "b.txt").write_text("back")
     assert read(client, disk / "b.txt").text == "back"
-    eventually(lambda: not client.problems())
+    eventually(lambda: "lone" not in str(client.problems()))
     assert client.call("lone_read_file", {"path": str(disk / "b.txt")}).text == "back"
 
 

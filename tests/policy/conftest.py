@@ -20,7 +20,7 @@ def load(home):
     def load(text):
         path = home / "policy.toml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_policy(path, StateFolder(home / "state"))
+        return load_policy(path, StateFolder(home / "state"), is_strict=True)
 
     return load
 
