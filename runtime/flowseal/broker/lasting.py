@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 
 from flowseal.broker.declassifier.keeping import Keeper
 from flowseal.broker.journal import Journal
+from flowseal.broker.servers import homes
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
@@ -56,6 +57,8 @@ class Lasting:
             await self._state.sessions.delete_ended()
         self.holdings.clearing.declassifier = declassifier
         self.secrets.learn(policy)
+        for server in policy.servers.values():
+            homes.make(server)
         await self.files.cover(policy.servers.values())
 
     async def adopt(self, policy: Policy) -> None:

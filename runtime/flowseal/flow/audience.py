@@ -17,7 +17,8 @@ def audience_of(call: Invocation, trust: Trust, only: Host | None = None) -> Aud
     """`only` is the one host that the call's sandbox can reach, if it is held to one."""
     reach = call.service.reach
     if only:
-        reach = replace(reach, network=frozenset({only}))
+        folders = tuple(one for one in reach.folders if one.path != reach.home)  # it gets none
+        reach = replace(reach, network=frozenset({only}), folders=folders)
     audience = reach.audience(_recipients(call))
     if ANYONE in audience and reach.custodians and trust.untrusted:
         # Hiding the recipient from the rule must not turn an untrusted one into a mere stranger.

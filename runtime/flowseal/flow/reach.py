@@ -36,6 +36,7 @@ class Reach:
     holds_secret: bool = False
     # Parts of its folders that are shared with fewer, and that its sandbox therefore cannot see.
     hidden: tuple[Folder, ...] = ()
+    home: str | None = None  # the one of its folders that flowseal keeps for it
 
     @property
     def has_private_source(self) -> bool:

@@ -80,7 +80,15 @@ class StateFolder:
         return False
 
     def server_log(self, server: str) -> Path:
-        return self.path / "logs" / f"{server.replace('%', '%25').replace('/', '%2F')}.log"
+        return self.path / "logs" / f"{_file_name(server)}.log"
+
+    def server_homes(self, server: str) -> Path:
+        """Here no other tool can reach them, whatever its paths."""
+        return self.path / "servers" / f"{_file_name(server)}.homes"
+
+
+def _file_name(server: str) -> str:
+    return server.replace("%", "%25").replace("/", "%2F")
 
 
 def socket_target(path: Path) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
@@ -169,6 +170,14 @@ class Server(Service):
     # The same server for one call that may change the names around `reach.hidden`, likewise.
     live: "Server | None" = None
     view: Literal["usual", "unhidden", "live"] = "usual"
+    hide: tuple[str, ...] = ()
+    only: tuple[str, ...] = ("*",)
+    may_lose_files: bool = False  # nothing says whether what it saves in its home matters
+
+    def shows(self, tool: str) -> bool:
+        """Whether the agent is offered it. The broker's own lookups may use any tool."""
+        is_hidden = any(fnmatchcase(tool.lower(), pattern.lower()) for pattern in self.hide)
+        return not is_hidden and any(fnmatchcase(tool, pattern) for pattern in self.only)
 
     @property
     def code(self) -> tuple[str, ...]:

@@ -321,6 +321,8 @@ class Catalog:
 
     def _usable(self, offer: Offer) -> Iterator[tuple[Key, JsonObject]]:
         for key in offer.keys or ():
+            if key[0] == "tools" and not offer.server.shows(key[1]):
+                continue
             if (item := self.pins.usable(offer.server.name, key)) is not None:
                 yield key, item
 

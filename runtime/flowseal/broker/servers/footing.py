@@ -71,6 +71,8 @@ def _entry(server: Server) -> Server:
         places={},
         addressing=frozenset(),
         prefix="",
+        hide=(),
+        only=(),
         call_seconds=0,
         unhidden=None,
         live=None,

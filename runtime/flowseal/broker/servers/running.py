@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from flowseal.broker.servers import homes
 from flowseal.broker.servers.footing import Footing
 from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
@@ -88,6 +89,7 @@ class Running:
         self._secrets, self._files = secrets, files
         self._on_denial = on_denial
         self._hosts_hint: list[str] = []
+        self._may_lose_files = server.may_lose_files
         try:
             self._secret_env, terms = secrets.for_sandbox(server)
         except MissingSecret as error:
@@ -161,6 +163,10 @@ class Running:
     def finish(self, ticket: object) -> list[Denied]:
         _, denials = self.calls.pop(ticket)
         self.awaited, self.last_used = False, time.monotonic()
+        if self._may_lose_files and homes.holds_files(self.sandbox.pid):
+            self._may_lose_files = False  # once is enough
+            self.log.note(f"flowseal: {homes.NOT_KEPT}")
+            self._on_denial(self, Denied("home", homes.NOT_KEPT))
         if not self.usable:
             self.retire()
         return list(dict.fromkeys(denials))

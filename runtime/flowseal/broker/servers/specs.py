@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from flowseal.broker.servers import homes
 from flowseal.flow.stores import folders_of
 from flowseal.places.folders import StateFolder
 from flowseal.policy.compiling.private_parts import beside_writable
@@ -46,7 +47,7 @@ def for_view(spec: Spec, server: Server) -> Spec:
     seen = folders_of(server.reach) if server.view == "unhidden" else set()
     unfixed = beside_writable(server.reach) if server.view == "live" else seen
     return replace(
-        spec,
+        homes.furnished(spec, server),
         read=server.read,
         write=server.write,
         hidden_unless_listed=tuple(p for p in spec.hidden_unless_listed if p not in seen),

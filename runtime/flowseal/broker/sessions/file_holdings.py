@@ -16,6 +16,7 @@ from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.flow.stores import Store, file_at, folders_of, lies_in, path_of, share_data, within
 from flowseal.policy.model import Server
 from flowseal.sandbox.activity import Activity
+from flowseal.sandbox.forkserver.plan import HOME
 from flowseal.state.database import StateError
 from flowseal.state.tables import State
 
@@ -32,8 +33,13 @@ class _Traced:
     readable: set[str]
     writable: set[str]
     began: int
+    home: str | None  # what it sees as HOME
     activity: Activity | None = None  # while it starts or ends, anything may be its doing
     kept: dict[str, bool] | None = None  # None once it has run again
+
+
+def _outside(traced: _Traced, path: str) -> str:
+    return traced.home + path.removeprefix(HOME) if traced.home and lies_in(path, HOME) else path
 
 
 class FileHoldings:
@@ -91,7 +97,7 @@ class FileHoldings:
         self._add(self._watcher.returned())
         self._give_to_kept(but=None)
         readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
-        traced = _Traced(holder, readable, writable, file_events.now())
+        traced = _Traced(holder, readable, writable, file_events.now(), server.reach.home)
         holder.sources |= readable
         holder.can_change_files = bool(writable)
         self._go_blind(traced, self._watcher.blind)
@@ -267,7 +273,7 @@ class FileHoldings:
     def _kept(self, traced: _Traced) -> dict[str, bool]:
         if traced.kept is None and traced.activity is not None:
             try:
-                kept = traced.activity.kept_files().items()
+                kept = [(_outside(traced, p), w) for p, w in traced.activity.kept_files().items()]
             except PermissionError:
                 self._go_blind(traced, self._watcher.roots)
                 return {}

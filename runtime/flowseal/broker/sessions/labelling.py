@@ -8,12 +8,13 @@ from itertools import islice
 from flowseal.broker.calls.blocks import owners_of
 from flowseal.broker.calls.channels import Call, Place
 from flowseal.broker.declassifier.image_reader import ImageReader
+from flowseal.broker.servers import homes
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.broker.sessions.writing import Writing, Written
 from flowseal.declassify.shared.interface import Declassifier
-from flowseal.flow import USER_ALONE, Content, Label, RecordId, joined
+from flowseal.flow import PUBLIC, USER_ALONE, Content, Label, RecordId, joined
 from flowseal.flow.labels import people_of
 from flowseal.flow.sources import page_of, source_of
 from flowseal.messages.errors import SessionRevoked
@@ -107,6 +108,8 @@ class Labelling:
         """The contents under their final labels, and the records that come with reading them."""
         await self._files.after_call(holder)
         found = contents()
+        if found and call.rule is None and homes.has_no_source_yet(call.server):
+            found = [replace(one, label=PUBLIC) for one in found]
         if found and not holder.covers.hold():
             found = [replace(one, label=USER_ALONE) for one in found]
         if any(content.label.public for content in found):

@@ -57,6 +57,7 @@ def _server_json(server: Server) -> JsonObject:
             }
             for f in server.reach.hidden
         ],
+        "home": server.reach.home or server.env.get("HOME"),
         "network": _names(server.reach.network),
         "custodians": [str(custodian) for custodian in server.custodians],
         "requests": None if server.requests is None else _requests(server.requests),
@@ -123,7 +124,14 @@ def _server_in_words(server: Server) -> Iterator[str]:
     if server.adapted:
         yield f"Offers {', '.join(server.prefix + name for name in server.adapted)}."
     for folder in reach.folders:
-        yield f"{'Reads and writes' if folder.writable else 'Reads'} {_with_sharing(folder)}."
+        verb = "Reads and writes" if folder.writable else "Reads"
+        verb = "Keeps its home (~) in" if folder.path == reach.home else verb
+        yield f"{verb} {_with_sharing(folder)}."
+    if server.may_lose_files:
+        yield "What it saves in its home (~) is lost when its sandbox ends. `home = true` keeps it."
+    if server.hide or server.only != ("*",):
+        but = f", but not {', '.join(server.hide)}" if server.hide else ""
+        yield f"Of its tools, the agent is offered {', '.join(server.only) or 'none'}{but}."
     for folder in reach.hidden:
         yield f"Cannot see or change {_with_sharing(folder)}."
     if beside_writable(reach):

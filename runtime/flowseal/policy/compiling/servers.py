@@ -13,6 +13,7 @@ from flowseal.places.paths import absolute, is_within
 from flowseal.policy.compiling.adapters import compile_adapter
 from flowseal.policy.compiling.custody import check_requests, compile_requests, compile_secrets
 from flowseal.policy.compiling.folders import ListedPath, Sharing
+from flowseal.policy.compiling.homes import with_home
 from flowseal.policy.compiling.network import compile_routes
 from flowseal.policy.compiling.private_parts import hiding_private_parts
 from flowseal.policy.compiling.remote import origin_of, shown_url, with_remote_host
@@ -49,10 +50,14 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
     table = with_remote_host(place, table)
     program = _paths(place.at("program"), table.program, setting)
     write = _paths(place.at("write"), table.write, setting)
+    home = _home(place.at("home"), table.home, write, setting)
+    write += home
     read = _paths(place.at("read"), table.read, setting)
     read = tuple(path for path in read if all(path.absolute != w.absolute for w in write))
     listed = (*program, *read, *write)
     env = {key: os.path.expanduser(value) for key, value in table.env.items()}
+    if home:
+        env.setdefault("HOME", home[0].absolute)
     cwd = _cwd(place.at("cwd"), table.cwd, listed)
     reach = Reach(
         folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
@@ -68,6 +73,9 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         name=name,
         realm=realm,
         prefix=table.prefix,
+        hide=tuple(table.hide),
+        only=("*",) if table.only is None else tuple(table.only),
+        may_lose_files=table.home is None and not (table.profile or table.url or "HOME" in env),
         command=_command(place, table, package, cwd or place.folder, env),
         env=env,
         cwd=cwd,
@@ -100,6 +108,11 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
     server = hiding_private_parts(server, setting.trust)
     _warn_of_opt_outs(place, table, server.reach)
+    if table.home is True:
+        state = setting.state or StateFolder.find()
+        reach = with_home(place.at("home"), name, server.reach, setting.trust, state)
+        live = server.live and replace(server.live, reach=reach)
+        server = replace(server, reach=reach, live=live)
     warn_of_trusting_strangers(place, table, setting.trust)
     return Compiled(place, server, program, (*read, *write))
 
@@ -120,6 +133,19 @@ def _paths(place: Place, written: list[str], setting: Setting) -> tuple[ListedPa
         elif reason := path.absence():
             path.place.lacks(reason)
     return paths
+
+
+def _home(
+    place: Place, home: bool | str | None, write: tuple[ListedPath, ...], setting: Setting
+) -> tuple[ListedPath, ...]:
+    """The folder that it names, or else the user's own home if the server may write all of it."""
+    if not isinstance(home, str):
+        users = os.path.realpath(os.path.expanduser("~"))
+        return tuple(path for path in write if home is None and path.real == users)[:1]
+    [path] = _paths(place, [home], setting)
+    if os.path.isfile(path.real):
+        place.error(f"names the file {quoted(home)}. Name a folder.")
+    return (replace(path, place=place),)
 
 
 def _cwd(place: Place, written: str | None, listed: tuple[ListedPath, ...]) -> str | None:

@@ -86,6 +86,12 @@ def os_string(text: str) -> str:
     return text
 
 
+def home(value: object) -> bool | str:
+    if not isinstance(value, bool | str):
+        raise ValueError("must be true, false or the path of a folder.")
+    return value if isinstance(value, bool) else path(value)
+
+
 def path(text: str) -> str:
     if not text.strip():
         raise ValueError('has an empty path. Write "." for the policy\'s own folder.')

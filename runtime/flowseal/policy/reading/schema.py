@@ -240,7 +240,10 @@ class ServerTable(Table):
     headers: Annotated[dict[_Name, str], Field(max_length=100)] = {}
     prefix: Annotated[str, AfterValidator(fields.prefix)] = ""
     env: dict[_Variable, _Argument] = {}
+    hide: _List[_Name] = []
+    only: _List[_Name] | None = None
     cwd: _Path | None = None
+    home: Annotated[bool | str, BeforeValidator(fields.home)] | None = None
     program: _List[_Path] = []
     read: _List[_Path] = []
     write: _List[_Path] = []

@@ -24,6 +24,7 @@ user = []  # your own addresses, like ["me@example.org"]
 """
 _ORDER = (
     *("profile", "package", "companions", "url", "command", "args", "prefix", "cwd", "program"),
+    *("home", "hide", "only"),
     *("read", "write", "custodians", "ca_file", "limits", "headers", "env", "secrets"),
 )
 _MARK = re.compile(r'(?m)^# (".*") is imported from ".*" \((\w+)\.(\w+)\)\.\s*$')
