@@ -110,7 +110,8 @@ def clients() -> None:
     node()
     script = (
         "from interop.programs import *; "
-        "python_with('langchain'); python_with('openai-agents'); node_path()"
+        "python_with('langchain'); python_with('openai-agents'); node_path(); "
+        "node_modules('oidc', Path('login/pins'))"
     )
     if not (CACHE / "interop").exists():
         announce("installing third-party MCP clients into .cache/interop (500 MB, once)")

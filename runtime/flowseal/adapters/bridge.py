@@ -30,12 +30,16 @@ def main(settings: JsonObject) -> None:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             sys.exit(f"The header {name} gets a value that is not plain ASCII. Correct the value.")
+    if placeholder := os.environ.get("FLOWSEAL_LOGIN"):
+        headers["Authorization"] = f"Bearer {placeholder}"
     url = _filled(settings["url"], lambda value: quote(value, safe=""))
     logging.disable()  # The library's messages may quote the URL, and it may hold a secret.
 
     async def serve() -> None:
         channel = Channel()
-        await channel.serve(Bridge(partial(Remote, url, headers), channel).answer)
+        await channel.serve(
+            Bridge(partial(Remote, url, headers, settings["login"]), channel).answer
+        )
 
     asyncio.run(serve())
 
@@ -67,7 +71,7 @@ class Bridge:
             if method == "server/discover" or (method == "initialize" and fault.status != 400):
                 # No other revision would fare better, and the operator is shown these last words.
                 print(fault, file=sys.stderr, flush=True)
-                os._exit(1)
+                os._exit(os.EX_NOPERM if fault.status == 401 else 1)
             raise ToolError(str(fault)) from None
 
     async def _open(self, session: Session, hello: JsonObject) -> JsonObject:
@@ -81,7 +85,7 @@ class Bridge:
                 _OLD_TRANSPORT_SECONDS, session.running.cancel
             )
             if not await session.is_open():
-                raise
+                raise session.remote.unauthorised or fault from None
             limit.cancel()
             result = await session.ask("initialize", hello, {})
         revision = result.get("protocolVersion")

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ _CONNECT_SECONDS = 20
 _MAX_PAUSE_SECONDS = 60
 _MAX_QUOTED = 300
 _ADVICE = {
-    401: "Check `headers` and the secret's value. flowseal does no OAuth sign-in.",
+    401: "Check `headers` and the secret's value.",
     403: "Check that the credential in `headers` has this right.",
     404: "Check the path in `url`.",
     405: "Check the path in `url`.",
@@ -24,6 +25,8 @@ _ADVICE = {
 }
 # The group is half of a character, which JavaScript leaves where it cuts a text short.
 _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
+# The server chooses these, and a person may paste them into a shell.
+_SCOPES = re.compile(r'\bscope="?((?<=")[\w.:/ -]{1,500}(?=")|[\w.:/-]{1,500})', re.ASCII)
 
 
 class RemoteFault(httpx2.RequestError):
@@ -43,9 +46,12 @@ class SessionLost(RemoteFault):
 
 
 class Remote(httpx2.AsyncClient):
-    """Gives a successful response or a redirect that may be followed, or raises RemoteFault."""
+    """Gives a successful response or a redirect that may be followed, or raises RemoteFault.
 
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    `login` is the server's name in the policy, if it can log in.
+    """
+
+    def __init__(self, url: str, headers: Mapping[str, str], login: str | None) -> None:
         super().__init__(
             # The size of what is compressed is not known until it is too late.
             headers={"user-agent": "flowseal", "accept-encoding": "identity"},
@@ -55,7 +61,8 @@ class Remote(httpx2.AsyncClient):
             max_redirects=3,
         )
         self.headers.update(headers)
-        self.url = url
+        self.url, self._login = url, login
+        self.unauthorised: RemoteFault | None = None  # why a stream did not open
         self.name = httpx2.URL(url).netloc.decode()  # The rest may hold a secret.
         self.on_failed_post: Callable[[RemoteFault], None] = lambda _: None
 
@@ -64,17 +71,26 @@ class Remote(httpx2.AsyncClient):
         pause = 1
         while True:
             try:
-                return await self._checked(await super().send(request, **options))
+                return await self._checked(await self._authorised(request, options))
             except (httpx2.HTTPError, OSError) as error:
                 fault = self.fault_of(error)
             if request.method == "POST":
                 self.on_failed_post(fault)
                 raise fault
             if fault.lasting:
+                self.unauthorised = fault if fault.status == 401 else None
                 # As a RemoteFault it would pass for a refusal of the call that was being resumed.
                 raise ConnectionError(str(fault))
             await asyncio.sleep(pause)
             pause = min(pause * 2, _MAX_PAUSE_SECONDS)
+
+    async def _authorised(self, request: httpx2.Request, options: Any) -> httpx2.Response:
+        """By a 401 the server says that it did nothing, and egress then takes a new token."""
+        response = await super().send(request, **options)
+        if response.status_code == 401 and self._login and "authorization" in request.headers:
+            await response.aclose()
+            response = await super().send(request, **options)
+        return response
 
     def fault_of(self, error: BaseException) -> RemoteFault:
         if isinstance(error, RemoteFault):
@@ -118,12 +134,22 @@ class Remote(httpx2.AsyncClient):
                 refusal = Refusal(error["code"], error.get("message"))
         said = " ".join(response.text[:_MAX_QUOTED].split())
         said = f" It said: {said}" if said and not said.startswith("<") else ""
-        advice = f" {_ADVICE[status]}" if status in _ADVICE else ""
+        advice = self._advice(response)
         reason = httpx2.codes.get_reason_phrase(status)
         # The specification says 404, but many servers answer 400.
         lost = status == 404 or (status == 400 and "session" in said.lower())
         kind = SessionLost if lost and "mcp-session-id" in response.request.headers else RemoteFault
         return kind(f"{self.name} answered {status} {reason}.{advice}{said}", status, refusal)
+
+    def _advice(self, response: httpx2.Response) -> str:
+        status, challenge = response.status_code, response.headers.get("www-authenticate", "")
+        lacks_scope = status == 403 and "insufficient_scope" in challenge
+        if not (self._login and (status == 401 or lacks_scope)):
+            return f" {_ADVICE[status]}" if status in _ADVICE else ""
+        command = ["flowseal", "login", self._login]
+        if lacks_scope and (scopes := _SCOPES.search(challenge)):
+            command += ["--scope", scopes[1]]
+        return f" The user must run `{shlex.join(command)}`."
 
 
 class _Body(httpx2.AsyncByteStream):

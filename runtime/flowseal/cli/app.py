@@ -16,6 +16,8 @@ COMMANDS = {
     "selftest": "selftest:selftest",
     "import": "importing.command:import_servers",
     "install": "install:install",
+    "login": "login:login",
+    "logout": "login:logout",
     "policy": "policy.commands:app",
     "hosts": "policy.hosts:hosts",
     "declassify": "declassify.command:declassify",

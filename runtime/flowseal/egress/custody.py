@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from flowseal.sandbox.network.messages import Keys
+from flowseal.sandbox.network.messages import Borrow, Keys
 from flowseal.sandbox.network.terms import Permit, Terms
 
 
@@ -13,3 +13,4 @@ class Custody:
     terms: Terms
     keys: Keys = field(default_factory=Keys)
     permits: list[Permit] = field(default_factory=list)
+    borrow: Borrow | None = None

@@ -27,6 +27,8 @@ from flowseal.sandbox.network.messages import (
     Guessed,
     Join,
     Leave,
+    Lent,
+    NoToken,
     Order,
     Settle,
 )
@@ -43,6 +45,7 @@ class Worker:
         self._permits: dict[int, dict[int, Permit]] = {}  # by sandbox and call
         self._tickets = itertools.count()
         self._dials: dict[int, asyncio.Future[socket.socket]] = {}
+        self._loans: dict[int, asyncio.Future[str | NoToken]] = {}
         self._leaving: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> None:
@@ -86,6 +89,9 @@ class Worker:
                 self._send("done", ticket)
             case Dialled(ticket, denial):
                 self._connected(self._dials.get(ticket), denial, sockets)
+            case Lent(ticket, token):
+                if (loan := self._loans.get(ticket)) and not loan.done():
+                    loan.set_result(token)
             case Guessed(known):
                 guesses.known.update(known)
 
@@ -94,9 +100,10 @@ class Worker:
             case Join(sandbox, routes, terms, keys, redirected):
                 outlet = Outlet(routes, partial(self._connect, sandbox))
                 report = partial(self._report, sandbox)
+                custody = Custody(terms, keys, borrow=partial(self._borrow, sandbox))
                 self._permits[sandbox] = {}
                 self._sandboxes[sandbox] = Connections(
-                    sockets, outlet, Custody(terms, keys), report, redirected=redirected
+                    sockets, outlet, custody, report, redirected=redirected
                 )
             case Grant(sandbox, call, permit):
                 self._permits[sandbox][call] = permit
@@ -118,6 +125,15 @@ class Worker:
             return await self._dials[ticket]
         finally:
             del self._dials[ticket]
+
+    async def _borrow(self, sandbox: int, rejected: str) -> str | NoToken:
+        ticket = next(self._tickets)
+        self._loans[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            self._send("borrow", sandbox, ticket, rejected)
+            return await self._loans[ticket]
+        finally:
+            del self._loans[ticket]
 
     def _connected(
         self,

@@ -1,6 +1,7 @@
 """Where the policy and the state folder are, and what lies in the state folder."""
 
 import fcntl
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +79,10 @@ class StateFolder:
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    def login(self, server: str) -> Path:
+        name = hashlib.sha256(server.encode(errors="replace")).hexdigest()[:32]
+        return self.path / "logins" / f"{name}.json"
 
     def server_log(self, server: str) -> Path:
         return self.path / "logs" / f"{_file_name(server)}.log"

@@ -11,6 +11,7 @@ from flowseal.flow import Host, Parties, Trust
 from flowseal.flow.integrity.decision import Known
 from flowseal.flow.rules import Rule, Service
 from flowseal.places.folders import models_folder
+from flowseal.places.logins import LoginFile
 from flowseal.places.packages import Package
 from flowseal.policy.limits import Layers, Limits
 from flowseal.policy.requests import RequestRule
@@ -124,6 +125,24 @@ class SecretSource:
         return f"the variable {self.env}" if self.env else f"the file {self.file}"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OAuth:
+    """How a remote server logs in. The URL, and the client's id and secret, may hold `${NAME}`."""
+
+    url: str = field(repr=False)
+    host: Host
+    file: LoginFile
+    login: str | None  # the id of the one that it had when the policy was loaded
+    client_id: str | None
+    client_secret: str | None = field(repr=False)
+    secrets: tuple[SecretSource, ...]
+    scopes: tuple[str, ...] | None  # None: those that the server asks for
+    redirect_uri: str
+    issuer: str | None
+    resource: str | None
+    parameters: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True, slots=True)
 class OwnerMail:
     """How owners are sent their links, and where those lead. A port of 0 is any free one."""
@@ -164,6 +183,7 @@ class Server(Service):
     ca_file: str | None
     package: Package | None
     url: str | None = None  # of a remote server, without the query
+    oauth: OAuth | None = None  # of a remote server that could log in
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
     # The same server for one call that reads `reach.hidden`, if it could not pass that on.
     unhidden: "Server | None" = None
@@ -213,5 +233,6 @@ class Policy:
     @property
     def secret_sources(self) -> list[SecretSource]:
         sources = [source for server in self.servers.values() for source in server.secrets]
+        sources += [s for one in self.servers.values() if one.oauth for s in one.oauth.secrets]
         mail = self.consent.mail
         return [*sources, mail.password] if mail and mail.password else sources

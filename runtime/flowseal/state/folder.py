@@ -23,7 +23,7 @@ def claim(folder: StateFolder, *, briefly: bool = False) -> Iterator[Callable[[]
     Gives a function that writes our process id there, for when the state has been found usable.
     Whoever comes while it is held `briefly` waits, and is not refused.
     """
-    _make_private(folder.path)
+    make_private(folder.path)
     lock = os.open(folder.lock, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
     try:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # another kind of lock, for the turn to try
@@ -52,7 +52,7 @@ def _take(lock: int) -> bool:
     return False
 
 
-def _make_private(path: Path) -> None:
+def make_private(path: Path) -> None:
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -124,7 +124,9 @@ class AdminService(AdminServicer):
                     state=offer.state,
                     egress=_usage(use) if (use := egress.get(name)) else None,
                     tools=sum(kind == "tools" for kind, _ in offer.keys or ()),
-                    problem=f"{offer.fault}\n{offer.fault.output}".strip() if offer.fault else "",
+                    problem=f"{offer.fault}\n{offer.fault.output}".strip()
+                    if offer.fault
+                    else broker.supervisor.login_trouble(offer.server),
                 )
                 for name, offer in broker.catalog.offers.items()
             ),

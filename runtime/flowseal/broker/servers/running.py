@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from flowseal.broker.servers import homes
 from flowseal.broker.servers.footing import Footing
+from flowseal.broker.servers.logins import login_command
 from flowseal.broker.servers.logs import ServerLog
 from flowseal.broker.servers.secrets import MissingSecret, Secrets
 from flowseal.broker.sessions.file_covers import Covers, Listings
@@ -30,6 +32,7 @@ from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 _EXIT_WAIT_SECONDS = 1.0
 _PARTS_SECONDS = 0.1
 _DENIALS_KEPT = 5
+_UNAUTHORISED = f"exited with status {os.EX_NOPERM}"  # as the bridge does at a 401
 _EXPOSED = (
     "a private file was created or replaced during a call to %s, which could have copied it. "
     "Look over the folder's changes before you publish them"
@@ -94,7 +97,14 @@ class Running:
             self._secret_env, terms = secrets.for_sandbox(server)
         except MissingSecret as error:
             raise Fault(f"Server {server.name} could not start: {error}") from None
-        self.network = SandboxNetwork(egress, server.routes, self._network_denied, terms=terms)
+        lender = secrets.lender(server)
+        self.network = SandboxNetwork(
+            egress,
+            server.routes,
+            self._network_denied,
+            terms=terms,
+            lend=lender.lend if lender else None,
+        )
         self._ending: asyncio.Task[None] | None = None
 
     async def start(
@@ -139,6 +149,10 @@ class Running:
             cause = f"did not answer within {seconds:g} s (limits.start_seconds)"
         except UpstreamClosed as closed:
             cause = await self.cause_of(closed)
+            if self.server.oauth and cause.startswith(_UNAUTHORISED):
+                await self.end()
+                fix = f"The user must run `{login_command(self.server)}`."
+                raise Fault(f"Server {name} needs a login. {fix}") from None
         except RemoteError as error:
             self.log.note(f"The handshake failed: {error.message}")
             cause = "refused the MCP handshake"

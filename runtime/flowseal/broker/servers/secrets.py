@@ -11,13 +11,16 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
+from flowseal.broker.servers.logins import Lender
 from flowseal.flow.values import strings
 from flowseal.messages.errors import FlowsealError
+from flowseal.places.logins import Login
 from flowseal.policy.model import Policy, SecretSource, Server
 from flowseal.policy.requests import RequestRule
 from flowseal.sandbox.network.terms import Secret, Terms
@@ -27,6 +30,8 @@ MAX_BYTES = 64 << 10
 # A shorter value would be found in ordinary text, and masking it there would give it away.
 SHORTEST_MASKED = 6
 UNGUESSABLE = 16  # characters
+TOKENS_MASKED = 12  # the latest of each login, which gets new ones without end
+LOGIN_VARIABLE = "FLOWSEAL_LOGIN"  # where the bridge looks for its placeholder
 
 
 class MissingSecret(FlowsealError):
@@ -46,12 +51,38 @@ class Secrets:
         self._masks: dict[str, _Mask] = {}  # by spelling
         self._supplied: set[str] = set()  # what an agent has itself put in a call
         self._exposed: set[tuple[str, str]] = set()  # each server's own values
+        self._lenders: dict[str, Lender] = {}
+        self._tokens: dict[str, list[str]] = {}  # by server, the oldest first
 
     def learn(self, policy: Policy) -> None:
         """Before any tool speaks, since another server may read a copy from a file."""
         for source in policy.secret_sources:
             with suppress(MissingSecret):
                 self.read(source)
+        for lender in filter(None, map(self.lender, policy.servers.values())):
+            lender.read()
+
+    def lender(self, server: Server) -> Lender | None:
+        """Only if the policy was loaded with the login, since labels depend on that."""
+        if not (server.oauth and server.oauth.login):
+            return None
+        known = self._lenders.get(server.name)
+        if known is None or known.server.oauth != server.oauth:
+            known = self._lenders[server.name] = Lender(server, partial(self._hide, server.name))
+        known.server = server
+        return known
+
+    def _hide(self, server: str, login: Login) -> None:
+        known = self._tokens.setdefault(server, [])
+        for value in filter(None, (login.client_secret, login.refresh_token, login.access_token)):
+            if value in known:
+                known.remove(value)
+            else:
+                self.withhold(value, f"login to {server}")
+            known.append(value)
+        while len(known) > TOKENS_MASKED:
+            old = known.pop(0)
+            self._masks = {text: mask for text, mask in self._masks.items() if mask.value != old}
 
     def for_sandbox(self, server: Server) -> tuple[dict[str, str], Terms]:
         """The variables that the tool gets, and the terms on which it reaches its hosts."""
@@ -63,6 +94,10 @@ class Secrets:
             env[source.name] = value if source.expose else f"flowseal-{token_hex(16)}"
             if not source.expose:
                 held.append(Secret(source.name, value, env[source.name], source.hosts))
+        if server.oauth and server.oauth.login:
+            env[LOGIN_VARIABLE] = placeholder = f"flowseal-{token_hex(16)}"
+            hosts = frozenset({server.oauth.host})
+            held.append(Secret("its login", "", placeholder, hosts, is_login=True))
         schemes = {custodian.host: custodian.scheme for custodian in server.custodians}
         guarded = guarded_requests(server)
         return env, Terms(schemes, server.requests, tuple(held), server.ca_file, guarded)

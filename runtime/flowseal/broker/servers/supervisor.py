@@ -100,6 +100,10 @@ class Supervisor:
     def holds_any(self) -> bool:
         return any(running.holder.records for running in self._watched)
 
+    def login_trouble(self, server: Server) -> str:
+        lender = self._secrets.lender(server)
+        return lender.trouble if lender else ""
+
     def serves(self, session: Session, server: str) -> bool:
         return (session, server) in self._current
 

@@ -65,6 +65,7 @@ def _server_json(server: Server) -> JsonObject:
             {"name": s.name, "from": s.origin, "hosts": _names(s.hosts), "expose": s.expose}
             for s in server.secrets
         ],
+        "logged_in": bool(server.oauth and server.oauth.login),
         "audience": _names(server.reach.audience(frozenset())),
         "readers": None if label is None else _names(label.readers),
         "written_by": _names(server.writers),
@@ -158,6 +159,8 @@ def _server_in_words(server: Server) -> Iterator[str]:
             yield f"Holds the real {secret.name}, from {secret.origin} (expose = true)."
         else:
             yield f"Holds a placeholder for {secret.name}; only {_listed(secret.hosts)} gets it."
+    if server.oauth and server.oauth.login:
+        yield f"Holds a placeholder for your login; only {server.oauth.host} gets it."
     if audience := reach.audience(frozenset()):
         yield f"Whatever it is told can be learned by {_listed(audience)}."
     elif not reach.custodians:

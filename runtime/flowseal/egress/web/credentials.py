@@ -11,6 +11,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 
 from flowseal.egress.web.heads import Header, Refused, Request
+from flowseal.egress.web.tokens import Tokens
 from flowseal.policy.requests import header_name, is_key_header
 from flowseal.sandbox.network.terms import Secret
 
@@ -65,6 +66,14 @@ class Credentials:
         self._private = private
         # Hosts that are given the same secrets may honour each other's cookies.
         self._realm = repr(sorted(secret.name for secret in secrets)).encode()
+
+    async def fill(self, tokens: Tokens) -> None:
+        """Before each request, since a login's token changes. Raises Refused."""
+        self._secrets = {key: await tokens.fill(secret) for key, secret in self._secrets.items()}
+
+    def reject(self, tokens: Tokens) -> None:
+        for secret in self._secrets.values():
+            tokens.reject(secret)
 
     def headers(self, request: Request) -> list[Header]:
         """The headers to send. Raises Refused."""

@@ -45,13 +45,20 @@ class Scrubber:
     """
 
     def __init__(self, secrets: Sequence[Secret]) -> None:
+        self._secrets = secrets
+        self.held = self._before = b""
+        self._learn()
+
+    def _learn(self) -> None:
+        self._known = secrets = tuple(self._secrets)
         self._spellings = [(s, secret) for secret in secrets for s in _spellings(secret)]
         self._reach = max((spelling.reach for spelling, _ in self._spellings), default=0)
         self._by_line = not any("\n" in secret.value for secret in secrets)
         self._breaks = [c.encode() for c in _BREAKS if not any(c in s.value for s in secrets)]
-        self.held = self._before = b""
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
+        if self._known != tuple(self._secrets):  # a login was renewed while the stream was open
+            self._learn()
         self.held += data
         if last:
             return self._release(len(self.held))

@@ -15,6 +15,7 @@ from flowseal.egress.web.heads import Header, Refused, Request, authority
 from flowseal.egress.web.peers import Tool, ToolGone, Upstream
 from flowseal.egress.web.responses import Responder
 from flowseal.egress.web.rules import Opening, Rules, check_field, digest_of
+from flowseal.egress.web.tokens import Tokens
 from flowseal.egress.web.watch import Check, Watch
 from flowseal.flow.parties import Host
 from flowseal.sandbox.network.unreached import Unreached
@@ -64,6 +65,7 @@ class Exchanger:
     allowance: Allowance
     rules: Rules | None
     credentials: Credentials | None
+    tokens: Tokens
 
     async def exchange(self, request: Request) -> None:
         """Raises Refused, Unreached or ToolGone."""
@@ -75,6 +77,7 @@ class Exchanger:
             guarded = bool(self.rules.guards(request, self.host))
             checks.append(check_field)
         if self.credentials:
+            await self.credentials.fill(self.tokens)
             headers = self.credentials.headers(request)
             checks.append(self.credentials.check_field)
         watch = Watch(request, checks)
@@ -150,8 +153,11 @@ class Exchanger:
 
     async def _answer(self, method: str, opening: Opening | None, digest: bytes | None) -> None:
         response = await self.upstream.response()
-        if response.status_code == HTTPStatus.UNAUTHORIZED and self.rules and opening and digest:
-            self.rules.reopen(opening, digest)
+        if response.status_code == HTTPStatus.UNAUTHORIZED:
+            if self.rules and opening and digest:
+                self.rules.reopen(opening, digest)
+            if self.credentials:
+                self.credentials.reject(self.tokens)
         await self.responder.carry(response, method)
 
     async def _send(

@@ -31,7 +31,7 @@ class Responder:
     ) -> None:
         self._tool, self._upstream, self._credentials = tool, upstream, credentials
         self._secrets = secrets if credentials else ()
-        tool.guesses = Guesses(self._secrets)
+        tool.guesses = Guesses(secret for secret in self._secrets if not secret.is_login)
         self.progress = 0
         """Grows whenever something has been passed to the tool."""
 

@@ -19,6 +19,7 @@ from flowseal.egress.web.heads import Refused, interpret
 from flowseal.egress.web.peers import Tool, ToolGone, Upstream
 from flowseal.egress.web.responses import Responder
 from flowseal.egress.web.rules import Rules
+from flowseal.egress.web.tokens import Tokens
 from flowseal.flow.parties import ANYONE, Host, includes
 from flowseal.policy.routes import LOOPBACK_NAMES, Denial
 from flowseal.sandbox.network.unreached import Unreached
@@ -34,7 +35,7 @@ class Web:
         self._routes, self._outlet, self._report = outlet.routes, outlet, report
         self._terms, self._keys = custody.terms, custody.keys
         self._rules = Rules(custody)
-        self._cookies = Cookies()
+        self._cookies, self._tokens = Cookies(), Tokens(custody)
         self._allowance = Allowance()
 
     async def serve(self, sock: socket.socket, host: Host) -> None:
@@ -77,10 +78,18 @@ class Web:
             private = secure or scheme == "http" or host.name in LOOPBACK_NAMES or chosen
             credentials = Credentials(secrets, self._cookies, private=private)
         upstream = Upstream(host, self._outlet, self._keys, secure=secure)
-        responder = Responder(tool, upstream, credentials, self._terms.secrets)
+        responder = Responder(tool, upstream, credentials, self._tokens.secrets)
         rules = self._rules if scheme and self._terms.requests is not None else None
         return Exchanger(
-            host, secure, tool, upstream, responder, self._allowance, rules, credentials
+            host,
+            secure,
+            tool,
+            upstream,
+            responder,
+            self._allowance,
+            rules,
+            credentials,
+            self._tokens,
         )
 
     async def _take_request(self, exchanger: Exchanger) -> bool:

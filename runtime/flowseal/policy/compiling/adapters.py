@@ -39,7 +39,7 @@ def check_kind(place: Place, table: ServerTable) -> None:
     if len(given) > 1:
         place.at(given[1]).error(f"cannot stand beside `{given[0]}`. Make it a server of its own.")
     own_keys = {"python": "functions", "headers": "url", "args": "command", "package": "command"}
-    for key, kind in own_keys.items():
+    for key, kind in (*own_keys.items(), ("oauth", "url")):
         if getattr(table, key) and given and kind not in given:
             place.at(key).error(f"is only for a server with `{kind}`. Remove it.")
     for key, texts in ("command", table.command), ("args", table.args), ("env", table.env.values()):
@@ -48,10 +48,12 @@ def check_kind(place: Place, table: ServerTable) -> None:
             place.at(key).error(f"uses {name}, which is not in `secrets`. {guess}")
 
 
-def compile_adapter(place: Place, table: ServerTable, cwd: str | None) -> Adapter | None:
-    """None for a server that speaks MCP on stdio by itself."""
+def compile_adapter(
+    place: Place, table: ServerTable, cwd: str | None, login_name: str | None
+) -> Adapter | None:
+    """None for a server that speaks MCP on stdio by itself. `login_name` is for OAuth."""
     if table.url:
-        settings = [{"url": table.url, "headers": sent_headers(table)}]
+        settings = [{"url": table.url, "headers": sent_headers(table), "login": login_name}]
         return _adapter([sys.executable, "-I"], "bridge", settings, [], [])
     if table.programs:
         adapter = _programs(place, table, cwd)

@@ -9,7 +9,7 @@ from flowseal.policy.reading.problems import Place
 from flowseal.policy.reading.schema import RequestTable, ServerTable
 from flowseal.policy.requests import RequestRule, header_name, is_key_header
 
-_VARIABLE = re.compile(r"\$\{([^}]*)\}")
+VARIABLE = re.compile(r"\$\{([^}]*)\}")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SET_BY_THE_BRIDGE = re.compile(
     r"host|accept|accept-encoding|connection|content-(type|length)|transfer-encoding|upgrade"
@@ -53,7 +53,7 @@ def shown_url(url: str) -> str:
 
 def _endpoint_rules(path: str, host: Host) -> list[RequestTable]:
     """Servers often redirect between the path with and without its last slash."""
-    bare = quote(_VARIABLE.sub("*", path), safe="/%*:@!$&'()+,;=~").rstrip("/")
+    bare = quote(VARIABLE.sub("*", path), safe="/%*:@!$&'()+,;=~").rstrip("/")
     return [
         RequestTable.model_construct(request=RequestRule(method, one, host))
         for one in ([bare, f"{bare}/"] if bare else ["/"])
@@ -73,7 +73,7 @@ def _check_headers(place: Place, table: ServerTable) -> None:
             here.error("is given twice. Keep one.")
         elif not (value.isascii() and value.isprintable()):
             here.error("has a character that a header cannot hold. Use plain ASCII.")
-        elif carries_credential(key) and not _VARIABLE.search(value):
+        elif carries_credential(key) and not VARIABLE.search(value):
             here.warn('holds a credential. Move it to `secrets`, and write "${NAME}".')
         seen.add(key)
         replaced = key == "cookie" or carries_credential(key)
@@ -90,7 +90,7 @@ def sent_headers(table: ServerTable) -> dict[str, str]:
 
 def _check_variables(place: Place, text: str, table: ServerTable, replaced: bool) -> None:
     """`replaced`: whether the broker puts a secret's value in for its placeholder there."""
-    for name in _VARIABLE.findall(text):
+    for name in VARIABLE.findall(text):
         if name not in table.secrets and name not in table.env:
             place.error(
                 f"uses ${{{name}}}, which is not one of the server's `secrets` or `env`. "

@@ -15,6 +15,7 @@ from flowseal.policy.compiling.custody import check_requests, compile_requests, 
 from flowseal.policy.compiling.folders import ListedPath, Sharing
 from flowseal.policy.compiling.homes import with_home
 from flowseal.policy.compiling.network import compile_routes
+from flowseal.policy.compiling.oauth import compile_oauth, without_client_secrets
 from flowseal.policy.compiling.private_parts import hiding_private_parts
 from flowseal.policy.compiling.remote import origin_of, shown_url, with_remote_host
 from flowseal.policy.compiling.rules import compile_rules
@@ -47,7 +48,8 @@ class Compiled:
 
 
 def compile_server(place: Place, name: str, table: ServerTable, setting: Setting) -> Compiled:
-    table = with_remote_host(place, table)
+    oauth = compile_oauth(place, name, table, setting.state)
+    table = with_remote_host(place, without_client_secrets(table))
     program = _paths(place.at("program"), table.program, setting)
     write = _paths(place.at("write"), table.write, setting)
     home = _home(place.at("home"), table.home, write, setting)
@@ -63,7 +65,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
         network=frozenset(table.network),
         custodians=frozenset(table.custodian_hosts),
-        holds_secret=bool(table.secrets),
+        holds_secret=bool(table.secrets or (oauth and oauth.login)),
     )
     routes = compile_routes(place, table, setting.trust.untrusted, setting.consent)
     check_requests(place, table)
@@ -102,8 +104,9 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         ca_file=_ca_file(place.at("ca_file"), table.ca_file),
         remote=origin_of(table.url).host if table.url else None,
         url=table.url and shown_url(table.url),
+        oauth=oauth,
     )
-    if adapter := compile_adapter(place, table, cwd):
+    if adapter := compile_adapter(place, table, cwd, name if oauth else None):
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
     server = hiding_private_parts(server, setting.trust)

@@ -147,6 +147,15 @@ def remote_url(text: str) -> str:
     return text
 
 
+def redirect_uri(text: str) -> str:
+    found = re.fullmatch(
+        r"http://(?:localhost|127\.0\.0\.1|\[::1\])(?::(\d{1,5}))?(/[!-~]*)?", text
+    )
+    if not found or int(found[1] or 0) > 65535:
+        raise ValueError('is not on this machine. Write it like "http://localhost:8765/callback".')
+    return text
+
+
 def base_url(text: str) -> str:
     """The hosted judge's. No message quotes it, since a key may have been pasted into it."""
     text = text.strip().rstrip("/")

@@ -227,6 +227,16 @@ class ProgramTable(Table):
     max_output: Annotated[int, BeforeValidator(fields.output_size)] = MIB
 
 
+class OAuthTable(Table):
+    client_id: Annotated[str, Field(min_length=1)] | None = None
+    client_secret: str | None = None
+    scopes: _List[_Argument] | None = None
+    redirect_uri: Annotated[str, AfterValidator(fields.redirect_uri)] | None = None
+    issuer: Annotated[str, AfterValidator(fields.remote_url)] | None = None
+    resource: _Argument | None = None
+    parameters: Annotated[dict[_Name, _Argument], Field(max_length=100)] = {}
+
+
 class ServerTable(Table):
     command: _List[_Argument] | None = None
     args: _List[_Argument] = []
@@ -238,6 +248,7 @@ class ServerTable(Table):
     python: _Path | None = None
     url: Annotated[str, AfterValidator(fields.remote_url)] | None = None
     headers: Annotated[dict[_Name, str], Field(max_length=100)] = {}
+    oauth: OAuthTable | None = None
     prefix: Annotated[str, AfterValidator(fields.prefix)] = ""
     env: dict[_Variable, _Argument] = {}
     hide: _List[_Name] = []

@@ -63,7 +63,7 @@ class Dialler:
             async with asyncio.timeout(CONNECT_SECONDS):
                 refused_at = frozenset() if listed else await self._refused.now()
                 async with self._lookups:
-                    found = await self._resolve(host.name)
+                    found = await resolve(host.name, self._resolver)
                     own = await asyncio.to_thread(own_addresses)
                 if not listed:
                     self._check_aliases(host, [name for name in found if isinstance(name, str)])
@@ -80,14 +80,15 @@ class Dialler:
             if denial := self._routes.check_alias(host, name):
                 raise Unreached(denial)
 
-    async def _resolve(self, name: str) -> Sequence[Address | str]:
-        if name == "localhost":
-            return list(LOOPBACK.values())
-        if (address := literal_address(name)) is not None:
-            return [address]
-        if addresses := await self._resolver(name):
-            return addresses
-        raise socket.gaierror(socket.EAI_NODATA, "it has no address")
+
+async def resolve(name: str, resolver: Resolver = system_resolver) -> Sequence[Address | str]:
+    if name == "localhost":
+        return list(LOOPBACK.values())
+    if (address := literal_address(name)) is not None:
+        return [address]
+    if addresses := await resolver(name):
+        return addresses
+    raise socket.gaierror(socket.EAI_NODATA, "it has no address")
 
 
 async def _first_to_answer(addresses: Sequence[Address], port: int) -> socket.socket:

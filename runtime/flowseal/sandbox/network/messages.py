@@ -5,10 +5,12 @@ in force. Egress may have been taken over, so it sends only these JSON arrays:
 
     ["done", ticket]                             an order is in force
     ["dial", sandbox, ticket, name, port]        asks for a connection; answered by Dialled
+    ["borrow", sandbox, ticket, rejected]        asks for its login's token; answered by Lent
     ["denied", sandbox, target, reason, fix]     the tool was refused something
     ["guessed", value, as_credential]            the tool sent a secret itself; answered by Guessed
 """
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from flowseal.flow import Parties
@@ -76,6 +78,25 @@ class Dialled:
 
     ticket: int
     denial: Denial | None
+
+
+@dataclass(frozen=True, slots=True)
+class NoToken:
+    """`lasting`: only a new login will help."""
+
+    reason: str
+    fix: str
+    lasting: bool
+
+
+# Gives a login's access token. It is told of one that the host has rejected, or else "".
+Borrow = Callable[[str], Awaitable[str | NoToken]]
+
+
+@dataclass(frozen=True, slots=True)
+class Lent:
+    ticket: int
+    token: str | NoToken = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)

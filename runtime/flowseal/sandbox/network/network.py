@@ -22,11 +22,13 @@ from flowseal.sandbox.network import trust
 from flowseal.sandbox.network.dialling import Dialler
 from flowseal.sandbox.network.messages import (
     MAX_CONNECTIONS,
+    Borrow,
     Dialled,
     Grant,
     Join,
     Keys,
     Leave,
+    Lent,
     Settle,
 )
 from flowseal.sandbox.network.namespace import RESOLV_CONF, Kind, Namespace
@@ -89,6 +91,7 @@ class SandboxNetwork:
         *,
         terms: Terms | None = None,
         dialler: Dialler | None = None,
+        lend: Borrow | None = None,
     ) -> None:
         self._egress, self._routes, self._terms = egress, routes, terms or Terms()
         self._loop = asyncio.get_running_loop()
@@ -96,6 +99,7 @@ class SandboxNetwork:
         # Settled here, because `files` is read in a thread, and by several sandboxes at once.
         self._authority = egress.authority if self._terms.needs_authorities else b""
         self._dialler = dialler or Dialler(routes)
+        self._lend = lend
         self._dials: set[asyncio.Task[None]] = set()
         self._unread = select.poll()
         self._process: EgressProcess | None = None
@@ -196,6 +200,13 @@ class SandboxNetwork:
             denial = Denial(str(host), reason, "have it open fewer at once")
         self._process.channel.send(Dialled(ticket, denial))
 
+    def borrow(self, ticket: int, rejected: str) -> None:
+        """A connection waits for one dial or one token at a time, so more is not honest."""
+        if self._lend is None or len(self._dials) >= 2 * MAX_CONNECTIONS:
+            raise ValueError
+        self._dials.add(task := asyncio.create_task(self._borrow(self._lend, ticket, rejected)))
+        task.add_done_callback(self._dials.discard)
+
     def lose(self, cause: str) -> None:
         """No other process takes over, since it would not know which permits were spent."""
         self._shut()
@@ -209,6 +220,10 @@ class SandboxNetwork:
                 self._process.channel.send(Dialled(ticket, None), [upstream])
         except Unreached as error:
             self._process.channel.send(Dialled(ticket, error.denial))
+
+    async def _borrow(self, lend: Borrow, ticket: int, rejected: str) -> None:
+        assert self._process
+        self._process.channel.send(Lent(ticket, await lend(rejected)))
 
     def _set_up(self, sockets: list[socket.socket | None]) -> None:
         self.namespace.set_up(sockets)

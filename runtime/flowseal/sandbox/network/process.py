@@ -54,6 +54,7 @@ class Served(Protocol):
     """A sandbox, as its egress process may affect it."""
 
     def dial(self, ticket: int, name: str, port: int) -> None: ...
+    def borrow(self, ticket: int, rejected: str) -> None: ...
     def report(self, denial: Denial) -> None: ...
     def lose(self, cause: str) -> None: ...
 
@@ -127,6 +128,9 @@ class EgressProcess:
             case ["dial", int(sandbox), int(ticket), str(name), int(port)]:
                 if served := self.served.get(sandbox):
                     served.dial(ticket, name, port)
+            case ["borrow", int(sandbox), int(ticket), str(rejected)]:
+                if served := self.served.get(sandbox):
+                    served.borrow(ticket, rejected)
             case ["denied", int(sandbox), str(target), str(reason), str(fix)]:
                 if max(map(len, (target, reason, fix))) > LONGEST_TEXT:
                     raise ValueError

@@ -20,6 +20,7 @@ class Secret:
     value: str = field(repr=False)
     placeholder: str
     hosts: Parties
+    is_login: bool = False  # then the broker lends the value for each request
 
 
 @dataclass(eq=False, slots=True)

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ _SECTIONS: tuple[Section, ...] = (
     ("mcp.servers",),
     ("settings", "mcp", "servers"),
 )
+_OAUTH_DEFAULTS = ("mcp_oauth_callback_url", "mcp_oauth_callback_port")
 _FIXES = {
     r"\A\s*\Z": "The file is empty. Name the one that holds your servers.",
     r"\A\s*```": "Remove the ``` lines around it.",
@@ -49,6 +50,8 @@ class Entry:
     disabled: bool
     has_bare_variables: bool = False
     """Gemini CLI also expands `$NAME`."""
+    oauth_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Codex has one redirect for all its servers."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ def _entries(document: Any, path: Path, sections: tuple[Section, ...]) -> Iterat
         for name, value in _table(document, section).items():
             is_off = _is_off(value) or _is_excluded(document, name)
             is_gemini = path.parent.name == ".gemini"
-            yield Entry(section, name, value, _workspace(path), inputs, is_off, is_gemini)
+            oauth = {key: at(document, (key,)) for key in _OAUTH_DEFAULTS}
+            yield Entry(section, name, value, _workspace(path), inputs, is_off, is_gemini, oauth)
     if CODEX in sections:
         return
     for folder, project in _table(document, ("projects",)).items():

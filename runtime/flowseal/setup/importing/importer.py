@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from flowseal.setup.importing.configs import Config, Entry, Untakeable, at
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.drafting import draft_server
 from flowseal.setup.importing.invocation import read_invocation
+from flowseal.setup.importing.oauth import read_oauth
 from flowseal.setup.importing.pinning import pin
 from flowseal.setup.importing.policy_file import Origin, PolicyFile, digest
 from flowseal.setup.importing.profiled import open_needs
@@ -105,7 +107,9 @@ class _Run:
         if is_gateway(entry):
             return Outcome(entry, "gateway", reason="it is flowseal itself.")
         call = read_invocation(entry)
-        if not call.url:
+        if call.url:
+            read_oauth(entry, call)
+        else:
             unwrap(call)
         draft = draft_server(entry.name, call, [self._source, self._file.path, self._state.path])
         if draft.wanted and servers_folder().resolve().is_relative_to(self._state.path):
@@ -126,12 +130,15 @@ class _Run:
         settled = {key for key in ("read", "write", "custodians") if draft.table.get(key)}
         settled |= {"args"} if draft.table.get("args") else set()
         needs = open_needs(profiles().get(draft.table.get("profile", ""), {}), settled)
+        if draft.table.get("oauth") or (call.url and not draft.secrets):
+            needs.append(f"If it needs a login, run `flowseal login {shlex.quote(name)}`.")
         return Outcome(entry, "imported", name, "", draft.notes + needs, draft.passed_on)
 
     def _origin(self, entry: Entry, draft: Draft) -> Origin:
         # Not `program`, `read` or `write`, which depend on what exists at the time.
         keys = ("profile", "url", "headers", "command", "args", "env", "secrets", "cwd")
         settings = [draft.table.get(key) or None for key in keys]
+        settings += filter(None, [draft.table.get("oauth")])
         folders = draft.table["write"] if not draft.table.get("args", True) else None
         place = digest(self._source.resolve(), entry.section, entry.name)
         return Origin(self._source, place, digest(entry.name, draft.wanted, settings, folders))

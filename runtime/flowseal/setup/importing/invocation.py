@@ -15,7 +15,6 @@ from flowseal.setup.importing.variables import Unset, Variables, reference
 
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TOOL_FILTERS = ("enabled_tools", "disabled_tools", "disabledTools", "includeTools", "excludeTools")
-_SIGN_INS = ("oauth", "auth", "headersHelper", "authProviderType")
 _LIMITS = {"startup_timeout_sec": "start_seconds", "tool_timeout_sec": "call_seconds"}
 
 
@@ -29,6 +28,9 @@ class Invocation:
     workspace: Path | None = None
     url: str = ""
     headers: dict[str, str] = field(default_factory=dict)
+    oauth: dict[str, str] = field(default_factory=dict)
+    oauth_parameters: dict[str, str] = field(default_factory=dict)
+    redirect_uri: str = "http://localhost/callback"  # the one that its client uses by default
     limits: dict[str, float] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -94,8 +96,6 @@ def _read_command(raw: dict[str, Any], variables: Variables, result: Invocation)
 
 
 def _read_remote(raw: dict[str, Any], variables: Variables, result: Invocation) -> None:
-    if key := next((key for key in _SIGN_INS if raw.get(key)), None):
-        raise Untakeable(f"the client signs in to it (`{key}`). Give it a token in `headers`.")
     for name, value in (_typed(raw, "headers", dict) | _typed(raw, "http_headers", dict)).items():
         result.headers[name] = variables.expand(value, name)
     for name, variable in _typed(raw, "env_http_headers", dict).items():

@@ -9,16 +9,25 @@ from flowseal.policy.compiling.remote import carries_credential
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.invocation import Invocation
+from flowseal.setup.importing.oauth import draft_oauth, read_mcp_remote_oauth
 from flowseal.setup.importing.tokens import holds_a_token
 from flowseal.setup.importing.variables import REFERENCE
 
 _URL = re.compile(r"(https?://)(?:([^/?#]*)@)?([^/?#\0]+)((?:[/?][^#]*)?)(#.*)?", re.IGNORECASE)
+_TAKE_A_URL = (
+    "--resource",
+    "--authorization-server",
+    "--client-metadata-url",
+    "--auth-success-url",
+)
 
 
 def from_mcp_remote(call: Invocation) -> None:
     """`mcp-remote URL --header ...` only bridges stdio to a URL, as flowseal does itself."""
     words = [REFERENCE.sub(lambda m: call.env.get(m[1], m[0]), word) for word in call.argv]
-    call.url = next((word for word in words if _URL.match(word)), "?")
+    plain = (word for before, word in pairwise(["", *words]) if before not in _TAKE_A_URL)
+    call.url = next((word for word in plain if _URL.match(word)), "?")
+    read_mcp_remote_oauth(words, call)
     for option, value in pairwise(words):
         if option == "--header":
             name, _, text = value.partition(":")
@@ -60,9 +69,5 @@ def draft_remote(call: Invocation) -> Draft:
             f"{', '.join(exposed)} goes where the broker cannot fill it in, so it has "
             "expose = true: flowseal's bridge to the server holds the real value."
         )
-    if not draft.secrets:
-        draft.notes.append(
-            "If your client signs in to it with OAuth, flowseal cannot. Give it a token in "
-            "`headers` and `secrets`, or remove it from the policy."
-        )
+    draft_oauth(call, draft)
     return draft
