@@ -16,8 +16,13 @@ from flowseal.policy.reading.profiles import profiles
 
 SERVER = '[servers.s]\ncommand = ["true"]\n'
 RULE = f"{SERVER}[servers.s.tools.t]\n"
-# They take back a reaction and unstage a change, which loses nothing.
-HARMLESS = {"reactions_remove", "git_reset"}
+# They take back a reaction, unstage a change, or act on a signed-out browser, which loses nothing.
+HARMLESS = {"reactions_remove", "git_reset", "remove_network_mock", "browser_drop"}
+HARMLESS |= {
+    f"browser_{store}_{act}"
+    for store in ("cookie", "localstorage", "sessionstorage")
+    for act in ("clear", "delete")
+}
 DESTROYING = {"delete", "remove", "drop", "trash", "reset", "clear"}
 
 

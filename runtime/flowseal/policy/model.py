@@ -184,6 +184,7 @@ class Server(Service):
     package: Package | None
     url: str | None = None  # of a remote server, without the query
     oauth: OAuth | None = None  # of a remote server that could log in
+    has_browser: bool = False
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
     # The same server for one call that reads `reach.hidden`, if it could not pass that on.
     unhidden: "Server | None" = None

@@ -24,6 +24,10 @@ _HINTS = {
         "and clients' settings, start-up files or git's hooks."
     ),
 }
+_OWN_BROWSER = (
+    "there is consent for this site alone, so the call ran in a browser that reached no other and "
+    "has now closed. Other calls act on the page that was open before."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,4 +86,5 @@ def denials(call: Call, answer: Answer) -> list[str]:
 def _hints(call: Call, answer: Answer) -> list[str]:
     said = _openings(call, answer) if answer.failed and call.server.confined else ""
     hints = [hint for sign, hint in _HINTS.items() if sign.search(said)]
+    hints += [_OWN_BROWSER] if call.only and call.server.has_browser else []
     return hints + hosts_hint(call.server.name, denials(call, answer))

@@ -97,6 +97,11 @@ def _tried(server: Server, folder: StateFolder) -> dict[Host, bool]:
                 tried[host] = tried.get(host, False) or is_private
             elif server.routes.check_name(host.name):
                 tried |= {one: tried.get(one, False) for one in _likely_ports(host, server)}
+    # A program that tries both means localhost, and its server may listen on either.
+    for port in {host.port for host in tried}:
+        if (both := {Host("127.0.0.1", port), Host("::1", port)}) <= tried.keys():
+            tried = {host: tried[host] for host in tried if host not in both}
+            tried[Host("localhost", port)] = False
     routes = server.routes
     return {
         host: is_private

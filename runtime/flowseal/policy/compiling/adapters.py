@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from flowseal.policy.compiling.remote import sent_headers
 from flowseal.policy.limits import SECRET
 from flowseal.policy.reading.problems import Place, did_you_mean, quoted
 from flowseal.policy.reading.schema import ServerTable
-from flowseal.wire.json import JsonObject
+from flowseal.wire.json import Json, JsonObject
 
 KINDS = ("command", "programs", "functions", "url")
 
@@ -38,8 +39,14 @@ def check_kind(place: Place, table: ServerTable) -> None:
     given = [kind for kind in KINDS if getattr(table, kind)]
     if len(given) > 1:
         place.at(given[1]).error(f"cannot stand beside `{given[0]}`. Make it a server of its own.")
+<<<<<<< HEAD
     own_keys = {"python": "functions", "headers": "url", "args": "command", "package": "command"}
     for key, kind in (*own_keys.items(), ("oauth", "url")):
+=======
+    own_keys = {"python": "functions", "headers": "url"}
+    own_keys |= dict.fromkeys(("args", "package", "browser"), "command")
+    for key, kind in own_keys.items():
+>>>>>>> d9344cd (Add profiles for Playwright, Chrome DevTools and sequential thinking)
         if getattr(table, key) and given and kind not in given:
             place.at(key).error(f"is only for a server with `{kind}`. Remove it.")
     for key, texts in ("command", table.command), ("args", table.args), ("env", table.env.values()):
@@ -53,8 +60,13 @@ def compile_adapter(
 ) -> Adapter | None:
     """None for a server that speaks MCP on stdio by itself. `login_name` is for OAuth."""
     if table.url:
+<<<<<<< HEAD
         settings = [{"url": table.url, "headers": sent_headers(table), "login": login_name}]
         return _adapter([sys.executable, "-I"], "bridge", settings, [], [])
+=======
+        settings = [{"url": table.url, "headers": sent_headers(table)}]
+        return adapter_for([sys.executable, "-I"], "bridge", settings, [], [])
+>>>>>>> d9344cd (Add profiles for Playwright, Chrome DevTools and sequential thinking)
     if table.programs:
         adapter = _programs(place, table, cwd)
     elif table.functions:
@@ -70,8 +82,8 @@ def compile_adapter(
     return adapter
 
 
-def _adapter(
-    python: list[str], module: str, settings: list[JsonObject], code: list[str], tools: list[str]
+def adapter_for(
+    python: list[str], module: str, settings: Sequence[Json], code: list[str], tools: list[str]
 ) -> Adapter:
     command = (*python, os.path.join(_FOLDER, "start.py"), module, *map(json.dumps, settings))
     return Adapter(command, tuple(dict.fromkeys([_FOLDER, *code])), tuple(tools))
@@ -105,7 +117,7 @@ def _programs(place: Place, table: ServerTable, cwd: str | None) -> Adapter:
         setting["groups"][0] = [[word] for word in start]
         settings.append(setting | {"name": name, "env": variables})
     python = [sys.executable, "-I", "-S"]
-    return _adapter(python, "programs", settings, code, list(table.programs))
+    return adapter_for(python, "programs", settings, code, list(table.programs))
 
 
 def _functions(place: Place, table: ServerTable) -> Adapter:
@@ -133,7 +145,7 @@ def _functions(place: Place, table: ServerTable) -> Adapter:
             code.append(source)
         settings[name] = {"file" if is_file else "module": source, "name": name}
     python = _interpreter(place.at("python"), table)
-    return _adapter([python], "functions", list(settings.values()), code, list(settings))
+    return adapter_for([python], "functions", list(settings.values()), code, list(settings))
 
 
 def _interpreter(place: Place, table: ServerTable) -> str:

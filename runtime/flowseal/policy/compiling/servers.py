@@ -11,6 +11,7 @@ from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
 from flowseal.places.paths import absolute, is_within
 from flowseal.policy.compiling.adapters import compile_adapter
+from flowseal.policy.compiling.browsers import compile_browser
 from flowseal.policy.compiling.custody import check_requests, compile_requests, compile_secrets
 from flowseal.policy.compiling.folders import ListedPath, Sharing
 from flowseal.policy.compiling.homes import with_home
@@ -97,6 +98,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         writers_are_stated=table.written_by is not None,
         user=setting.trust.user,
         package=package,
+        has_browser=table.browser,
         addressing=frozenset(table.addressing),
         places={place_key(k): in_realm(realm, v.shared_with) for k, v in table.places.items()},
         requests=None if table.opts_out else compile_requests(table.requests),
@@ -106,7 +108,14 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         url=table.url and shown_url(table.url),
         oauth=oauth,
     )
+<<<<<<< HEAD
     if adapter := compile_adapter(place, table, cwd, name if oauth else None):
+=======
+    adapter = compile_adapter(place, table, cwd)
+    if table.browser and server.command:
+        adapter = compile_browser(place, server.command, env, cwd)
+    if adapter:
+>>>>>>> d9344cd (Add profiles for Playwright, Chrome DevTools and sequential thinking)
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
     server = hiding_private_parts(server, setting.trust)

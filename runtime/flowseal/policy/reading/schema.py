@@ -243,6 +243,7 @@ class ServerTable(Table):
     package: Annotated[Package, _parsed(Package.parse)] | None = None
     companions: _List[Annotated[str, AfterValidator(fields.requirement)]] = []
     profile: _Name | None = None
+    browser: bool = False
     programs: Annotated[dict[_Name, ProgramTable], Field(max_length=MAX_ENTRIES)] = {}
     functions: _List[_Path] = []
     python: _Path | None = None

@@ -83,6 +83,7 @@ def _has(argument: int, bits: int) -> Condition:
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
 _RENAME_WHITEOUT = 4
+_NETLINK_UEVENT = 15
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _PROTOCOLS = (0, socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
@@ -158,6 +159,8 @@ ALWAYS = (
     Refusal("ioctl", (_is(1, _TIOCLINUX),), "it can type into a terminal", "TIOCLINUX"),
     # The C library lists addresses through routing netlink.
     _family("socket", socket.AF_UNIX, socket.AF_NETLINK, *_INTERNET),
+    # Browsers ask udev for news of devices.
+    _protocol(_is(0, socket.AF_NETLINK), _is(2, _NETLINK_UEVENT))._replace(routine=True),
     _protocol(_is(0, socket.AF_NETLINK), _is_not(2, 0)),
     _protocol(_is(0, *_INTERNET), _is_not(2, *_PROTOCOLS)),
     _family("socketpair", socket.AF_UNIX),

@@ -9,7 +9,7 @@ from pathlib import Path
 from flowseal.places.folders import xdg
 from flowseal.places.runtimes import SYSTEM_PATH, find_runtime
 from flowseal.policy.reading.profiles import Document, profiles
-from flowseal.setup.importing import git, profiled
+from flowseal.setup.importing import browsers, git, profiled
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.invocation import Invocation
@@ -63,8 +63,9 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     program = [] if wanted else [_program(call.argv.pop(0), call, paths)]
     profiled.lift_bearer_token(profile, call.env)
     profiled.lift_saved_limits(profile, call.env)
+    options, scripts = browsers.take_settings(call, draft) if profile.get("browser") else ([], [])
     code = _take_env(call, draft, paths, profile)
-    arguments = _take_arguments(call.argv, draft, paths, folders="{paths}" in uses)
+    arguments = _take_arguments(call.argv, draft, paths, folders="{paths}" in uses) + options
     if "{path}" in uses and not paths.write and not profile.get("custodians"):
         folder = xdg("XDG_DATA_HOME", ".local/share") / "data" / variable_for(name).lower()
         paths.write.append(folder)
@@ -74,6 +75,8 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     if sign_in and not paths.write and (saved := Path(sign_in).expanduser()).is_dir():
         paths.write.append(saved)
     _settle_paths(call, draft, paths, code, private, module="-m" in arguments[:2])
+    if profile.get("browser"):
+        browsers.complete(name, profile, draft, arguments, scripts)
     if known == "git":
         git.complete(draft, call)
     if known:
