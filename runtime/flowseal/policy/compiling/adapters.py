@@ -39,14 +39,9 @@ def check_kind(place: Place, table: ServerTable) -> None:
     given = [kind for kind in KINDS if getattr(table, kind)]
     if len(given) > 1:
         place.at(given[1]).error(f"cannot stand beside `{given[0]}`. Make it a server of its own.")
-<<<<<<< HEAD
-    own_keys = {"python": "functions", "headers": "url", "args": "command", "package": "command"}
-    for key, kind in (*own_keys.items(), ("oauth", "url")):
-=======
-    own_keys = {"python": "functions", "headers": "url"}
+    own_keys = {"python": "functions", "headers": "url", "oauth": "url"}
     own_keys |= dict.fromkeys(("args", "package", "browser"), "command")
     for key, kind in own_keys.items():
->>>>>>> d9344cd (Add profiles for Playwright, Chrome DevTools and sequential thinking)
         if getattr(table, key) and given and kind not in given:
             place.at(key).error(f"is only for a server with `{kind}`. Remove it.")
     for key, texts in ("command", table.command), ("args", table.args), ("env", table.env.values()):
@@ -60,13 +55,8 @@ def compile_adapter(
 ) -> Adapter | None:
     """None for a server that speaks MCP on stdio by itself. `login_name` is for OAuth."""
     if table.url:
-<<<<<<< HEAD
         settings = [{"url": table.url, "headers": sent_headers(table), "login": login_name}]
-        return _adapter([sys.executable, "-I"], "bridge", settings, [], [])
-=======
-        settings = [{"url": table.url, "headers": sent_headers(table)}]
         return adapter_for([sys.executable, "-I"], "bridge", settings, [], [])
->>>>>>> d9344cd (Add profiles for Playwright, Chrome DevTools and sequential thinking)
     if table.programs:
         adapter = _programs(place, table, cwd)
     elif table.functions:

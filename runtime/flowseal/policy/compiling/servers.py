@@ -108,14 +108,10 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         url=table.url and shown_url(table.url),
         oauth=oauth,
     )
-<<<<<<< HEAD
-    if adapter := compile_adapter(place, table, cwd, name if oauth else None):
-=======
-    adapter = compile_adapter(place, table, cwd)
+    adapter = compile_adapter(place, table, cwd, name if oauth else None)
     if table.browser and server.command:
         adapter = compile_browser(place, server.command, env, cwd)
     if adapter:
->>>>>>> d9344cd (Add profiles for Playwright, Chrome DevTools and sequential thinking)
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
     server = hiding_private_parts(server, setting.trust)
