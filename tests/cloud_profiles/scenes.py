@@ -1,6 +1,10 @@
-"""What the three profiles' tests share."""
+"""What these profiles' tests share."""
 
+import json
+import tomllib
 from uuid import uuid4
+
+import tomlkit
 
 from flowseal.policy.reading.profiles import profiles
 
@@ -52,3 +56,21 @@ class Agent:
         own = {"list_records", "check_data_owners", "request_access", "declassify"}
         listed = {tool.name for tool in self.client.list_tools()}
         assert listed - own == set(profiles()[profile]["tools"])
+
+
+def start_imported(rig, entry, **changes):
+    """Imports a client's entry as the server `it`, and starts the broker.
+
+    `changes` are keys for the server's table, to lead it to a mock. Gives the table as imported.
+    """
+    config = rig.folder / "client.json"
+    config.write_text(json.dumps({"mcpServers": {"it": entry}}))
+    done = rig.cli("import", config)
+    assert done.returncode == 0, done.stdout + done.stderr
+    policy = tomlkit.parse(rig.policy.read_text())
+    table = policy["servers"]["it"]
+    imported = table.unwrap()
+    for key, value in changes.items():
+        table[key] = imported.get(key, {}) | value if isinstance(value, dict) else value
+    rig.start(tomlkit.dumps(policy.unwrap() | tomllib.loads(DECLASSIFIER)))
+    return imported

@@ -10,6 +10,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -128,7 +129,7 @@ def _covered(call: Invocation, rule: Rule | None, value: Json) -> tuple[list[Con
     inner = unwrapped(value)
     if rule is None or rule.public:
         return [], inner
-    selects = rule.records or rule.owner or rule.readers or rule.writers
+    selects = rule.records or rule.owner or rule.readers or rule.writers or rule.public_if
     if not (selects or (rule.place and rule.kind == "read")):
         return [], inner
     base = call.service.reach.own_label() or Label()
@@ -176,7 +177,11 @@ def _label(call: Invocation, rule: Rule, record: Json, base: Label) -> Label | N
     if owners is None or readers is None or (rule.owner and len(owners) != 1):
         return None
     owner = next(iter(owners), None)
-    stated = readers_at(rule.place, {**call.scope, "record": record}, call.service)
+    scope = {**call.scope, "record": record}
+    with suppress(SelectorError):
+        if rule.public_if and rule.public_if.select(scope) is True:
+            return Label(owner, PUBLIC.readers)
+    stated = readers_at(rule.place, scope, call.service)
     return Label(owner, (base.readers | readers | stated) - {owner})
 
 

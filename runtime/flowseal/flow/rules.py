@@ -31,6 +31,7 @@ class Rule:
 
     kind: Kind
     public: bool = False
+    public_if: Selects | None = None
     # Raises ValueError for a result of another shape.
     format: Callable[[Json], Json] | None = None
     records: Selects | None = None

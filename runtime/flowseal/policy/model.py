@@ -77,6 +77,7 @@ class Lookup:
 
     tool: str
     arguments: Selector
+    optional: bool = False  # if it fails it is null, and the call is judged without it
 
 
 @dataclass(frozen=True, slots=True)

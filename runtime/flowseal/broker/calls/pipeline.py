@@ -47,6 +47,7 @@ from flowseal.flow.results import lookup_value
 from flowseal.flow.rules import Invocation
 from flowseal.flow.stores import custodians_of, folders_of, news_to
 from flowseal.policy.model import Lookup
+from flowseal.policy.requests import opened_by
 from flowseal.sandbox.network.terms import Permit
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
@@ -141,7 +142,8 @@ class Pipeline:
         if isinstance(made, Refusal):
             return made
         if read is None or made is None or made[0].result is None or made[0].failed:
-            lookups.failed.add(name)
+            if not lookup.optional:
+                lookups.failed.add(name)
             return None
         answer, allowed = made
         contents = partial(_contents, read, answer, allowed.invocation, changed_files=False)
@@ -252,7 +254,7 @@ class Pipeline:
             audience = suspects(call.told) if call.writes_to_custodian else frozenset()
         if call.writes_to_custodian:
             audience |= self.trust.user  # who is the sender, and may be sent a copy
-        requests = list(rule.requests) if rule else []
+        requests = opened_by(call.arguments, rule.requests) if rule else []
         return Permit(requests, audience, call.writes_to_custodian, self.trust, call.server.realm)
 
     async def _end_write(self, holder: Holder) -> None:

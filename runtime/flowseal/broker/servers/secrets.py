@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
@@ -22,7 +23,7 @@ from flowseal.flow.values import strings
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.logins import Login
 from flowseal.policy.model import Policy, SecretSource, Server
-from flowseal.policy.requests import RequestRule
+from flowseal.policy.requests import ARGUMENT, RequestRule
 from flowseal.sandbox.network.terms import Secret, Terms
 from flowseal.wire.json import Json
 
@@ -161,7 +162,8 @@ class Secrets:
 
 def guarded_requests(server: Server) -> tuple[RequestRule, ...]:
     rules = (rule for tool in server.tools.values() for rule in tool.variants)
-    return tuple(request for rule in rules for request in rule.requests if request.recipients)
+    guarded = (request for rule in rules for request in rule.requests if request.recipients)
+    return tuple(replace(one, path=ARGUMENT.sub("*", one.path)) for one in guarded)
 
 
 def _value_of(source: SecretSource) -> str:

@@ -114,8 +114,8 @@ class Labelling:
             found = [replace(one, label=USER_ALONE) for one in found]
         if any(content.label.public for content in found):
             held = await self._state.records.labels(await self._holdings.held(holder))
-            label = joined(held.values())
-            found = [replace(one, label=label) if one.label.public else one for one in found]
+            if not (label := joined(held.values())).public:
+                found = [replace(one, label=label) if one.label.public else one for one in found]
         inherited = await self._holdings.inherited(call.session, holder) if found else set()
         return await self._writing.of(call, holder, await self._images.read(found)), inherited
 

@@ -232,7 +232,11 @@ def _rule_in_words(rule: ToolRule, server: Server) -> str:
     else:
         action = "reads"
     if rule.requests:
-        action += f" with one {' and one '.join(_requests(rule.requests))} a call"
+        times = ("one" if one.times == 1 else str(one.times) for one in rule.requests)
+        counted = map(" ".join, zip(times, _requests(rule.requests), strict=True))
+        action += f" with {' and '.join(counted)} a call"
+    if rule.public_if:
+        action += f"; a record is public if `{rule.public_if.text}`"
     named = [f"`{selector.text}`" for selector in (rule.owner, rule.readers) if selector]
     if named:
         return f"{action}; each record may also be read by its {' and '.join(named)}"

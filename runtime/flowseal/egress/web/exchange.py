@@ -73,8 +73,10 @@ class Exchanger:
         headers: Sequence[Header] = request.headers
         guarded = once = False
         if self.rules:
-            once = self.rules.candidates(request, self.host)[0].permit is not None
-            guarded = bool(self.rules.guards(request, self.host))
+            candidates = self.rules.candidates(request, self.host)
+            once = candidates[0].permit is not None
+            guarded = any(one.rule.where for one in candidates)
+            guarded |= bool(self.rules.guards(request, self.host))
             checks.append(check_field)
         if self.credentials:
             await self.credentials.fill(self.tokens)

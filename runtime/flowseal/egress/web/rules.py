@@ -104,6 +104,7 @@ class Rules:
         for candidate in candidates:
             permits = [candidate.permit] if candidate.permit else self._custody.permits
             try:
+                _check_where(candidate.rule, readings)
                 for guard in guards:
                     if guard.permit in (None, candidate.permit):
                         _check_recipients(guard.rule, readings, permits)
@@ -143,6 +144,15 @@ def _concerns(rule: RequestRule, request: Request, host: Host) -> bool:
     if isinstance(rule.host, Host):
         return is_called(host, rule.host.name) and rule.host.port == host.port
     return rule.host is None or is_called(host, rule.host)
+
+
+def _check_where(rule: RequestRule, readings: Sequence[JsonObject]) -> None:
+    if rule.where and not (readings and all(map(rule.where, readings))):
+        raise Refused(
+            "it does not do what the allowed call's arguments say",
+            f'check `where` in the rule "{rule.method} {rule.path[:_SHOWN]}"',
+            403,
+        )
 
 
 def _check_recipients(

@@ -12,7 +12,7 @@ from flowseal.policy.compiling.network import own_hosts
 from flowseal.policy.model import SecretSource
 from flowseal.policy.reading.problems import Place
 from flowseal.policy.reading.schema import RequestTable, SecretTable, ServerTable, SourceTable
-from flowseal.policy.requests import RequestRule
+from flowseal.policy.requests import ARGUMENT, RequestRule
 from flowseal.policy.selectors import Selector, SelectorError
 from flowseal.wire.json import JsonObject
 
@@ -22,9 +22,21 @@ _SOURCES = ("env", "file", "credential")
 
 def compile_requests(entries: list[RequestTable]) -> tuple[RequestRule, ...]:
     return tuple(
-        replace(entry.request, recipients=partial(_recipients, entry.to) if entry.to else None)
+        replace(
+            entry.request,
+            recipients=partial(_recipients, entry.to) if entry.to else None,
+            where=partial(_holds, entry.where) if entry.where else None,
+            times=entry.times,
+        )
         for entry in entries
     )
+
+
+def _holds(selector: Selector, request: JsonObject, args: JsonObject | None = None) -> bool:
+    try:
+        return selector.select({**request, "args": args}) is True
+    except SelectorError:
+        return False
 
 
 def _recipients(selector: Selector, request: JsonObject) -> frozenset[Person] | None:
@@ -53,6 +65,7 @@ def check_requests(place: Place, server: ServerTable) -> None:
                 here.at(index).error(
                     f"has a `to` that starts from `{min(stray)}`. Start from `body` or `query`."
                 )
+            _check_binding(here.at(index), entry, is_a_calls=here in lists)
     if hosts and not server.requests and not any(lists.values()):
         place.at("custodians").warn(
             'can be sent no HTTP request. List those that it needs, like requests = ["GET /*"].'
@@ -61,6 +74,15 @@ def check_requests(place: Place, server: ServerTable) -> None:
     for index, custodian in enumerate(server.custodians):
         if schemes.setdefault(custodian.host, custodian.scheme) != custodian.scheme:
             place.at("custodians", index).error(f"lists {custodian.host} twice. Keep one scheme.")
+
+
+def _check_binding(place: Place, entry: RequestTable, *, is_a_calls: bool) -> None:
+    if not is_a_calls and (entry.where or entry.times > 1 or ARGUMENT.search(entry.request.path)):
+        place.error("is always open, so it has no `where`, `times` or {args.…}. Move it to a tool.")
+    elif entry.where and (stray := entry.where.roots - {"body", "query", "args"}):
+        place.error(
+            f"has a `where` that starts from `{min(stray)}`. Start from `body`, `query` or `args`."
+        )
 
 
 def compile_secrets(

@@ -31,13 +31,16 @@ def _compiled(tool: RuleTable, server: ServerTable, realm: str) -> ToolRule:
     return ToolRule(
         kind=_kind(tool),
         public=_is_public(tool, server),
+        public_if=tool.public_if,
         records=tool.records,
         owner=tool.owner,
         readers=tool.readers,
         to=tool.to,
         before=tool.before,
         carries=tuple(tool.carries),
-        lookups={key: Lookup(item.tool, item.arguments) for key, item in tool.lookup.items()},
+        lookups={
+            k: Lookup(one.tool, one.arguments, one.optional) for k, one in tool.lookup.items()
+        },
         requests=compile_requests(tool.requests),
         format=FORMATS[tool.format] if tool.format else None,
         receipt=tool.receipt,
@@ -60,7 +63,7 @@ def _kind(tool: RuleTable) -> Kind:
 def _is_public(tool: RuleTable, server: ServerTable) -> bool:
     if tool.public is not None:
         return tool.public
-    return server.public and not (tool.owner or tool.readers or tool.writers)
+    return server.public and not (tool.owner or tool.readers or tool.writers or tool.public_if)
 
 
 def check_rule(place: Place, tool: ToolTable, server: ServerTable) -> None:
@@ -94,6 +97,8 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
                 f"is relative to one record, so `{min(stray)}` means a field of that record. "
                 "If there is none, the record is the user's alone."
             )
+    if tool.public and tool.public_if:
+        place.at("public_if").error("has no effect beside public = true. Remove one of them.")
     check_steering(place, tool)
     for index, name in enumerate(tool.carries):
         if name not in tool.lookup:
@@ -110,6 +115,7 @@ def _check_case(place: Place, tool: RuleTable, server: ServerTable) -> None:
     _check_scope(place.at("steers"), tool.steers, known)
     _check_scope(place.at("destroys"), tool.destroys, known)
     _check_scope(place.at("forgeable"), tool.forgeable, [*known, "record"])
+    _check_scope(place.at("public_if"), tool.public_if, [*known, "record"])
     _check_scope(place.at("item"), tool.item, known)
     _check_scope(place.at("attaches"), tool.attaches, known)
     in_scope = ["record", *known] if _kind(tool) == "read" else known

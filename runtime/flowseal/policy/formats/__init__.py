@@ -10,6 +10,8 @@ They raise ValueError for whatever they do not understand.
 from collections.abc import Callable
 
 from flowseal.policy.formats.drive import read_permissions
+from flowseal.policy.formats.embeds import read_embeds
+from flowseal.policy.formats.github import read_files, read_repository
 from flowseal.policy.formats.gmail import read_gmail
 from flowseal.policy.formats.headers import read_headers
 from flowseal.policy.formats.mail import read_folders, read_mail_names
@@ -41,6 +43,9 @@ FORMATS: dict[str, Callable[[Json], Json]] = {
 }
 
 ARGUMENT_FORMATS: dict[str, Callable[[Json], Json]] = {
+    "embeds": read_embeds,
+    "github-files": read_files,
+    "github-repository": read_repository,
     "imap-folders": read_folders,
     "mail-names": read_mail_names,
     "notion-edit": read_notion_edit,

@@ -148,6 +148,8 @@ class ConsentTable(Table):
 class RequestTable(Table):
     request: Annotated[RequestRule, _parsed(fields.request_rule)]
     to: _Selector | None = None
+    where: _Selector | None = None
+    times: Annotated[int, Field(ge=1, le=100)] = 1
 
 
 _Request = Annotated[
@@ -158,11 +160,13 @@ _Request = Annotated[
 class LookupTable(Table):
     tool: _Name
     arguments: _Selector = Selector("`{}`")
+    optional: bool = False
 
 
 class RuleTable(Table):
     kind: Annotated[Kind, _ANY_CASE] | None = None
     public: bool | None = None
+    public_if: _Selector | None = None
     format: Annotated[str, AfterValidator(fields.result_format)] | None = None
     records: _Selector | None = None
     owner: _Selector | None = None

@@ -25,7 +25,7 @@ user = []  # your own addresses, like ["me@example.org"]
 _ORDER = (
     *("profile", "package", "companions", "url", "command", "args", "prefix", "cwd", "program"),
     *("home", "hide", "only"),
-    *("read", "write", "custodians", "ca_file", "limits", "headers", "env", "secrets"),
+    *("read", "write", "network", "custodians", "ca_file", "limits", "headers", "env", "secrets"),
     "oauth",
 )
 _MARK = re.compile(r'(?m)^# (".*") is imported from ".*" \((\w+)\.(\w+)\)\.\s*$')

@@ -80,6 +80,14 @@ def add_custodians(profile: Document, draft: Draft) -> None:
     rules = profile.get("about", {}).get("custodians_from_env", [])
     if found := list(dict.fromkeys(_custodians(rules, env))):
         draft.table["custodians"] = found
+    rules = profile.get("about", {}).get("network_from_env", [])
+    if found := [_endpoint(url) for url in _custodians(rules, env)]:
+        draft.table["network"] = found
+
+
+def _endpoint(url: str) -> str:
+    scheme, _, host = url.partition("://")
+    return host if re.search(r":\d+$", host) else f"{host}:{80 if scheme == 'http' else 443}"
 
 
 def _custodians(rules: list[dict[str, str]], env: Mapping[str, str]) -> Iterator[str]:
@@ -97,9 +105,11 @@ def _custodians(rules: list[dict[str, str]], env: Mapping[str, str]) -> Iterator
 
 
 def bind_secrets(profile: Document, draft: Draft) -> None:
-    """Each secret goes only to the server's custodians. With none known, the tool must hold it."""
+    """Each secret goes only to the server's hosts. With none known, the tool must hold it."""
     custodians = draft.table.get("custodians") or profile.get("custodians", [])
     hosts = [urlsplit(url).hostname for url in custodians if not url.startswith("tcp:")]
+    network = draft.table.get("network") or profile.get("network", [])
+    hosts = hosts or [urlsplit(f"//{one}").hostname for one in network if "*" not in one]
     declared = profile.get("secrets", {})
     # Another kind of token in place of the profile's own travels the same way.
     usual: Document = next(
