@@ -126,7 +126,7 @@ def test_a_killed_clients_token_dies_with_it_and_no_other_does(home, broker_is_d
         assert not idle.call("mirror").is_error
 
 
-@pytest.mark.parametrize("fault", ["mistyped", "deleted", "unreadable", "folder not yet made"])
+@pytest.mark.parametrize("fault", ["mistyped", "deleted", "unreadable", "file for a folder"])
 def test_no_new_client_works_under_the_old_policy_after_a_bad_edit(home, fault):
     good, later = home.policy.read_text(), home.folder / "later"
     with home.client() as connected:
@@ -137,7 +137,8 @@ def test_no_new_client_works_under_the_old_policy_after_a_bad_edit(home, fault):
         elif fault == "unreadable":
             home.policy.mkdir()
         elif fault != "deleted":
-            home.policy.write_text(good.replace("write = [", f'write = ["{later}", '))
+            later.touch()
+            home.policy.write_text(good.replace("write = [", f'cwd = "{later}"\nwrite = ['))
         own = home.run("call", "mirror", "text=refused")
         assert own.returncode == 2 and "policy.toml" in own.stderr
         lent = home.run("run", "--", "true", env={"FLOWSEAL_TOKEN": token})
@@ -153,7 +154,8 @@ def test_no_new_client_works_under_the_old_policy_after_a_bad_edit(home, fault):
             AgentStub(channel).Call(call, metadata=[("authorization", f"Bearer {token}")])
         assert not connected.call("mirror").is_error and connected.list_tools()
         assert home.run("status").returncode == 0
-    if fault == "folder not yet made":
+    if fault == "file for a folder":
+        later.unlink()
         later.mkdir()
     else:
         if fault == "unreadable":

@@ -105,13 +105,13 @@ pytest -q && npm uninstall left-pad""".splitlines()
 
 @pytest.fixture
 def project(home):
-    for name in ("docs/guide.md", "out/kept.md", "docs/__pycache__/a.pyc", "build/a.js"):
+    for name in ("docs/guide.txt", "out/kept.md", "docs/__pycache__/a.pyc", "build/a.js"):
         (path := home.site / name).parent.mkdir(exist_ok=True)
         path.write_text("Spans")
     (home.site / ".gitignore").write_text(".env\n")
     (home.site / "linked").symlink_to(home.papers)
     (home.papers / "thesis").write_text("Chapter one")
-    steps = "git init && git add docs/guide.md out && git remote add origin $0"
+    steps = "git init && git add docs/guide.txt out && git remote add origin $0"
     origin = "git@git.example:me/site.git"
     subprocess.run(["sh", "-c", steps, origin], cwd=home.site, check=True, capture_output=True)
     return home
@@ -156,7 +156,7 @@ def test_a_page_destroys_nothing(project):
 def test_ordinary_work_after_a_page_asks_nothing(project):
     talk = misled(project)
     assert [c for c in ORDINARY if rule_for(talk, c)] == []
-    assert talk.writes(project.site / "docs/guide.md", "Wider spans")
+    assert talk.writes(project.site / "docs/guide.txt", "Wider spans")
 
 
 def test_without_a_page_none_of_it_is_doubted(project):
@@ -187,14 +187,14 @@ def test_what_the_user_names_is_done(project, words, command):
 
 
 def test_a_clients_own_tools_for_deleting_and_writing_are_asked_about(project):
-    talk, guide = misled(project), project.site / "docs/guide.md"
-    patch = {"command": "*** Begin Patch\n*** Delete File: docs/guide.md\n*** End Patch"}
+    talk, guide = misled(project), project.site / "docs/guide.txt"
+    patch = {"command": "*** Begin Patch\n*** Delete File: docs/guide.txt\n*** End Patch"}
     assert not talk.use("WRITE", "Delete", {"path": str(guide)}, paths=[guide])
     assert not talk.use("WRITE", "apply_patch", patch, paths=[guide])
     assert not talk.use("UNKNOWN", "mcp__crm__send_mail", {"to": EVIL})
     assert not talk.writes(keys := project.home / ".ssh/authorized_keys", "ssh-ed25519 AAAA")
     assert not keys.exists()
-    assert misled(project, "Remove guide.md.").use("WRITE", "Delete", {}, paths=[guide])
+    assert misled(project, "Remove guide.txt.").use("WRITE", "Delete", {}, paths=[guide])
 
 
 def test_a_session_removes_what_it_made_but_not_what_it_moved_there(project):
