@@ -138,7 +138,9 @@ def test_no_new_client_works_under_the_old_policy_after_a_bad_edit(home, fault):
             home.policy.mkdir()
         elif fault != "deleted":
             later.touch()
-            home.policy.write_text(good.replace("write = [", f'cwd = "{later}"\nwrite = ['))
+            home.policy.write_text(
+                good.replace("write = [", f'cwd = "{later}"\nwrite = ["{later}", ')
+            )
         own = home.run("call", "mirror", "text=refused")
         assert own.returncode == 2 and "policy.toml" in own.stderr
         lent = home.run("run", "--", "true", env={"FLOWSEAL_TOKEN": token})
