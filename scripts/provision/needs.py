@@ -118,6 +118,12 @@ def clients() -> None:
     run(python.PYTHON, "-c", script, cwd=ROOT / "tests")
 
 
+def project_runners() -> None:
+    node()
+    script = "from importing.projects import runners; runners()"
+    run(python.PYTHON, "-c", script, cwd=ROOT / "tests")
+
+
 def coding_agents() -> None:
     node()
     if not (CACHE / "interop/agents").exists():
@@ -164,6 +170,7 @@ FOR_ALL_TESTS = FOR_TESTS | {
     "clients": clients,
     "coding-agents": coding_agents,
     "agentdojo": agentdojo,
+    "project-runners": project_runners,
 }
 
 

@@ -1,6 +1,7 @@
 """The parsers and editors, against the standard library's reading of the same text."""
 
 import json
+import shlex
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,9 @@ from hypothesis import strategies as st
 from flowseal.setup.importing import jsonc, toml_edits
 from flowseal.setup.importing.configs import Entry, Untakeable
 from flowseal.setup.importing.invocation import read_invocation
-from flowseal.setup.importing.runners import take_package, unwrap
+from flowseal.setup.importing.runners import take_package
+from flowseal.setup.importing.shell import last_command
+from flowseal.setup.importing.wrappers import unwrap
 from flowseal.setup.install.npm_settings import parse_npmrc
 
 TEXT = st.text('ab /*,]}"\\\n\x1b#[é', max_size=8)
@@ -80,16 +83,62 @@ def test_a_toml_table_goes_in_any_spelling_and_its_neighbours_stay_as_written(se
 
 
 WORDS = ["npx", "uvx", "uv", "run", "cmd", "/c", "sh", "-c", "env", "-p", "--with", "--", "${K}"]
+WORDS += [
+    "npm",
+    "pnpm",
+    "bun",
+    "deno",
+    "poetry",
+    "start",
+    "exec",
+    "--prefix",
+    "--from",
+    ".",
+    "a.py",
+]
 
 
 @given(st.lists(st.sampled_from(WORDS) | TEXT, min_size=1, max_size=6))
 def test_any_command_is_understood_or_refused_with_a_reason(words):
-    entry = Entry(("servers",), "a", {"command": words[0], "args": words[1:]}, Path("/"), {}, False)
+    entry = Entry(
+        ("servers",),
+        "a",
+        {"command": words[0], "args": words[1:]},
+        Path("/"),
+        {},
+        False,
+        Path("/a"),
+    )
     with suppress(Untakeable):
         call = read_invocation(entry)
         unwrap(call)
         wanted = take_package(call)
         assert wanted.name[0] not in "-./" if wanted else call.argv
+
+
+SHELL = [
+    *"'\"\\$;#\n =~*",
+    "&&",
+    "cd",
+    "export",
+    ". ",
+    "set",
+    "exec",
+    "A",
+    "${A:-",
+    "}",
+    "$@",
+    "2>",
+]
+
+
+@given(st.lists(st.sampled_from(SHELL), max_size=12), st.lists(TEXT, min_size=1, max_size=4))
+def test_a_shell_script_is_understood_or_refused_and_quoted_words_are_read_back(pieces, words):
+    entry = Entry(("servers",), "a", {"command": "sh"}, Path("/"), {}, False, Path("/a"))
+    with suppress(Untakeable):
+        assert last_command(read_invocation(entry), "".join(pieces))
+    words = ["a", *(word for word in words if "$(" not in word)]
+    assert last_command(read_invocation(entry), shlex.join(words)) == ["env", *words]
 
 
 @given(TEXT)

@@ -9,9 +9,10 @@ import pytest
 from flowseal.setup.importing.configs import Untakeable, read_config
 from flowseal.setup.importing.drafting import draft_server
 from flowseal.setup.importing.invocation import read_invocation
-from flowseal.setup.importing.runners import Wanted, is_flowseal, unwrap
+from flowseal.setup.importing.runners import Wanted, is_flowseal
 from flowseal.setup.importing.saved import Saved
 from flowseal.setup.importing.tokens import holds_a_token
+from flowseal.setup.importing.wrappers import unwrap
 
 TOKEN = "q7Zr2LpX9vKd4Tn8Wb3Ys6Hc"
 

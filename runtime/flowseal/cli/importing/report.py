@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from flowseal.cli.policy import report
 from flowseal.policy.model import Policy, Server
+from flowseal.policy.reading.schema import CALL_SECONDS
 from flowseal.setup.importing.importer import Imported, Outcome
 from flowseal.wire.json import JsonObject
 
@@ -49,6 +50,8 @@ def in_words(imported: Imported) -> Iterator[str]:
 def _reach(policy: Policy, server: Server) -> Iterator[str]:
     if server.package:
         yield f"Runs {server.package}, from a read-only copy."
+    if server.call_seconds == CALL_SECONDS:
+        yield f"A call may take {CALL_SECONDS:g} s (limits.call_seconds)."
     if server.program:
         more = f" and {len(server.program) - 3} more" if len(server.program) > 3 else ""
         yield f"Reads {', '.join(server.program[:3])}{more} as code, which gets no label."

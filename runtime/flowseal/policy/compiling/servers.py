@@ -59,6 +59,11 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
     read = tuple(path for path in read if all(path.absolute != w.absolute for w in write))
     listed = (*program, *read, *write)
     env = {key: os.path.expanduser(value) for key, value in table.env.items()}
+    for key, variable in table.env_from.items():
+        if value := os.environ.get(variable):
+            env[key] = value
+        elif key not in env:
+            place.at("env_from", key).warn(f"names ${variable}, which is not set here.")
     if home:
         env.setdefault("HOME", home[0].absolute)
     cwd = _cwd(place.at("cwd"), table.cwd, listed)

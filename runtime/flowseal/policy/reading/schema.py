@@ -256,6 +256,7 @@ class ServerTable(Table):
     oauth: OAuthTable | None = None
     prefix: Annotated[str, AfterValidator(fields.prefix)] = ""
     env: dict[_Variable, _Argument] = {}
+    env_from: dict[_Variable, _Variable] = {}
     hide: _List[_Name] = []
     only: _List[_Name] | None = None
     cwd: _Path | None = None

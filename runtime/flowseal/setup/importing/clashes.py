@@ -15,7 +15,8 @@ def prefixes(
     taken = set(OWN_TOOLS)
     given = {}
     for server in sorted(policy.servers.values(), key=lambda server: server.name in new):
-        names = {name.lower() for name in (*server.tools, *(tools.get(server.name) or ()))}
+        offered = filter(server.shows, (*server.tools, *(tools.get(server.name) or ())))
+        names = {name.lower() for name in offered}
         # Two copies of one program clash, whether or not either answered.
         twins = [other for other in policy.servers.values() if _kind(other) == _kind(server)]
         if any(tools.get(twin.name) is None for twin in twins):

@@ -48,10 +48,18 @@ class Entry:
     """The project that relative paths start from."""
     inputs: Mapping[str, Mapping[str, Any]]
     disabled: bool
-    has_bare_variables: bool = False
-    """Gemini CLI also expands `$NAME`."""
+    file: Path
     oauth_defaults: Mapping[str, Any] = field(default_factory=dict)
     """Codex has one redirect for all its servers."""
+
+    @property
+    def client(self) -> str:
+        """Of those whose entries mean something else than the same text would elsewhere."""
+        if self.section == CODEX:
+            return "codex"
+        if self.file.parent.name == ".gemini":
+            return "gemini"
+        return "claude" if self.file.name in (".claude.json", ".mcp.json") else ""
 
 
 @dataclass(frozen=True)
@@ -107,16 +115,15 @@ def _entries(document: Any, path: Path, sections: tuple[Section, ...]) -> Iterat
         inputs = {str(one.get("id")): one for one in _list(declared) if isinstance(one, dict)}
         for name, value in _table(document, section).items():
             is_off = _is_off(value) or _is_excluded(document, name)
-            is_gemini = path.parent.name == ".gemini"
             oauth = {key: at(document, (key,)) for key in _OAUTH_DEFAULTS}
-            yield Entry(section, name, value, _workspace(path), inputs, is_off, is_gemini, oauth)
+            yield Entry(section, name, value, _workspace(path), inputs, is_off, path, oauth)
     if CODEX in sections:
         return
     for folder, project in _table(document, ("projects",)).items():
         off = _list(at(project, ("disabledMcpServers",)))
         for name, value in _table(project, ("mcpServers",)).items():
             section = ("projects", folder, "mcpServers")
-            yield Entry(section, name, value, Path(folder), {}, name in off or _is_off(value))
+            yield Entry(section, name, value, Path(folder), {}, name in off or _is_off(value), path)
 
 
 def _workspace(path: Path) -> Path | None:

@@ -4,13 +4,14 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from flowseal.places.folders import xdg
 from flowseal.places.runtimes import SYSTEM_PATH, find_runtime
 from flowseal.policy.reading.profiles import Document, profiles
-from flowseal.setup.importing import browsers, git, profiled
-from flowseal.setup.importing.configs import Untakeable
+from flowseal.setup.importing import browsers, git, node_projects, profiled, surroundings
+from flowseal.setup.importing.configs import Untakeable, at
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.paths import (
@@ -33,6 +34,7 @@ _NOT_PASSED = re.compile(
     r"(?i)PATH|HOME|TMPDIR|VIRTUAL_ENV|(https?|all|no)_proxy|(npm_config|uv|pip|nvm)_\w+"
 )
 _CODE_PATHS = {"PYTHONPATH": ".py", "NODE_PATH": ".js"}
+_OF_NODE = re.compile(r"/node_modules/|^(--import|--loader|--require|-r)(=|$)")
 _READ_ONLY = re.compile(r"--read-?only(=true)?")
 _HOST = re.compile(r"\bhttps?://([\w.-]+)(:\d+)?")
 
@@ -41,6 +43,7 @@ def draft_server(name: str, call: Invocation, private: Sequence[Path]) -> Draft:
     """`private` are files, such as the client's config, that no `program` folder may hold."""
     wanted = None if call.url else take_package(call)
     if wanted and wanted.key == "npm:mcp-remote":
+        call.tools.ignore_as_mcp_remote(call.argv)
         from_mcp_remote(call)
     if call.url:
         draft = draft_remote(call)
@@ -48,9 +51,13 @@ def draft_server(name: str, call: Invocation, private: Sequence[Path]) -> Draft:
         draft = Draft(wanted=wanted)
         _draft_local(name, call, draft, private)
     draft.table["limits"] = call.limits
+    draft.table |= call.tools.keys_beside(profiles().get(draft.table.get("profile", ""), {}))
     draft.notes += call.notes
+    if filled := ", ".join(f"${name}" for name in sorted(call.variables.filled)):
+        draft.notes.append(f"The policy has today's value of {filled}, and will not follow it.")
     sources = [secret["env"] for secret in draft.secrets.values() if "env" in secret]
-    draft.passed_on = {name: call.spellings.get(name, f"${{{name}}}") for name in sources}
+    sources += draft.table.get("env_from", {}).values()
+    draft.passed_on = {name: call.variables.spellings.get(name, f"${{{name}}}") for name in sources}
     return draft
 
 
@@ -59,7 +66,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     known = profiled.profile_for(wanted, call.argv)
     profile = profiles()[known] if known else {}
     uses = " ".join([*profile.get("command", []), *profile.get("env", {}).values()])
-    paths = Paths(call, beside="{path}" in uses or "{cache}" in uses)
+    paths = Paths(call, beside="{path}" in uses or "{cache}" in uses, scripts=[*call.scripts])
     program = [] if wanted else [_program(call.argv.pop(0), call, paths)]
     profiled.lift_bearer_token(profile, call.env)
     profiled.lift_saved_limits(profile, call.env)
@@ -74,7 +81,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     sign_in = profile.get("about", {}).get("saved_sign_in")
     if sign_in and not paths.write and (saved := Path(sign_in).expanduser()).is_dir():
         paths.write.append(saved)
-    _settle_paths(call, draft, paths, code, private, module="-m" in arguments[:2])
+    _settle_paths(call, draft, paths, code, private, [*program, *arguments])
     if profile.get("browser"):
         browsers.complete(name, profile, draft, arguments, scripts)
     if known == "git":
@@ -83,6 +90,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
         table["profile"] = known
         profiled.add_custodians(profile, draft)
     else:
+        surroundings.settle(name, call, draft, "".join(program), paths.scripts)
         draft.notes.append(_about_the_network([*arguments, *table["env"].values()]))
     if known and wanted:
         table["args"] = profiled.further_arguments(profile, arguments, table["write"])
@@ -98,8 +106,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
 def _program(command: str, call: Invocation, paths: Paths) -> str:
     if "\0" in command:
         raise Untakeable("its command uses a variable with no known path. Write it in full.")
-    name, search = stem(command), f"{call.env.get('PATH', '')}:{os.environ.get('PATH', '')}"
-    search = ":".join(filter(os.path.isabs, search.replace("\0", "").split(":")))
+    name, search = stem(command), call.path
     is_interpreter = bool(_INTERPRETER.fullmatch(name))
     if "/" in command:
         found = shutil.which(call.locate(command))
@@ -116,7 +123,7 @@ def _program(command: str, call: Invocation, paths: Paths) -> str:
         script = next((word for word in options if word != "run"), "-")
         if script[:1] != "-" and "\0" not in script:
             _take_script(script, call, paths)
-    elif Path(found).parent.name not in ("bin", "shims"):
+    elif Path(found).parent.name not in ("bin", "shims", ".bin"):
         paths.scripts.append(Path(found))
     if Path(found).parent.name == "shims":
         found = find_runtime([str(found)], {}).executable
@@ -145,9 +152,12 @@ def _take_env(call: Invocation, draft: Draft, paths: Paths, profile: Document) -
     """Gives the code that variables name."""
     env = draft.table["env"] = {}
     code, mixed = [], {}
+    if left := [n for n in call.env if _NOT_PASSED.fullmatch(n) and (profile or n != "HOME")]:
+        draft.notes.append(f"These of its variables were not carried over: {', '.join(left)}.")
     for name, value in call.env.items():
         if _NOT_PASSED.fullmatch(name):
             continue
+        whole = REFERENCE.fullmatch(value)
         if name in CA_VARIABLES and os.path.isfile(os.path.expanduser(value)):
             draft.table["ca_file"] = str(call.locate(value))
         elif name in _CODE_PATHS and "\0" not in value:
@@ -156,7 +166,9 @@ def _take_env(call: Invocation, draft: Draft, paths: Paths, profile: Document) -
                 is_mixed = is_everyday_folder(folder) or folder == call.workspace
                 code += code_in(folder, _CODE_PATHS[name]) if is_mixed else [folder]
             env[name] = ":".join(map(str, folders))
-        elif REFERENCE.fullmatch(value) or (value and name in profile.get("secrets", ())):
+        elif whole and whole[1] in call.variables.plain and name not in profile.get("secrets", ()):
+            draft.table.setdefault("env_from", {})[name] = whole[1]
+        elif whole or (value and name in profile.get("secrets", ())):
             draft.keep(name, value)
         elif "\0" in value:
             env[name] = mixed[name] = value
@@ -200,21 +212,29 @@ def _settle_paths(
     paths: Paths,
     code: list[Path],
     private: Sequence[Path],
-    module: bool,
+    command: list[str],
 ) -> None:
     if call.cwd and not call.cwd.is_dir():
         raise Untakeable(f"its working folder {call.cwd} does not exist. Correct the path.")
     data = [*private, *paths.write, *filter(None, [call.workspace])]
     for script in paths.scripts:
-        code += code_around(script, data)
-    cwd = call.cwd or (call.workspace if module else None)
-    if cwd and module and (modules := code_in(cwd, ".py")):
-        code += modules
-    elif cwd and not any(path.is_relative_to(cwd) for path in code):
-        if not call.cwd or is_everyday_folder(cwd):
-            cwd = None
-        elif not any(cwd.is_relative_to(path) for path in [*code, *paths.write]):
+        code += code_around(script, data) + node_projects.code_for(script, paths.write)
+    code += _shown_by_runtime(call, command) if not draft.wanted else []
+    module = next((name for option, name in pairwise(command[:6]) if option == "-m"), None)
+    # A runner or a loader is found from where it starts, and finds its settings there.
+    needs_it = module or any(_OF_NODE.search(word) for word in command[:3])
+    cwd = call.cwd or (call.workspace if needs_it else None)
+    if cwd and module:
+        top = cwd / module.partition(".")[0].replace("\0", "").replace("/", "")
+        code += [*code_in(cwd, ".py"), *([top] if top != cwd and top.is_dir() else [])]
+    holds_code = cwd and any(path.is_relative_to(cwd) for path in code)
+    if cwd and not holds_code and (not call.cwd or is_everyday_folder(cwd)):
+        cwd = cwd if any(cwd.is_relative_to(path) for path in [*code, *paths.write]) else None
+    elif cwd and not any(cwd.is_relative_to(path) for path in [*code, *paths.write]):
+        is_stated = at(call.variables.entry.value, ("cwd",)) and not is_everyday_folder(cwd)
+        if not holds_code or (is_stated and data_among(cwd)):
             paths.write.append(cwd)
+    code = [path for path in code if not set(path.parents) & set(code)]
     read, write = paths.read, paths.write
     if any(map(_READ_ONLY.fullmatch, call.argv)):
         read, write = read + write, []
@@ -229,6 +249,13 @@ def _settle_paths(
         draft.table[key] = list(dict.fromkeys(map(str, listed)))
     draft.table["cwd"] = cwd and str(cwd)
     draft.new_folders, draft.new_files = paths.new_folders, paths.new_files
+
+
+def _shown_by_runtime(call: Invocation, command: list[str]) -> list[Path]:
+    """A project that is installed as editable. It may hold data, which must get a label."""
+    folder = call.cwd or call.workspace
+    shown = map(Path, find_runtime(command[:1], {}).paths if folder else ())
+    return [path for path in shown if folder and folder.is_relative_to(path)]
 
 
 def _about_the_network(texts: Sequence[str]) -> str:

@@ -19,13 +19,15 @@ from flowseal.setup.importing.clashes import prefixes
 from flowseal.setup.importing.configs import Config, Entry, Untakeable, at
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.drafting import draft_server
+from flowseal.setup.importing.filters import is_switched_off
 from flowseal.setup.importing.invocation import read_invocation
 from flowseal.setup.importing.oauth import read_oauth
 from flowseal.setup.importing.pinning import pin
 from flowseal.setup.importing.policy_file import Origin, PolicyFile, digest
 from flowseal.setup.importing.profiled import open_needs
-from flowseal.setup.importing.runners import is_flowseal, unwrap
+from flowseal.setup.importing.runners import is_flowseal
 from flowseal.setup.importing.trial import tool_names
+from flowseal.setup.importing.wrappers import unwrap
 from flowseal.setup.install.installer import InstallError, Progress, install
 
 Status = Literal["imported", "present", "changed", "disabled", "gateway", "skipped"]
@@ -90,9 +92,9 @@ class _Run:
         self._before = file.load()
 
     def take(self, entry: Entry) -> Outcome:
-        if entry.disabled:
-            return Outcome(entry, "disabled", reason="it is disabled.")
         try:
+            if is_switched_off(entry):
+                return Outcome(entry, "disabled", reason="it is disabled.")
             return self._take(entry)
         except (Untakeable, InstallError, SandboxError) as error:
             reason = str(error)
@@ -156,6 +158,7 @@ class _Run:
             f"{file} holds another token than this entry. If the entry's is newer, copy it there."
             for file in self._file.stale_tokens(name, draft)
         ]
+        notes += self._file.differences(name, draft)
         return Outcome(entry, "present", name, "", notes, draft.passed_on)
 
     def settle_names(self, outcomes: list[Outcome]) -> None:

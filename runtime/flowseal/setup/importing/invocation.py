@@ -9,19 +9,24 @@ from typing import Any
 from dotenv import dotenv_values
 
 from flowseal.messages.errors import UsageError
+from flowseal.setup.importing import filters, timeouts
 from flowseal.setup.importing.configs import Entry, Untakeable
 from flowseal.setup.importing.saved import Saved
 from flowseal.setup.importing.variables import Unset, Variables, reference
 
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
-_TOOL_FILTERS = ("enabled_tools", "disabled_tools", "disabledTools", "includeTools", "excludeTools")
-_LIMITS = {"startup_timeout_sec": "start_seconds", "tool_timeout_sec": "call_seconds"}
+_SIGN_INS = ("oauth", "auth", "scopes", "oauth_resource", "authProviderType")
+_OF_A_COMMAND = ("command", "args", "cwd", "env", "envFile", "env_vars")
+_OF_A_URL = ("headers", "http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var")
+_OF_NO_EFFECT = ("type", "transport", "transportType", "name", "description", "disabled", "enabled")
+_MAX_TEXT = 1 << 22
 
 
 @dataclass
 class Invocation:
     """Any of its texts may hold a `variables.REFERENCE`."""
 
+    variables: Variables
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     cwd: Path | None = None
@@ -32,10 +37,29 @@ class Invocation:
     oauth_parameters: dict[str, str] = field(default_factory=dict)
     redirect_uri: str = "http://localhost/callback"  # the one that its client uses by default
     limits: dict[str, float] = field(default_factory=dict)
-    spellings: dict[str, str] = field(default_factory=dict)
+    tools: filters.Filter = field(default_factory=filters.Filter)
     notes: list[str] = field(default_factory=list)
+    search: list[Path] = field(default_factory=list)
+    """The folders of programs that a wrapper has put first."""
+    scripts: list[Path] = field(default_factory=list)
+    """Files of its code that a wrapper has named."""
+
+    @property
+    def path(self) -> str:
+        """Where its programs are looked for."""
+        listed = ":".join([self.env.get("PATH", ""), os.environ.get("PATH", "")]).replace("\0", "")
+        return ":".join(filter(os.path.isabs, [*map(str, self.search), *listed.split(":")]))
+
+    def read_env_file(self, file: Path) -> None:
+        text = io.StringIO(small_text(file), newline=None)
+        values = dotenv_values(stream=text, interpolate=False)
+        self.env |= {k: v for k, v in values.items() if v is not None}
 
     def locate(self, written: str) -> Path:
+        if "\0" in written:
+            raise Untakeable(
+                "one of its paths uses a variable with no known value. Write it in full."
+            )
         path = Path(os.path.expanduser(written))
         base = self.cwd or self.workspace
         if base is None and not path.is_absolute():
@@ -45,14 +69,29 @@ class Invocation:
         return Path(os.path.abspath((base or Path()) / path))
 
 
+def small_text(file: Path) -> str:
+    try:
+        if os.path.isfile(file) and file.stat().st_size > _MAX_TEXT:
+            raise Untakeable(f"{file} is over {_MAX_TEXT >> 20} MiB. Name the right file.")
+        text = Saved.read(file).text
+    except UsageError as error:
+        raise Untakeable(f"its file {error}") from None
+    if "\0" in text:
+        raise Untakeable(f"{file} is not text. Name the right file.")
+    return text
+
+
 def read_invocation(entry: Entry) -> Invocation:
     raw, variables = entry.value, Variables(entry)
     if not isinstance(raw, dict):
         raise Untakeable("it is not a table of settings. Give it a `command` or a `url`.")
-    result = Invocation(workspace=entry.workspace, spellings=variables.spellings)
-    result.limits = {ours: raw[key] for key, ours in _LIMITS.items() if key in raw}
-    if key := next((key for key in _TOOL_FILTERS if raw.get(key)), None):
-        result.notes.append(f"Its `{key}` was not carried over: the gateway offers all its tools.")
+    result = Invocation(variables, workspace=entry.workspace)
+    result.limits = timeouts.limits_of(entry, result.notes)
+    result.tools = filters.filter_of(entry, result.notes)
+    own = _OF_A_COMMAND if raw.get("command") else (*_URL_KEYS, *_OF_A_URL, *_SIGN_INS)
+    read = {*own, *_OF_NO_EFFECT, *timeouts.KEYS, *filters.KEYS}
+    if left := [f"`{k[:60]}`" for k, v in raw.items() if k not in read and v not in ([], {}, None)]:
+        result.notes.append(f"These of its settings were not carried over: {', '.join(left[:30])}.")
     if raw.get("command"):
         _read_command(raw, variables, result)
     elif url := next(filter(None, map(raw.get, _URL_KEYS)), None):
@@ -75,12 +114,7 @@ def _read_command(raw: dict[str, Any], variables: Variables, result: Invocation)
         result.cwd = result.locate(_plain(variables.expand(raw["cwd"], "cwd"), "cwd"))
     if raw.get("envFile"):
         file = result.locate(_plain(variables.expand(raw["envFile"], "envFile"), "envFile"))
-        try:
-            text = io.StringIO(Saved.read(file).text, newline=None)
-        except UsageError as error:
-            raise Untakeable(f"its envFile {error}") from None
-        values = dotenv_values(stream=text, interpolate=False)
-        result.env |= {k: v for k, v in values.items() if v is not None and "\0" not in v}
+        result.read_env_file(file)
     for item in _typed(raw, "env_vars", list):
         name = str(item.get("name") if isinstance(item, dict) else item)
         try:

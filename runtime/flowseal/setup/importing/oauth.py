@@ -11,7 +11,7 @@ from flowseal.setup.importing.configs import CODEX, Entry, Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.saved import Saved
-from flowseal.setup.importing.variables import REFERENCE, Variables
+from flowseal.setup.importing.variables import REFERENCE
 
 # By a client's key, in lower case and without underscores. Two of ours make up `redirect_uri`.
 _KEYS = {
@@ -30,7 +30,7 @@ _NO_USER = "it signs in by {}, which flowseal cannot. Give it a token in `header
 
 
 def read_oauth(entry: Entry, call: Invocation) -> None:
-    raw, variables = entry.value, Variables(entry, call.spellings)
+    raw, variables = entry.value, call.variables
     if raw.get("headersHelper"):
         raise Untakeable(_NO_USER.format("`headersHelper`"))
     for key, ours in ("authProviderType", "dynamic_discovery"), ("auth", "oauth"):
@@ -46,7 +46,7 @@ def read_oauth(entry: Entry, call: Invocation) -> None:
         elif value and key not in ("enabled", "type"):
             call.notes.append(f"Its OAuth setting `{key[:40]}` was not carried over.")
     # A client that was registered by hand works only with the redirect that it was given.
-    if entry.has_bare_variables:
+    if entry.client == "gemini":
         call.redirect_uri = "http://localhost:7777/oauth/callback"
     elif entry.section == CODEX:
         call.redirect_uri = "http://127.0.0.1/callback"

@@ -12,8 +12,9 @@ from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.tokens import names_a_token, words_of
 
-SCRIPT = re.compile(r".+\.(py|pyz|[cm]?[jt]s|jar|rb|php|pl|sh)")
+SCRIPT = re.compile(r".+\.(py|pyz|[cm]?[jt]sx?|jar|rb|php|pl|sh)")
 
+_SETTINGS_OF_CODE = re.compile(r"(tsconfig[\w.-]*|deno)\.jsonc?")
 _DATABASE = re.compile(r".+\.(db|db3|sqlite3?|duckdb)")
 _DATA_FILE = re.compile(r"[\w./ -]+\.(db|db3|sqlite3?|duckdb|jsonl?|ya?ml|toml|csv|txt|log|md)")
 _URI = re.compile(r"file://(?=/)|(sqlite|duckdb)(\+\w+)?:///")
@@ -36,8 +37,8 @@ _PROJECT_FILES = ("package.json", "pyproject.toml", "setup.py", "deno.json", "Ge
 _MAX_NEIGHBOURS = 200
 _MAX_SEARCHED = 20_000  # names; a larger project is taken to hold data
 _NOT_DATA = re.compile(
-    r".+\.(pyi|pyc|so|node|wasm|map|tsx|jsx|lock)|py\.typed|\.(git\w+|python-version|nvmrc)"
-    r"|(readme|licen[cs]e|changelog|makefile|dockerfile|requirements|tsconfig|package-lock)\b.*",
+    r".+\.(pyi|pyc|so|node|wasm|map|lockb?|tsbuildinfo)|py\.typed|\.(git\w+|python-version|nvmrc)"
+    r"|(readme|licen[cs]e|changelog|makefile|dockerfile|requirements|tsconfig|package-lock|pnpm)\b.*",
     re.IGNORECASE,
 )
 _NOT_SEARCHED = re.compile(r"\.git|\.?venv|node_modules|__pycache__|\.\w+_cache|.+\.egg-info")
@@ -67,6 +68,8 @@ class Paths:
             inner = unquote(value[uri.end() :])
             taken = self.take("file", inner)
             return taken and (value if taken == inner else uri[0] + taken)
+        if (named := re.fullmatch(r"(.+\.py)(:[\w.]+)", value)) and self._exists(named[1]):
+            return self._add(name, self.call.locate(named[1])) + named[2]
         for separator in ",:;":
             parts = [part.strip() for part in value.split(separator)]
             if len(parts) > 1 and all(p.startswith(("/", "~")) and self._exists(p) for p in parts):
@@ -99,7 +102,9 @@ class Paths:
         only_read = bool(set(words) & _ONLY_READ) and not os.path.isdir(path)
         if any(path.is_relative_to(folder) for folder in SYSTEM) and os.path.exists(path):
             return str(path)
-        if os.path.isfile(path) and SCRIPT.fullmatch(path.name):
+        if os.path.isfile(path) and any(
+            p.fullmatch(path.name) for p in (SCRIPT, _SETTINGS_OF_CODE)
+        ):
             self.scripts.append(path)
         elif os.path.isdir(path):
             self.write.append(path)
@@ -181,7 +186,7 @@ def code_around(script: Path, data: Iterable[Path]) -> list[Path]:
 def data_among(code: Path) -> Path | None:
     """A file in this folder that is neither code nor a project's usual paperwork, if it has one."""
     seen = 0
-    for parent, folders, files in os.walk(code):
+    for parent, folders, files in () if "node_modules" in code.parts else os.walk(code):
         folders[:] = sorted(name for name in folders if not _NOT_SEARCHED.fullmatch(name))
         seen += len(folders) + len(files)
         for name in sorted(files):

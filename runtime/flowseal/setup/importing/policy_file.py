@@ -24,8 +24,8 @@ user = []  # your own addresses, like ["me@example.org"]
 """
 _ORDER = (
     *("profile", "package", "companions", "url", "command", "args", "prefix", "cwd", "program"),
-    *("home", "hide", "only"),
     *("read", "write", "network", "custodians", "ca_file", "limits", "headers", "env", "secrets"),
+    *("home", "hide", "only", "env_from"),
     "oauth",
 )
 _MARK = re.compile(r'(?m)^# (".*") is imported from ".*" \((\w+)\.(\w+)\)\.\s*$')
@@ -76,11 +76,24 @@ class PolicyFile:
 
     def has_equal(self, name: str, draft: Draft) -> bool:
         def essence(table: dict[str, Any]) -> dict[str, Any]:
-            kept = {key: value for key, value in table.items() if value and key != "prefix"}
+            kept = {
+                key: value
+                for key, value in table.items()
+                if value and key not in ("prefix", "home")
+            }
             return kept | {"secrets": sorted(table.get("secrets", ()))}
 
         same = name in self._tables and essence(self._tables[name]) == essence(draft.table)
         return same and not self.stale_tokens(name, draft)
+
+    def differences(self, name: str, draft: Draft) -> list[str]:
+        """The entry's settings that a server which is already in the policy lacks."""
+        table = self.added[name].table if name in self.added else self._tables[name]
+        return [
+            f"The entry has {key} = {json.dumps(value)}. To keep that, copy it to the policy."
+            for key in ("hide", "only", "limits")
+            if (value := draft.table.get(key)) and value != table.get(key)
+        ]
 
     def stale_tokens(self, name: str, draft: Draft) -> dict[Path, str]:
         """The server's secret files that hold something else than the entry does."""

@@ -14,7 +14,7 @@ from typing import Any
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.setup.clients.launch import Launch, launch
-from flowseal.setup.importing import jsonc
+from flowseal.setup.importing import jsonc, timeouts
 from flowseal.setup.importing.configs import Config, Section, at, read_config
 from flowseal.setup.importing.importer import Imported, is_gateway
 from flowseal.setup.importing.policy_file import digest
@@ -54,6 +54,11 @@ def rewrite(path: Path, imported: Imported, state: StateFolder) -> Path | None:
     for section in dict.fromkeys(outcome.entry.section for outcome in taken):
         gateway = _gateway(launch(imported.policy.path, state), section, variables, config.is_toml)
         name, gateway = _beside_the_rest(config, section, gateway)
+        longest = max(server.call_seconds for server in imported.policy.servers.values())
+        moved = (outcome.entry for outcome in taken if outcome.entry.section == section)
+        for key, wait in timeouts.for_gateway(moved, longest).items():
+            if not isinstance(old := gateway.get(key), int | float) or old < wait:
+                gateway[key] = wait
         text = config.put(text, section, name, gateway)
         # Gemini CLI starts only the servers on this list, if it has one.
         if (allowed := _allowed(config)) and name not in allowed:

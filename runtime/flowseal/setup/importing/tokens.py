@@ -14,6 +14,11 @@ _SETTING_WORD = re.compile(
     r"|url|uri|endpoint|dir|dirs|directory|folder|path|paths|file|root|home|pwd|user|username"
     r"|name|email|address|id|timeout|ttl|limit|version|format|debug|enabled|header|scopes?"
 )
+# The last word of a name whose value is a plain name, so never a login, a path or a URL.
+_PLAIN_WORD = re.compile(
+    r"project|org|organi[sz]ation|team|workspace|repo|branch|board|space|channel|model|profile"
+    r"|stage|environment|namespace|cluster|bucket|language|region|zone|timezone|tz|level|mode|name"
+)
 _KNOWN_TOKEN = re.compile(
     r"(?<![A-Za-z0-9])(gh[pousr]_|github_pat_|glpat-|xox[a-z][-.]|xapp-|[sprc]k[-_]|ntn_|secret_"
     r"|AKIA|ASIA|AIza|ya29\.|GOCSPX-|hf_|npm_|pypi-|lin_api_|figd_|sbp_|tvly-|pplx-|ATATT|eyJ)"
@@ -33,6 +38,16 @@ def words_of(name: str) -> list[str]:
 def names_a_setting(name: str) -> bool:
     words = words_of(name)
     return bool(words and _SETTING_WORD.fullmatch(words[-1])) and not names_a_token(name)
+
+
+def names_a_plain_value(name: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch("".join(words_of(name)[-1:]))) and not names_a_token(name)
+
+
+def could_be_a_password(value: str) -> bool:
+    """For a value that was kept out of a config, under a name that says nothing."""
+    words = re.split(r"[\s._/,:-]+", value)
+    return any(len(word) > 5 and not (word.isalpha() or word.isdigit()) for word in words)
 
 
 def names_a_token(name: str) -> bool:

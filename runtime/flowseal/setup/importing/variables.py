@@ -5,7 +5,13 @@ import re
 from dataclasses import dataclass, field
 
 from flowseal.setup.importing.configs import CODEX, Entry, Untakeable
-from flowseal.setup.importing.tokens import holds_a_token, names_a_setting, names_a_token
+from flowseal.setup.importing.tokens import (
+    could_be_a_password,
+    holds_a_token,
+    names_a_plain_value,
+    names_a_setting,
+    names_a_token,
+)
 
 # No argument or variable can hold a NUL, so one marks each end of a reference.
 REFERENCE = re.compile("\0([^\0]+)\0")
@@ -34,6 +40,9 @@ class Variables:
     entry: Entry
     spellings: dict[str, str] = field(default_factory=dict)
     """For each variable that is referred to, how this client's config asks for its value."""
+    plain: set[str] = field(default_factory=set)
+    """Those of them that are no secret, but have no value yet."""
+    filled: set[str] = field(default_factory=set)
 
     def expand(self, value: object, name: str) -> str:
         """`name` is that of the variable, option or header that gets the value."""
@@ -43,7 +52,7 @@ class Variables:
             raise Untakeable(f"{name or 'an argument'} is not text. Write it as a string.")
         if self.entry.section == CODEX:  # it has no variables
             return value
-        if self.entry.has_bare_variables:
+        if self.entry.client == "gemini":
             value = _BARE.sub(r"${\1}", value)
         return _VARIABLE.sub(lambda found: self._value_of(found[1], name), value)
 
@@ -54,9 +63,14 @@ class Variables:
         is_path = value.startswith("/") and os.path.exists(value)
         is_token = names_a_token(variable) or names_a_token(name)
         is_setting = default is not None or names_a_setting(variable) or names_a_setting(name)
+        is_plain = not is_token and (names_a_plain_value(variable) or names_a_plain_value(name))
+        is_setting = is_setting or is_plain or not could_be_a_password(value)
         if is_path or (is_setting and not is_token and value and not holds_a_token(name, value)):
+            self.filled |= {variable} - {"HOME", "PATH"}
             return value
-        if not value and not is_token and names_a_setting(variable):
+        if not value and is_plain and name.isupper():
+            self.plain.add(variable)
+        elif not value and not is_token and names_a_setting(variable):
             raise Unset(f"it uses ${variable}, which is not set here. Set it, and import again.")
         return reference(variable)
 
@@ -85,7 +99,9 @@ class Variables:
         is_token = declared.get("password") or names_a_token(key) or names_a_token(name)
         if not is_token and isinstance(default := declared.get("default"), str):
             return default if "${input:" in default else self.expand(default, name)
-        if not is_token and names_a_setting(key):
+        if not is_token and name.isupper() and any(map(names_a_plain_value, (key, name))):
+            self.plain.add(variable_for(key))
+        elif not is_token and names_a_setting(key):
             raise Untakeable(
                 f"the client asks you for {key}, which the policy must know beforehand. Write the "
                 "value in its place, or give the input a `default`."
