@@ -13,6 +13,9 @@ from typing import NamedTuple
 from scripts.hosts.disk import CODE, USER, kernel_files
 
 _BOOT_SECONDS = 600
+# The last three spare the emulator work, and no sandbox depends on them.
+_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet panic=-1"
+_KERNEL_OPTIONS += " mitigations=off norandmaps init_on_alloc=0"
 
 
 class Outcome(NamedTuple):
@@ -56,7 +59,7 @@ def booted(folder: Path, series: str, disks: tuple[Path, Path], kvm: bool) -> It
         *("qemu-system-x86_64", *processor, "-smp", "2", "-m", "5G", "-nic", "none"),
         *("-nodefaults", "-display", "none", "-no-reboot", "-serial", f"file:{log}.console"),
         *("-kernel", str(kernel), "-initrd", str(initrd)),
-        *("-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1"),
+        *("-append", _KERNEL_OPTIONS),
         *(f for disk in disks for f in ("-drive", f"file={disk},format=raw,if=virtio,snapshot=on")),
         *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
         *("-chardev", f"socket,id=port,path={port},server=on,wait=off"),
