@@ -12,7 +12,11 @@ from typing import NamedTuple
 
 from scripts.hosts.disk import CODE, USER, kernel_files
 
-_BOOT_SECONDS = 600
+_KVM = ("-accel", "kvm", "-cpu", "host", "-smp", "2")
+# The guest's clock counts instructions, so a slow or busy host sets off none of flowseal's
+# time-outs. Emulated vector instructions are slower than the code that libraries fall back on.
+_EMULATED = ("-accel", "tcg", "-icount", "shift=0", "-cpu", "Nehalem", "-smp", "1")
+_HOST_SECONDS = 4 * 3600
 # The last three spare the emulator work, and no sandbox depends on them.
 _KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet panic=-1"
 _KERNEL_OPTIONS += " mitigations=off norandmaps init_on_alloc=0"
@@ -31,7 +35,7 @@ class Guest:
     def as_root(self, command: str, seconds: int = 600) -> Outcome:
         began = time.monotonic()
         with socket.socket(socket.AF_UNIX) as port:
-            port.settimeout(seconds + _BOOT_SECONDS)
+            port.settimeout(_HOST_SECONDS)
             port.connect(str(self._port))
             port.sendall(json.dumps([command, seconds]).encode() + b"\n")
             with port.makefile("rb") as replies:
@@ -53,10 +57,8 @@ def booted(folder: Path, series: str, disks: tuple[Path, Path], kvm: bool) -> It
     port, log = folder / "commands.sock", folder / f"{series}.log"
     port.unlink(missing_ok=True)
     log.unlink(missing_ok=True)
-    # Emulated vector instructions are slower than the plain code that libraries fall back on.
-    processor = ("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", "tcg", "-cpu", "Nehalem")
     command = [
-        *("qemu-system-x86_64", *processor, "-smp", "2", "-m", "5G", "-nic", "none"),
+        *("qemu-system-x86_64", *(_KVM if kvm else _EMULATED), "-m", "5G", "-nic", "none"),
         *("-nodefaults", "-display", "none", "-no-reboot", "-serial", f"file:{log}.console"),
         *("-kernel", str(kernel), "-initrd", str(initrd)),
         *("-append", _KERNEL_OPTIONS),

@@ -21,8 +21,9 @@ from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import Spec
 
 _DELEGATE = (
-    "For exact limits, give the broker a cgroup of its own: "
-    "systemd-run --user --scope -p Delegate=yes flowseal serve"
+    "Exact limits need cgroup v2, and a systemd of your own to ask for a cgroup. If you have none, "
+    'as after `su`, start it: sudo loginctl enable-linger "$(id -un)"\n'
+    "Without systemd, start the broker alone in a cgroup that it may write to."
 )
 _OPTIONAL = (
     "This layer is optional: the network namespace holds a tool in without it. To add it, run the "

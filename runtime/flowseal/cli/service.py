@@ -58,6 +58,7 @@ def install(
     profile.write_text(APPARMOR_PROFILE.format(python=os.path.realpath(sys.executable)))
 
     control = "systemctl" if system else "systemctl --user"
+    stop = f"flowseal stop --state {shlex.quote(str(folder.path))}"
     steps = [
         *(f"Put the secret {name} in {path}, mode 0600." for name, path in credentials.items()),
         *(
@@ -68,6 +69,8 @@ def install(
         *(f"Give the service ${name} in an EnvironmentFile; it may hold a key." for name in keys),
         f"On Ubuntu 24.04 and later: sudo cp {shlex.quote(str(profile))} /etc/apparmor.d/flowseal "
         "&& sudo apparmor_parser -r /etc/apparmor.d/flowseal",
+        *([] if system else ["To have it run while you are logged out: loginctl enable-linger"]),
+        *([f"End the broker that runs now: {stop}"] if folder.is_claimed() else []),
         f"{control} daemon-reload && {control} enable --now flowseal",
     ]
     if json:

@@ -17,8 +17,10 @@ from flowseal.sandbox.forkserver.channel import PACKET_BYTES
 from flowseal.sandbox.forkserver.ebpf import Programs
 from flowseal.sandbox.forkserver.plan import Plan
 from flowseal.sandbox.running import NeverCloned
+from flowseal.sandbox.scope import scope_command
 
 _EXIT_SECONDS = 10
+_SCOPE_SECONDS = 10
 
 
 class ForkServer:
@@ -28,14 +30,14 @@ class ForkServer:
     landlock_abi = 0
     cgroup: Cgroup | None = None
 
-    def __init__(self, programs: Programs | None) -> None:
+    def __init__(self, programs: Programs | None, wrapper: Sequence[str]) -> None:
         self._parents: list[Cgroup] = []
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control.setblocking(False)
         arguments = json.dumps([theirs.fileno(), os.getpid(), programs])
         with theirs:
             self._process = subprocess.Popen(
-                [*command_for("server"), arguments],
+                [*wrapper, *command_for("server"), arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), *(programs.descriptors if programs else ())],
@@ -45,7 +47,33 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    async def greet(self) -> None:
+    @classmethod
+    async def start(cls, programs: Programs | None) -> "ForkServer":
+        """One that has a cgroup for limits, if the broker's own or systemd can give it one."""
+        server = await cls._greeted(programs, ())
+        if server.cgroup or not (wrapper := scope_command(os.geteuid())):
+            return server
+        try:
+            scoped = await asyncio.wait_for(cls._greeted(programs, wrapper), _SCOPE_SECONDS)
+        except (SandboxError, OSError):
+            return server
+        except BaseException:
+            await server.close()
+            raise
+        await server.close()
+        return scoped
+
+    @classmethod
+    async def _greeted(cls, programs: Programs | None, wrapper: Sequence[str]) -> "ForkServer":
+        server = cls(programs, wrapper)
+        try:
+            await server._greet()
+        except BaseException:
+            await server.close()
+            raise
+        return server
+
+    async def _greet(self) -> None:
         packet = await asyncio.get_running_loop().sock_recv(self._control, PACKET_BYTES)
         kind, detail = json.loads(packet or b'["failed", "it exited at once"]')
         if kind == "failed":

@@ -173,13 +173,7 @@ class Launcher:
                 dead, self._server = self._server, None
                 await dead.close()
             if self._server is None:
-                server = ForkServer(self._ebpf.programs if self._ebpf else None)
-                try:
-                    await server.greet()
-                except BaseException:
-                    await server.close()
-                    raise
-                self._server = server
+                self._server = await ForkServer.start(self._ebpf.programs if self._ebpf else None)
             return self._server
 
     async def _run(
