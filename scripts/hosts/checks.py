@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from scripts.hosts.calls import SECRET
-from scripts.hosts.disk import CODE, MODELS, USER, VENV
+from scripts.hosts.disk import CODE, MODELS, VENV
 from scripts.hosts.guest import Guest, Outcome
 
 _CALLS = f"{VENV}/bin/python -P {CODE}/scripts/hosts/calls.py"
@@ -16,6 +16,9 @@ cp {CODE}/scripts/hosts/policy.toml ~/.config/flowseal/
 (umask 077; printf {SECRET} > ~/.config/flowseal/credentials/token)
 export FLOWSEAL_MODELS={MODELS}
 """
+_SECRET_FROM_FILE = (
+    """sed -i 's|credential = "|file = "credentials/|' ~/.config/flowseal/policy.toml"""
+)
 _WAS_SAVED = f'test "$(cat ~/notes/saved)" = {SECRET} && test -O ~/notes/saved'
 
 
@@ -55,7 +58,8 @@ class Role(NamedTuple):
         changes += [f"ExecStart={command}", "StandardOutput=truncate:%h/output"]
         script = f"""
             unit=$({control} show --value -p FragmentPath flowseal)
-            {{ cat $unit; printf '%s\\n' '[Service]' {shlex.join(changes)}; }} > ${{unit%/*}}/check.service
+            copy=${{unit%/*}}/check.service
+            {{ cat $unit; printf '%s\\n' '[Service]' {shlex.join(changes)}; }} > $copy
             {control} daemon-reload
             {control} start check || {{ journalctl {self.manager} -n 30 -u check >&2; false; }}
             status=$?; cat ~/output; exit $status"""
@@ -85,7 +89,8 @@ def calls(guest: Guest, role: Role) -> str:
     if role.manager:
         role.install(guest)
     else:
-        role.must(guest, _WRITE_POLICY)
+        role.must(guest, "systemctl --user disable --now flowseal || true")
+        role.must(guest, _WRITE_POLICY + _SECRET_FROM_FILE)
     if role.manager == "--system":
         token = role.must(guest, "flowseal token issue default").strip()
         caller = f"FLOWSEAL_SOCKET=/run/flowseal/agent.sock FLOWSEAL_TOKEN={token} {_CALLS}"

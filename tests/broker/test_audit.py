@@ -103,6 +103,7 @@ def test_systemd_accepts_the_unit(tmp_path, scope):
     text = (tmp_path / "units/flowseal.service").read_text()
     for line in ("Type=notify", "Delegate=yes", "LoadCredential=mail-token:", "%%n $$HOME \\"):
         assert line in text
+    assert ("enable-linger" in "".join(paths["next"])) == (scope == "--user")
     assert "userns," in (tmp_path / "units/flowseal.apparmor").read_text()
     checked = subprocess.run(["systemd-analyze", "verify", paths["unit"]], capture_output=True)
     assert (checked.returncode, b"flowseal" in checked.stderr) == (0, False), checked.stderr
