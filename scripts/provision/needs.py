@@ -95,6 +95,31 @@ def dovecot() -> None:
     _provide("Dovecot with IMAP", present, ["dovecot-imapd"], unpack)
 
 
+def postgres() -> None:
+    def present() -> bool:
+        # Debian keeps the server's programs off the PATH.
+        for program in sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))[-1:]:
+            _link("postgres", program)
+        return works("postgres", "--version")
+
+    _provide("PostgreSQL", present, ["postgresql"], lambda: _from_conda("postgresql", "postgres"))
+
+
+def redis() -> None:
+    name = "redis-server"
+    _provide("Redis", lambda: works(name, "--version"), [name], lambda: _from_conda(name, name))
+
+
+def mysql() -> None:
+    if not (CACHE / "bin/mysqld").exists():  # Debian's is MariaDB's
+        _from_conda("mysql-server", "mysqld")
+
+
+def mongodb() -> None:
+    if not works("mongod", "--version"):
+        _from_conda("mongodb", "mongod")
+
+
 def servers() -> None:
     """The package of each shipped profile, where the tests' brokers look for it."""
     node()
@@ -166,6 +191,10 @@ FOR_TESTS: dict[str, Callable[[], None]] = {
 FOR_ALL_TESTS = FOR_TESTS | {
     "browser": browser,
     "dovecot": dovecot,
+    "postgres": postgres,
+    "redis-server": redis,
+    "mysqld": mysql,
+    "mongod": mongodb,
     "servers": servers,
     "clients": clients,
     "coding-agents": coding_agents,
@@ -209,6 +238,15 @@ def _wrap_unpacked(package: str, program: str) -> None:
     root = debian.unpack(package, with_dependencies=True)
     libraries = sorted({str(library.parent) for library in root.rglob("lib*.so.*")})
     _wrap(Path(program).name, "env", f"LD_LIBRARY_PATH={':'.join(libraries)}", root / program)
+
+
+def _from_conda(package: str, program: str) -> None:
+    if not shutil.which("micromamba"):
+        raise SetupError(f"the tests need {package} from conda-forge. Install micromamba for that.")
+    announce(f"installing {package} from conda-forge into .cache")
+    folder = CACHE / "programs" / package
+    run("micromamba", "create", "-y", "-q", "-p", folder, "-c", "conda-forge", package)
+    _link(program, folder / "bin" / program)
 
 
 def _unpack_wheel(name: str) -> Path:

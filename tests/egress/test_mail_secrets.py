@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from flowseal.egress.custody import Custody
-from flowseal.egress.mail.link import Link
+from flowseal.egress.link import Link
 from flowseal.flow import Host
 from support.certificates import Authority
 from support.mail_servers import (

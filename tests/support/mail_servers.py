@@ -292,11 +292,11 @@ class Front:
 
 
 @asynccontextmanager
-async def front(server, custody):
+async def front(server, custody, handle=serve_mail):
     async def serve(tool):
         with tool:
             try:
-                await serve_mail(tool, host, outlet, custody, found.denials.append)
+                await handle(tool, host, outlet, custody, found.denials.append)
             except Unreached as error:
                 found.denials.append(error.denial)
 

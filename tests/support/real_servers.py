@@ -29,6 +29,11 @@ def _program(name, need=None):
     return Path(shutil.which(name, path=f"{_BIN}:{os.environ['PATH']}:/usr/sbin"))
 
 
+def program(name):
+    """One whose need in scripts/provision has the same name."""
+    return _program(name)
+
+
 def git():
     return _program("git")
 

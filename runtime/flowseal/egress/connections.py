@@ -116,6 +116,10 @@ class Connections:
                     from flowseal.egress.mail.serve import serve_mail
 
                     await serve_mail(tool, host, self._outlet, self.custody, self._report)
+                case "database":
+                    from flowseal.egress.databases.serve import serve_database
+
+                    await serve_database(tool, host, self._outlet, self.custody, self._report)
                 case None:
                     await relay(tool, host, self._outlet)
         except Unreached as error:

@@ -30,6 +30,10 @@ class Stream:
     def encrypted(self) -> bool:
         return self._tls is not None
 
+    @property
+    def tls(self) -> ssl.SSLObject | None:
+        return self._tls
+
     async def opens_with_tls(self) -> bool:
         await readable(self.sock)
         return self.sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
@@ -49,19 +53,19 @@ class Stream:
                 await readable(self.sock)
                 self._fill()
 
-    async def read(self) -> bytes:
-        """Gives nothing at the end of the stream."""
+    async def read(self, most: int = _CHUNK) -> bytes:
+        """Gives nothing at the end of the stream. `most` holds only before TLS."""
         # A peer that is always ready must not keep the loop to itself.
         await asyncio.sleep(0)
-        while (data := self.poll()) is None:
+        while (data := self.poll(most)) is None:
             await readable(self.sock)
         return data
 
-    def poll(self) -> bytes | None:
+    def poll(self, most: int = _CHUNK) -> bytes | None:
         """What has arrived, or None if reading would have to wait."""
         if self._tls is None:
             try:
-                return self.sock.recv(_CHUNK)
+                return self.sock.recv(most)
             except BlockingIOError:
                 return None
         if (data := self._decrypt(self._tls)) is None:

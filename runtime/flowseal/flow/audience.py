@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from flowseal.flow.databases import reaches_out
 from flowseal.flow.labels import Label, RecordId, Trust
 from flowseal.flow.parties import ANYONE, Host, Parties, Person
 from flowseal.flow.people import parse_people, suspects
@@ -36,11 +37,13 @@ def people_at(selector: Selects | None, value: Json, service: Service) -> frozen
 
 
 def _recipients(call: Invocation) -> Parties | None:
-    rule = call.rule
+    rule, reach = call.rule, call.service.reach
+    if reach.databases and reaches_out(call.arguments):
+        return _UNKNOWN
     if rule is not None and rule.kind == "read":
         return frozenset()
     if rule is None or not (rule.to or rule.place):
-        return None
+        return None if reach.can_deliver else frozenset()
     people, places = people_at(rule.to, call.scope, call.service), _places(rule.place, call.scope)
     if call.failed or people is None or (rule.place and not places):
         return _UNKNOWN

@@ -36,6 +36,13 @@ class Reach:
     holds_secret: bool = False
     # Parts of its folders that are shared with fewer, and that its sandbox therefore cannot see.
     hidden: tuple[Folder, ...] = ()
+    databases: frozenset[Host] = frozenset()  # among its custodians
+
+    @property
+    def can_deliver(self) -> bool:
+        """Whether it has a custodian that passes things on to people, as a mail service does."""
+        return bool(self.custodians - self.databases)
+
     home: str | None = None  # the one of its folders that flowseal keeps for it
 
     @property

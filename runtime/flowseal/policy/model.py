@@ -13,6 +13,7 @@ from flowseal.flow.rules import Rule, Service
 from flowseal.places.folders import models_folder
 from flowseal.places.logins import LoginFile
 from flowseal.places.packages import Package
+from flowseal.policy.databases import Login
 from flowseal.policy.limits import Layers, Limits
 from flowseal.policy.requests import RequestRule
 from flowseal.policy.routes import Routes
@@ -118,6 +119,7 @@ class SecretSource:
     credential: str | None
     hosts: Parties
     expose: bool
+    in_url: bool = False  # the source is a database's URL, or a password as a URL spells it
 
     @property
     def origin(self) -> str:
@@ -205,6 +207,12 @@ class Server(Service):
     def code(self) -> tuple[str, ...]:
         """`program`, and the folder of an installed package."""
         return (*self.program, str(self.package.folder)) if self.package else self.program
+
+    @property
+    def logins(self) -> dict[Host, tuple[Login, ...]]:
+        """At each database for which egress logs in."""
+        known = [(one.host, one.login) for one in self.custodians if one.login]
+        return {host: tuple(login for at, login in known if at == host) for host, _ in known}
 
     @property
     def confined(self) -> bool:

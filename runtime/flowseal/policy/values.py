@@ -5,15 +5,18 @@ Each ValueError continues a sentence that starts with the key.
 
 import re
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from flowseal.flow import ANYONE, Domain, Host, Party, Person, Subdomains
 from flowseal.flow.hosts import canonical_host, parse_endpoint
 from flowseal.flow.people import parse_people
+from flowseal.policy.databases import LOGGED_IN_TO, PORTS, Login, login_of
+from flowseal.policy.limits import SECRET
 from flowseal.policy.reading.problems import quoted
 
 DEFAULT_PORTS = {
     "http": 80, "https": 443, "smtp": 25, "smtps": 465, "imap": 143, "imaps": 993, "tcp": None,
+    **PORTS,
 }  # fmt: skip
 
 _HOST_LIKE = re.compile(r"localhost|[^\s@<>]+\.[^\s@<>]+")
@@ -24,9 +27,15 @@ _ENDPOINT_LIKE = re.compile(r"[^@<>]*(?::\s*[0-9]*|://.*)|\[.*\]|[^\s@<>]+\.[^@<
 class Custodian:
     scheme: str
     host: Host
+    login: Login | None = None  # with which egress logs in to a database
+
+    @property
+    def is_database(self) -> bool:
+        return self.scheme in PORTS
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.host}"
+        user = f"{self.login.user}@" if self.login and self.login.user else ""
+        return f"{self.scheme}://{user}{self.host}"
 
 
 def person(text: str) -> Person:
@@ -106,7 +115,11 @@ def host_or_endpoint(text: str) -> str | Party:
 def custodian(text: str) -> Custodian:
     scheme, separator, rest = text.strip().partition("://")
     scheme, rest = scheme.lower(), rest.removesuffix("/")
-    if "@" in rest:
+    scheme, login = "postgres" if scheme == "postgresql" else scheme, None
+    if "@" in rest and scheme in LOGGED_IN_TO:
+        rest, login = _split_login(scheme, rest)
+        text = f"{scheme}://{rest}"
+    elif "@" in rest:
         raise ValueError("has a URL with a user name or password. Give only its scheme and host.")
     if not separator or scheme not in DEFAULT_PORTS:
         schemes = ", ".join(f"{name}://" for name in DEFAULT_PORTS)
@@ -118,4 +131,16 @@ def custodian(text: str) -> Custodian:
     host = endpoint(f"{rest}:{port}" if portless and port else rest)
     if not isinstance(host, Host):
         raise ValueError(f"has {quoted(text)}, but a custodian is one host. List each by name.")
-    return Custodian(scheme, host)
+    return Custodian(scheme, host, login)
+
+
+def _split_login(scheme: str, text: str) -> tuple[str, Login]:
+    account, _, rest = text.rpartition("@")
+    user, _, password = account.partition(":")
+    secret = SECRET.fullmatch(password)
+    if password and not secret:
+        raise ValueError("has a URL with a password. Make it a secret, and write {secret:NAME}.")
+    host, _, query = rest.partition("?")
+    options = dict(item.partition("=")[::2] for item in query.split("&") if item)
+    name = secret[1] if secret else None
+    return host.removesuffix("/"), login_of(scheme, unquote(user), name, options)

@@ -16,12 +16,14 @@ from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from typing import NamedTuple
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from flowseal.broker.servers.logins import Lender
+from flowseal.flow import Host
 from flowseal.flow.values import strings
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.logins import Login
+from flowseal.policy.connection_strings import THIS_MACHINE, addresses_in, read_connection
 from flowseal.policy.model import Policy, SecretSource, Server
 from flowseal.policy.requests import ARGUMENT, RequestRule
 from flowseal.sandbox.network.terms import Secret, Terms
@@ -101,7 +103,9 @@ class Secrets:
             held.append(Secret("its login", "", placeholder, hosts, is_login=True))
         schemes = {custodian.host: custodian.scheme for custodian in server.custodians}
         guarded = guarded_requests(server)
-        return env, Terms(schemes, server.requests, tuple(held), server.ca_file, guarded)
+        return env, Terms(
+            schemes, server.requests, tuple(held), server.ca_file, guarded, server.logins
+        )
 
     def overhear(self, arguments: Json) -> None:
         self._supplied.update(self._masks[found].told_by for found in self._found_in(arguments))
@@ -156,6 +160,7 @@ class Secrets:
 
     def read(self, source: SecretSource) -> str:
         value = _value_of(source)
+        value = _password_in(value, source) if source.in_url else value
         self.withhold(value, f"secret {source.name}")
         return value
 
@@ -184,6 +189,21 @@ def _value_of(source: SecretSource) -> str:
     raise MissingSecret(
         f"the secret {source.name} comes from {source.origin}, which {cause}. {fix}"
     )
+
+
+def _password_in(text: str, source: SecretSource) -> str:
+    """An exposed one goes back into a URL, and so keeps its spelling."""
+    if (connection := read_connection(text)) is None:
+        return text if source.expose else unquote(text)
+    named = {name.lower().rstrip(".") for name, _ in addresses_in(connection.settings)}
+    named = {"localhost" if name in THIS_MACHINE else name for name in named}
+    hosts = {host.name for host in source.hosts if isinstance(host, Host)}
+    if "password" not in connection.settings or not hosts <= named:
+        raise MissingSecret(
+            f"the secret {source.name} comes from {source.origin}, which now has no password or "
+            "names another host. Correct it, or remove the server and import it again."
+        )
+    return connection.spelled_password if source.expose else connection.settings["password"]
 
 
 def _file_text(source: SecretSource) -> str:

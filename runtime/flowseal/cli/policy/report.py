@@ -163,13 +163,14 @@ def _server_in_words(server: Server) -> Iterator[str]:
         yield f"Holds a placeholder for your login; only {server.oauth.host} gets it."
     if audience := reach.audience(frozenset()):
         yield f"Whatever it is told can be learned by {_listed(audience)}."
-    elif not reach.custodians:
-        yield "Nobody else can learn what it is told."
+    elif not reach.can_deliver:
+        others = "but your database" if reach.databases else "else"
+        yield f"Nobody {others} can learn what it is told."
     for name, rule in server.tools.items():
         for value, case in rule.cases.items() or [("", rule)]:
             when = f" ({value})" if value else ""
             yield f"{server.prefix}{name}{when}: {_rule_in_words(case, server)}."
-    if reach.custodians:
+    if reach.can_deliver:
         yield "A tool with no rule counts as sending to anyone."
     results = "Other results" if server.tools else "Its results"
     if (label := _own_label(server)) is None:
@@ -228,7 +229,7 @@ def _rule_in_words(rule: ToolRule, server: Server) -> str:
     elif rule.place and rule.kind == "write":
         action = f"sends to whoever `places` lists for `{rule.place.text}`, else to anyone"
     elif rule.kind == "write":
-        action = "sends to anyone" if server.custodians else "names no recipients"
+        action = "sends to anyone" if server.reach.can_deliver else "names no recipients"
     else:
         action = "reads"
     if rule.requests:

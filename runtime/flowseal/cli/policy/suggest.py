@@ -69,7 +69,7 @@ def suggest(
 
 def _rules(server: Server, tools: Mapping[str, JsonObject]) -> Iterator[Proposal]:
     for name, tool in tools.items():
-        if name in server.tools or not server.custodians:
+        if name in server.tools or not server.reach.can_deliver:
             continue
         given = tool["inputSchema"].get("properties", {})
         if named := [f"args.{key}" for key in given if key.lower() in _RECIPIENTS]:

@@ -2,13 +2,12 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from flowseal.egress import tls
 from flowseal.egress.custody import Custody
-from flowseal.egress.mail.link import Ended, Link
+from flowseal.egress.link import Ended, Link
 from flowseal.egress.mail.logins import Keyring
 from flowseal.egress.mail.refusal import Refused
 from flowseal.flow import Host
@@ -66,15 +65,3 @@ class Crossing:
                 "it offers no TLS, and a secret is never sent over a network without it",
                 "list a port with STARTTLS, or an smtps or imaps one, in `custodians`",
             )
-
-
-async def until_first(*steps: Coroutine[Any, Any, None]) -> None:
-    """Runs the steps side by side until one ends, and ends as the earliest listed such did."""
-    tasks = [asyncio.create_task(step) for step in steps]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    next(task for task in tasks if task in done).result()

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from flowseal.egress.link import until_first
 from flowseal.egress.mail import imap_syntax as syntax
 from flowseal.egress.mail import sasl
-from flowseal.egress.mail.crossing import Crossing, until_first
+from flowseal.egress.mail.crossing import Crossing
 from flowseal.egress.mail.imap_commands import (
     Unreadable,
     discard,

@@ -7,8 +7,9 @@ is sent only when the server asks for it, while no other command is in progress 
 import asyncio
 from contextlib import suppress
 
+from flowseal.egress.link import CHUNK, Ended, until_first
 from flowseal.egress.mail import imap_syntax as syntax
-from flowseal.egress.mail.crossing import Crossing, until_first
+from flowseal.egress.mail.crossing import Crossing
 from flowseal.egress.mail.imap_commands import (
     Unreadable,
     discard,
@@ -16,7 +17,6 @@ from flowseal.egress.mail.imap_commands import (
     next_line,
     next_segment,
 )
-from flowseal.egress.mail.link import CHUNK, Ended
 from flowseal.egress.mail.refusal import Refused
 
 MAX_PIPELINED = 1000

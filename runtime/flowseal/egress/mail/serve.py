@@ -4,12 +4,12 @@ import socket
 from collections.abc import Callable
 
 from flowseal.egress.custody import Custody
+from flowseal.egress.link import Ended, Link
 from flowseal.egress.mail.crossing import Crossing
 from flowseal.egress.mail.imap_commands import Unreadable
 from flowseal.egress.mail.imap_login import ImapLogin
 from flowseal.egress.mail.imap_stream import ImapStream
 from flowseal.egress.mail.imap_syntax import MAX_COMMAND
-from flowseal.egress.mail.link import Ended, Link
 from flowseal.egress.mail.logins import Keyring
 from flowseal.egress.mail.refusal import Refused
 from flowseal.egress.mail.smtp import SmtpSession

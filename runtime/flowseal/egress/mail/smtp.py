@@ -4,8 +4,9 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from flowseal.egress.link import until_first
 from flowseal.egress.mail import commands, message, sasl
-from flowseal.egress.mail.crossing import Crossing, until_first
+from flowseal.egress.mail.crossing import Crossing
 from flowseal.egress.mail.mailboxes import mailbox
 from flowseal.egress.mail.refusal import Refused
 from flowseal.egress.mail.submission import Reply, Submission

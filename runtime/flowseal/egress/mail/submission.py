@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from flowseal.egress.link import Ended
 from flowseal.egress.mail import commands, sasl
 from flowseal.egress.mail.crossing import Crossing
-from flowseal.egress.mail.link import Ended
 
 REPLY_SECONDS = 600
 MAX_REPLY_LINES = 100

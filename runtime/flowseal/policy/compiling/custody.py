@@ -85,6 +85,18 @@ def _check_binding(place: Place, entry: RequestTable, *, is_a_calls: bool) -> No
         )
 
 
+def check_logins(place: Place, server: ServerTable) -> None:
+    for index, custodian in enumerate(server.custodians):
+        here, login = place.at("custodians", index), custodian.login
+        earlier = [one.login for one in server.custodians[:index] if one.host == custodian.host]
+        if any(x != login and (not (x and login) or x.user == login.user) for x in earlier):
+            here.error(f"lists {custodian.host} twice. List it once for each user.")
+        if login and login.secret and login.secret not in server.secrets:
+            here.error(f"names the secret {login.secret}. Add that to the server's `secrets`.")
+        elif login and login.secret and server.secrets[login.secret].expose:
+            here.error(f"logs in with {login.secret}, so the tool needs no copy. Remove `expose`.")
+
+
 def compile_secrets(
     place: Place, server: ServerTable, allowed: Parties
 ) -> tuple[SecretSource, ...]:
@@ -96,12 +108,13 @@ def compile_secrets(
             here.error("is also in the server's `env`. Remove it from there.")
         if (secret := compile_source(here, name, table)) is None:
             continue
-        hosts = _hosts(here, table, server, allowed)
+        logins = (one for one in server.custodians if one.login and one.login.secret == name)
+        hosts = frozenset(one.host for one in logins) or _hosts(here, table, server, allowed)
         if table.expose:
             here.at("expose").warn(
                 "gives the tool the real value, which it can then use as it likes."
             )
-        secrets.append(replace(secret, hosts=hosts, expose=table.expose))
+        secrets.append(replace(secret, hosts=hosts, expose=table.expose, in_url=table.in_url))
     return tuple(secrets)
 
 
@@ -119,7 +132,7 @@ def compile_source(place: Place, name: str, table: SourceTable) -> SecretSource 
 def _hosts(place: Place, table: SecretTable, server: ServerTable, allowed: Parties) -> Parties:
     if table.expose:
         return frozenset()
-    unread = {custodian.host for custodian in server.custodians if custodian.scheme == "tcp"}
+    unread = {one.host for one in server.custodians if one.scheme == "tcp" or one.is_database}
     hosts: set[Party] = set()
     for index, entry in enumerate(table.hosts):
         if not (named := _named_hosts(entry, allowed)):
@@ -137,7 +150,8 @@ def _hosts(place: Place, table: SecretTable, server: ServerTable, allowed: Parti
     if not hosts - unread:
         place.error(
             "has no host that the broker could give it to: a tcp:// stream is left unread. List "
-            "the host with its protocol's scheme, or set expose = true."
+            "the host with its protocol's scheme, a database as in postgres://USER:{secret:NAME}@"
+            "HOST, or set expose = true."
         )
     return frozenset(hosts - unread)
 

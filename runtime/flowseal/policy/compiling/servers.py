@@ -12,7 +12,12 @@ from flowseal.places.packages import Package
 from flowseal.places.paths import absolute, is_within
 from flowseal.policy.compiling.adapters import compile_adapter
 from flowseal.policy.compiling.browsers import compile_browser
-from flowseal.policy.compiling.custody import check_requests, compile_requests, compile_secrets
+from flowseal.policy.compiling.custody import (
+    check_logins,
+    check_requests,
+    compile_requests,
+    compile_secrets,
+)
 from flowseal.policy.compiling.folders import ListedPath, Sharing
 from flowseal.policy.compiling.homes import with_home
 from flowseal.policy.compiling.network import compile_routes
@@ -71,10 +76,12 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
         network=frozenset(table.network),
         custodians=frozenset(table.custodian_hosts),
+        databases=frozenset(one.host for one in table.custodians if one.is_database),
         holds_secret=bool(table.secrets or (oauth and oauth.login)),
     )
     routes = compile_routes(place, table, setting.trust.untrusted, setting.consent)
     check_requests(place, table)
+    check_logins(place, table)
     package = table.package and replace(table.package, companions=tuple(table.companions))
     realm = table.realm or name
     server = Server(

@@ -18,7 +18,7 @@ from flowseal.policy.formats.mail import read_folders, read_mail_names
 from flowseal.policy.formats.notion import read_notion, read_notion_parts
 from flowseal.policy.formats.notion_writes import read_notion_edit, read_notion_write
 from flowseal.policy.formats.slack import read_slack, read_slack_post
-from flowseal.policy.formats.sql import read_losses
+from flowseal.policy.formats.sql import read_losses, read_postgres_losses
 from flowseal.policy.formats.table import read_csv
 from flowseal.wire.json import Json
 
@@ -50,6 +50,7 @@ ARGUMENT_FORMATS: dict[str, Callable[[Json], Json]] = {
     "mail-names": read_mail_names,
     "notion-edit": read_notion_edit,
     "notion-write": read_notion_write,
+    "postgres-losses": _of_text(read_postgres_losses),
     "slack-post": read_slack_post,
     "sql-losses": _of_text(read_losses),
 }

@@ -130,6 +130,7 @@ class SourceTable(Table):
 class SecretTable(SourceTable):
     hosts: _OwnHosts = []
     expose: bool = False
+    in_url: bool = False
 
 
 class ConsentTable(Table):

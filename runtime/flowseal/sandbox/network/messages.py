@@ -35,6 +35,7 @@ class Keys:
 
     authority: bytes = field(default=b"", repr=False)
     trusted: bytes = field(default=b"", repr=False)
+    listed: bytes = field(default=b"", repr=False)  # those of `trusted` that are in `ca_file`
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,7 +105,7 @@ class SandboxNetwork:
         self._process: EgressProcess | None = None
         self._setting_up: asyncio.Future[None] | None = None
         self._closing: asyncio.Task[None] | None = None
-        self._trusted = b""
+        self._keys = Keys()
         self.namespace = Namespace(routes)
         self.report = PacedReports(on_denial)
         self.used = False
@@ -228,7 +228,8 @@ class SandboxNetwork:
     def _set_up(self, sockets: list[socket.socket | None]) -> None:
         self.namespace.set_up(sockets)
         if self._authority:
-            self._trusted = trust.authorities(self._terms.ca_file)
+            ca_file = self._terms.ca_file
+            self._keys = Keys(self._authority, trust.authorities(ca_file), trust.listed_in(ca_file))
 
     def _join(self) -> None:
         if self._process or self._closing:
@@ -237,8 +238,8 @@ class SandboxNetwork:
             self._loop.remove_reader(sock.fileno())
         self._process = self._egress.process()
         self._process.served[self._number] = self
-        keys, redirected = Keys(self._authority, self._trusted), self.namespace.fallback is None
-        join = Join(self._number, self._routes, self._terms, keys, redirected)
+        redirected = self.namespace.fallback is None
+        join = Join(self._number, self._routes, self._terms, self._keys, redirected)
         self._process.order(join, self.namespace.listening)
 
     async def _order(self, what: Grant | Settle) -> None:

@@ -39,7 +39,10 @@ _MALLOC = {
     "MALLOC_MMAP_THRESHOLD_": str(MIB),
     "MALLOC_TRIM_THRESHOLD_": str(2 * MIB),
 }
-_PACKAGES = ("flowseal", "cryptography", "dns", "h11", "idna", "jmespath", "orjson", "pydantic")
+_PACKAGES = (
+    *("flowseal", "cryptography", "dns", "h11", "idna", "jmespath", "orjson", "pydantic"),
+    *("scramp", "asn1crypto"),
+)
 
 # For the whole broker, since any sandbox with the secret can read back the draft that one saved.
 _guesses: set[Guess] = set()

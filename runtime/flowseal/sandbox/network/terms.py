@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flowseal.flow import Host, Parties, Party, Person, Trust, includes
+from flowseal.policy.databases import PORTS, Login
 from flowseal.policy.requests import RequestRule
 
 _WEB = ("http", "https")
@@ -52,10 +53,13 @@ class Terms:
     ca_file: str | None = None  # trusted for its hosts, besides the system's authorities
     # The tools' rules that name recipients. No looser rule opens such a request, at any time.
     guarded: tuple[RequestRule, ...] = ()
+    logins: Mapping[Host, tuple[Login, ...]] = field(default_factory=dict)  # at its databases
 
-    def protocol(self, host: Host) -> Literal["web", "mail"] | None:
+    def protocol(self, host: Host) -> Literal["web", "mail", "database"] | None:
         """What egress reads on a connection to this host. None is a stream left unread."""
         scheme = self.schemes.get(host)
+        if scheme in PORTS:
+            return "database" if host in self.logins else None
         if scheme in _MAIL:
             return "mail"
         if scheme in _WEB and self.requests is not None:

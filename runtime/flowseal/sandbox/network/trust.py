@@ -42,7 +42,7 @@ class BadAuthorities(SandboxError):
 def files(authority: bytes, ca_file: str | None) -> Mapping[str, bytes]:
     """By path inside the sandbox. The system's own bundle is covered too, for wget and Go."""
     # A tool checks a host that is merely relayed for itself, so it needs `ca_file` as well.
-    ours = certificates_in(authority) + _listed_in(ca_file)
+    ours = certificates_in(authority) + listed_in(ca_file)
     found = [path for path in SYSTEM_BUNDLES if os.access(path, os.R_OK)][:1]
     bundle = ours + b"".join(certificates_in(Path(path).read_bytes()) for path in found)
     return {_OURS: ours, _BUNDLE: bundle, **dict.fromkeys(found, bundle)}
@@ -50,7 +50,7 @@ def files(authority: bytes, ca_file: str | None) -> Mapping[str, bytes]:
 
 def authorities(ca_file: str | None) -> bytes:
     """Who may vouch for a host, as PEM: this machine's authorities, and those of `ca_file`."""
-    return _machines(ssl.get_default_verify_paths()) + _listed_in(ca_file)
+    return _machines(ssl.get_default_verify_paths()) + listed_in(ca_file)
 
 
 def client_context(ca_file: str | None) -> ssl.SSLContext:
@@ -86,7 +86,7 @@ def _machines(paths: ssl.DefaultVerifyPaths) -> bytes:
     return certificates_in(b"".join(found))
 
 
-def _listed_in(ca_file: str | None) -> bytes:
+def listed_in(ca_file: str | None) -> bytes:
     if ca_file is None:
         return b""
     try:

@@ -9,6 +9,10 @@ from flowseal.setup.importing.runners import Wanted
 from flowseal.setup.importing.variables import REFERENCE, reference, variable_for
 
 
+class Settled(str):
+    """An argument or a variable's value that holds no token, and no path that is still to list."""
+
+
 @dataclass
 class Draft:
     """`table` holds no token. Its command and `env` may hold references to its `secrets`."""
@@ -20,6 +24,8 @@ class Draft:
     """Literal values by secret, each bound for a file of its own."""
     passed_on: dict[str, str] = field(default_factory=dict)
     """The variables that the gateway needs, as this client's config asks for them."""
+    bound: set[str] = field(default_factory=set)
+    """The secrets of which it is already settled who gets them."""
     new_folders: list[Path] = field(default_factory=list)
     new_files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

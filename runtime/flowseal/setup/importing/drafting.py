@@ -12,7 +12,8 @@ from flowseal.places.runtimes import SYSTEM_PATH, find_runtime
 from flowseal.policy.reading.profiles import Document, profiles
 from flowseal.setup.importing import browsers, git, node_projects, profiled, surroundings
 from flowseal.setup.importing.configs import Untakeable, at
-from flowseal.setup.importing.draft import Draft
+from flowseal.setup.importing.databases import take_databases
+from flowseal.setup.importing.draft import Draft, Settled
 from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.paths import (
     SCRIPT,
@@ -71,6 +72,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     profiled.lift_bearer_token(profile, call.env)
     profiled.lift_saved_limits(profile, call.env)
     options, scripts = browsers.take_settings(call, draft) if profile.get("browser") else ([], [])
+    take_databases(call, draft, paths, " ".join([name, wanted.name if wanted else "", *program]))
     code = _take_env(call, draft, paths, profile)
     arguments = _take_arguments(call.argv, draft, paths, folders="{paths}" in uses) + options
     if "{path}" in uses and not paths.write and not profile.get("custodians"):
@@ -91,6 +93,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
         profiled.add_custodians(profile, draft)
     else:
         surroundings.settle(name, call, draft, "".join(program), paths.scripts)
+    if not (known or "custodians" in table):
         draft.notes.append(_about_the_network([*arguments, *table["env"].values()]))
     if known and wanted:
         table["args"] = profiled.further_arguments(profile, arguments, table["write"])
@@ -139,13 +142,9 @@ def _take_script(script: str, call: Invocation, paths: Paths) -> None:
     if os.path.exists(path):
         paths.scripts.append(path / "index.js" if path.is_dir() else path)
         # Marked as settled, since a script is code even where it has no known suffix.
-        call.argv[call.argv.index(script)] = _Code(path)
+        call.argv[call.argv.index(script)] = Settled(path)
     elif is_file_name:
         raise Untakeable(f"its script {path} does not exist. Correct the path, and import again.")
-
-
-class _Code(str):
-    """An argument that names the server's own script."""
 
 
 def _take_env(call: Invocation, draft: Draft, paths: Paths, profile: Document) -> list[Path]:
@@ -158,7 +157,9 @@ def _take_env(call: Invocation, draft: Draft, paths: Paths, profile: Document) -
         if _NOT_PASSED.fullmatch(name):
             continue
         whole = REFERENCE.fullmatch(value)
-        if name in CA_VARIABLES and os.path.isfile(os.path.expanduser(value)):
+        if isinstance(value, Settled):
+            env[name] = str(value)
+        elif name in CA_VARIABLES and os.path.isfile(os.path.expanduser(value)):
             draft.table["ca_file"] = str(call.locate(value))
         elif name in _CODE_PATHS and "\0" not in value:
             folders = [call.locate(part) for part in value.split(":") if part]
@@ -192,7 +193,7 @@ def _take_arguments(words: list[str], draft: Draft, paths: Paths, folders: bool)
         elif re.fullmatch(r"--?[\w.-]+", previous):
             name = previous
         paths.only_folders = folders and not name
-        if isinstance(word, _Code) or re.fullmatch(r"--?[A-Za-z][A-Za-z.-]*", word):
+        if isinstance(word, Settled) or re.fullmatch(r"--?[A-Za-z][A-Za-z.-]*", word):
             taken.append(str(word))
         else:
             taken.append(lead + (paths.take(name, value) or _without_tokens(name, value, draft)))

@@ -86,7 +86,8 @@ def _name_secrets(draft: Draft) -> None:
     table = draft.table
     named = partial(REFERENCE.sub, r"{secret:\1}")
     for key in table.keys() & {"command", "args"}:
-        if any(map(REFERENCE.search, table[key])):
+        names = REFERENCE.findall(" ".join(table[key]))
+        if any(draft.secrets[name].get("expose") for name in names):
             draft.notes.append(
                 "It takes a token as an argument. Unless it is a Python or Node script, other "
                 "users of this machine can read that. If it can take a variable, use that instead."

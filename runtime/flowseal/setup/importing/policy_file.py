@@ -26,7 +26,7 @@ _ORDER = (
     *("profile", "package", "companions", "url", "command", "args", "prefix", "cwd", "program"),
     *("read", "write", "network", "custodians", "ca_file", "limits", "headers", "env", "secrets"),
     *("home", "hide", "only", "env_from"),
-    "oauth",
+    *("oauth", "allow_private"),
 )
 _MARK = re.compile(r'(?m)^# (".*") is imported from ".*" \((\w+)\.(\w+)\)\.\s*$')
 

@@ -13,6 +13,7 @@ from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.runners import Wanted, stem
 from flowseal.setup.importing.variables import REFERENCE
 
+_READ = ("http", "smtp", "imap")  # the custodians to which any secret can be given
 _BEARER = re.compile(r"""(?i)bearer\s+([^\s"'\\]+)""")
 
 
@@ -107,7 +108,7 @@ def _custodians(rules: list[dict[str, str]], env: Mapping[str, str]) -> Iterator
 def bind_secrets(profile: Document, draft: Draft) -> None:
     """Each secret goes only to the server's hosts. With none known, the tool must hold it."""
     custodians = draft.table.get("custodians") or profile.get("custodians", [])
-    hosts = [urlsplit(url).hostname for url in custodians if not url.startswith("tcp:")]
+    hosts = [urlsplit(url).hostname for url in custodians if url.startswith(_READ)]
     network = draft.table.get("network") or profile.get("network", [])
     hosts = hosts or [urlsplit(f"//{one}").hostname for one in network if "*" not in one]
     declared = profile.get("secrets", {})
@@ -118,6 +119,8 @@ def bind_secrets(profile: Document, draft: Draft) -> None:
     exposed = []
     for name, secret in draft.secrets.items():
         terms: dict[str, Any] = declared.get(name, usual)
+        if name in draft.bound:
+            continue
         if terms.get("expose"):
             secret["expose"] = True
         elif not hosts:

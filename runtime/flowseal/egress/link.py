@@ -1,12 +1,13 @@
-"""One side of a mail connection: lines and bytes on a socket that can start TLS part-way."""
+"""One side of a connection: lines and bytes on a socket that can start TLS part-way."""
 
 import asyncio
 import errno
 import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
+from typing import Any
 
 from flowseal.egress.sockets import reset_on_close
 from flowseal.egress.streams import Stream
@@ -39,6 +40,10 @@ class Link:
         return self._stream.encrypted
 
     @property
+    def tls(self) -> ssl.SSLObject | None:
+        return self._stream.tls
+
+    @property
     def loopback(self) -> bool:
         with self._ending():
             return ip_address(self._stream.sock.getpeername()[0]).is_loopback
@@ -58,6 +63,16 @@ class Link:
     async def some(self, limit: int) -> bytes:
         await self.arrival()
         return self._take(min(limit, CHUNK))
+
+    async def exactly(self, count: int, *, read_ahead: bool = True) -> bytes:
+        await asyncio.sleep(0)
+        while len(self._buffer) < count:
+            await self._fill(CHUNK if read_ahead else count - len(self._buffer))
+        return self._take(count)
+
+    async def opens_with_tls(self) -> bool:
+        with self._ending():
+            return await self._stream.opens_with_tls()
 
     def put_back(self, data: bytes) -> None:
         self._buffer[:0] = data
@@ -98,9 +113,9 @@ class Link:
         del self._buffer[:count]
         return data
 
-    async def _fill(self) -> None:
+    async def _fill(self, most: int = CHUNK) -> None:
         with self._ending():
-            data = await self._stream.read()
+            data = await self._stream.read(most)
         if not data:
             raise Ended(self, None)
         self._hear(data)
@@ -112,3 +127,15 @@ class Link:
             yield
         except OSError as error:
             raise Ended(self, error) from None
+
+
+async def until_first(*steps: Coroutine[Any, Any, None]) -> None:
+    """Runs the steps side by side until one ends, and ends as the earliest listed such did."""
+    tasks = [asyncio.create_task(step) for step in steps]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    next(task for task in tasks if task in done).result()

@@ -1,0 +1,45 @@
+"""A database tells nobody what it is told, unless a statement has it reach out (flow rule 3)."""
+
+import re
+
+from flowseal.flow.values import strings
+from flowseal.wire.json import Json
+
+# Quoted text is searched too, since a database can run that. A comment may stand for any space.
+_STARTS = r"(?:\A|;|\*/|--[^\n\r]{0,999}[\n\r])\s{0,999}"
+_THEN = r"\b\s*+(?:/\*|--|#|%s)"
+_ALONE = re.compile(
+    "|".join(
+        (
+            # Other servers, and the web.
+            r"dblink|_fdw\b|\bhttp(?:_[a-z]++)?\"?" + _THEN % r"\(",
+            r"\baws_(?:s3|lambda)\b|\butl_(?:http|tcp|smtp|inaddr)\b|\bopen(?:rowset|datasource)\b",
+            r"\b(?:master|source)_host\b|\bprimary_conninfo\b|\b(?:replica|slave)of\b",
+            _STARTS + r"migrate\s++\S++\s++\d",
+            # Its machine's files and programs.
+            r"\b(?:lo_export|pg_file_write|outfile|dumpfile|load_file|sys_exec|xp_\w++)\b",
+            # Code, and names or statements that are put together as it runs.
+            _STARTS + "do" + _THEN % r"[$']|e'|language\b",
+            r"\b(?:query_to_xml\w*+|ts_stat|ts_rewrite)\b|\bu&\"",
+        )
+    )
+)
+_TOGETHER = (
+    ("copy", "program"),
+    ("create", "extension"),
+    ("create", "function"),
+    ("create", "procedure"),
+    ("subscription", "connection"),
+    ("server", "options"),
+    ("alter", "system"),
+    ("engine", "connection"),
+    ("prepare", "execute"),
+    ("execute", "immediate"),
+)
+
+
+def reaches_out(arguments: Json) -> bool:
+    """Whether a call shows one of the known ways. Only the account's rights close them all."""
+    text = ";".join(strings(arguments)).lower()
+    words = set(re.findall(r"[a-z_]+", text))
+    return bool(_ALONE.search(text)) or any(map(words.issuperset, _TOGETHER))
