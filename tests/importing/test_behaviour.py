@@ -14,7 +14,6 @@ from support.rig import Rig
 
 POLICY = '[declassifier]\nbackend = "none"\n'
 SERVER = f'NAME = "plain"{PYTHON}'
-URL = {"url": "https://a.example/mcp"}
 
 
 @pytest.fixture
@@ -56,6 +55,7 @@ def test_its_home_variables_folder_and_tools_are_kept_or_named(rig):
         "permissions": {"deny": ["mcp__stated__delete_all"]},
         "disabledMcpjsonServers": ["x"],
     }
+    denials["env"] = {"MCP_TOOL_TIMEOUT": "300000"}
     files = {"server.py": SERVER, "notes.txt": "Mine", ".claude/settings.json": json.dumps(denials)}
     project = lay_out(rig.home / "project", files)
     (rig.home / ".todo").write_text("From before")
@@ -75,6 +75,7 @@ def test_its_home_variables_folder_and_tools_are_kept_or_named(rig):
     ):
         assert told in notes["todo"]
     assert "sunshine42" not in rig.policy.read_text() and "x" not in tables(rig)
+    assert tables(rig)["todo"]["limits"] == {"call_seconds": 300}
     rig.env["MY_TEAM"] = "design"
     seen = look(rig.start(), "todo", save="Fix the website")
     assert (seen["env"]["TRACKER"], seen["env"]["LATER"]) == ("website", "design")
@@ -103,10 +104,13 @@ def test_time_outs_reach_the_policy_and_the_gateways_entry(rig):
     [gateway] = tomllib.loads(file.read_text())["mcp_servers"].values()
     assert (gateway["tool_timeout_sec"], gateway["startup_timeout_sec"]) == (900, 90)
 
-    remote = entry("npx mcp-remote https://c.example/ --ignore-tool delete* --ignore-tool=x[1]")
+    remote = entry(
+        "npx mcp-remote https://c.example/ --ignore-tool delete* --ignore-tool=x[1] --debug"
+    )
     for name, timeout in ((".gemini/settings.json", 1_200_000), ("cline.json", 1800)):
         server = name.strip(".")[:5]
-        imported(rig, rig.home / name, {server: remote | {"timeout": timeout}}, "--rewrite")
+        notes = imported(rig, rig.home / name, {server: remote | {"timeout": timeout}}, "--rewrite")
+        assert "not carried over: --debug." in notes[server]
         assert (
             json.loads((rig.home / name).read_text())["mcpServers"]["flowseal"]["timeout"]
             == timeout
@@ -137,6 +141,7 @@ def test_the_usual_ways_to_start_a_python_project(rig):
         "synced/pyproject.toml": '[tool.poetry]\nname = "s"\n',
         "synced/app/main.py": f"from app.name import NAME{PYTHON}",
         "synced/app/name.py": 'NAME = "synced"',
+        ".conda/environments.txt": f"{rig.home}/synced/.venv\n",
         "bare/a.py": SERVER,
         "bin/run.sh": wrapper,
         "bin/.env": 'GREETING="a b"\r\n',
@@ -151,6 +156,7 @@ def test_the_usual_ways_to_start_a_python_project(rig):
         "loaded": (entry("uv run --with loader loader run ~/bare/a.py:mcp"), "plain"),
         "bare": (entry("uv run --directory ~/bare a.py"), "plain"),
         "poetry": (entry("poetry -C ~/synced run python -u -m app.main"), "synced"),
+        "conda": (entry("conda run -n .venv --cwd ~/synced python -m app.main"), "synced"),
         "wrapped": (entry("~/bin/run.sh go"), "synced"),
     }
     with Registry() as registry:

@@ -149,7 +149,7 @@ def _take_script(script: str, call: Invocation, paths: Paths) -> None:
 
 def _take_env(call: Invocation, draft: Draft, paths: Paths, profile: Document) -> list[Path]:
     """Gives the code that variables name."""
-    env = draft.table["env"] = {}
+    env = draft.table["env"] = dict(call.fixed_env)
     code, mixed = [], {}
     if left := [n for n in call.env if _NOT_PASSED.fullmatch(n) and (profile or n != "HOME")]:
         draft.notes.append(f"These of its variables were not carried over: {', '.join(left)}.")
@@ -246,6 +246,7 @@ def _settle_paths(
                 f"Its code lies beside other files, such as {file}, so that folder counts as your "
                 "private data. If none of it is, take it out of `read`."
             )
+    code += call.downloads
     for key, listed in (("program", code), ("read", read), ("write", write)):
         draft.table[key] = list(dict.fromkeys(map(str, listed)))
     draft.table["cwd"] = cwd and str(cwd)

@@ -3,6 +3,7 @@
 Those rules no longer match once the tools are the gateway's, so they must move into the policy.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -81,12 +82,18 @@ def is_switched_off(entry: Entry) -> bool:
     )
 
 
+def client_variable(entry: Entry, name: str) -> Any:
+    """As the client has it, from its settings or from the shell."""
+    stated = [at(settings, ("env", name)) for _, settings in _settings(entry)]
+    return next(filter(None, reversed(stated)), os.environ.get(name))
+
+
 def _settings(entry: Entry) -> Iterator[tuple[Path, Any]]:
     client = {"claude": "claude-code", "gemini": "gemini"}.get(entry.client)
     if client is None:
         return
     project = project_level(client, entry.workspace).hook_files if entry.workspace else ()
-    for file in (*user_level(client).hook_files, *project):
+    for file in (*user_level(client).hook_files, *reversed(project)):
         try:
             yield file, read_or_begin(file).document
         except UsageError as error:

@@ -43,6 +43,9 @@ class Invocation:
     """The folders of programs that a wrapper has put first."""
     scripts: list[Path] = field(default_factory=list)
     """Files of its code that a wrapper has named."""
+    downloads: list[Path] = field(default_factory=list)
+    """Folders of its runtime's packages, and in `fixed_env` the variables that lead there."""
+    fixed_env: dict[str, str] = field(default_factory=dict)
 
     @property
     def path(self) -> str:

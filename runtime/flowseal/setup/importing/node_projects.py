@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from flowseal.places.folders import xdg
 from flowseal.setup.importing import jsonc, shell
 from flowseal.setup.importing.configs import Untakeable, at
 from flowseal.setup.importing.invocation import Invocation, small_text
@@ -49,6 +50,8 @@ def follow(call: Invocation, manager: str) -> bool:
     is_script = verb == "task" if manager == "deno" else verb not in ("exec", "x")
     if is_script and start and _run_script(call, start, name, rest):
         return True
+    if manager == "deno":
+        _lend_denos_cache(call)
     if manager in ("bun", "deno") and verb != "x":
         if "--cwd" in options and start:
             call.cwd, call.argv = start, [call.argv[0], "run", name, *rest]
@@ -62,6 +65,15 @@ def follow(call: Invocation, manager: str) -> bool:
             f"the project as `cwd`, and run `{manager} install` there."
         )
     return False
+
+
+def _lend_denos_cache(call: Invocation) -> None:
+    """Only what it has downloaded, since the rest holds other programs' code and data."""
+    usual = xdg("XDG_CACHE_HOME", ".cache").with_name("deno")
+    cache = call.locate(call.env.pop("DENO_DIR", "") or os.environ.get("DENO_DIR") or str(usual))
+    if downloads := [cache / name for name in ("npm", "remote") if (cache / name).is_dir()]:
+        call.downloads, call.fixed_env = downloads, {"DENO_DIR": str(cache)}
+    call.notes.append("Deno downloads nothing in the sandbox. Run `deno cache` on new imports.")
 
 
 def _options(words: list[str]) -> tuple[dict[str, str], list[str]]:

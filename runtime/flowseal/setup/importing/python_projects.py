@@ -60,7 +60,7 @@ def follow(call: Invocation, manager: str) -> None:
     is_own = scripts or rest[0].startswith("python") or not extra or _entry_point(project, rest[0])
     if inline is not None or not (start and is_own):
         _install(call, [*(inline or ()), *extra], rest)
-    elif (venv := _venv(start, project, manager, rest[0])) and _has_all(venv, extra):
+    elif (venv := _venv(call, start, project, manager, rest[0])) and _has_all(venv, extra):
         call.scripts += [project / "pyproject.toml"] if project and not scripts else []
         call.argv = [str(venv / "bin" / rest[0]), *rest[1:]]
     elif project:
@@ -69,6 +69,25 @@ def follow(call: Invocation, manager: str) -> None:
         _install(call, extra, rest)
     else:
         raise _not_installed(start, MANAGERS[manager])
+
+
+def follow_conda(call: Invocation) -> None:
+    """Replaces `conda run -n NAME ...`."""
+    words, named = call.argv[call.argv.index("run") + 1 :], ""
+    while words and words[0].startswith("-"):
+        option, equals, value = words.pop(0).partition("=")
+        if option in ("-n", "--name", "-p", "--prefix", "--cwd") and words:
+            value = value if equals else words.pop(0)
+            call.cwd, named = (
+                (call.locate(value), named) if option == "--cwd" else (call.cwd, value)
+            )
+    listing = Path.home() / ".conda/environments.txt"
+    known = map(Path, small_text(listing).splitlines() if listing.exists() else ())
+    found = [call.locate(named)] if "/" in named else [one for one in known if one.name == named]
+    if not found:
+        raise Untakeable("its conda environment was not found. Give its program's full path.")
+    call.search.insert(0, found[0] / "bin")
+    call.argv = words
 
 
 def run_project(
@@ -186,11 +205,15 @@ def _install(call: Invocation, requirements: list[str], argv: list[str]) -> None
     call.argv = ["uvx", *options, *argv] if needed else argv
 
 
-def _venv(start: Path, project: Path | None, manager: str, program: str) -> Path | None:
+def _venv(
+    call: Invocation, start: Path, project: Path | None, manager: str, program: str
+) -> Path | None:
     """A workspace's members share one, which lies above them."""
     venvs = [folder / ".venv" for folder in (start, *start.parents)]
     if project and not any(_is_workspace(folder) for folder in project.parents):
         venvs = [project / ".venv"]
+    named = call.env.get("UV_PROJECT_ENVIRONMENT") or call.env.get("VIRTUAL_ENV")
+    venvs += [call.locate(named)] if named else []
     if manager == "poetry" and project:
         digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(project.resolve())).digest())
         cache = xdg("XDG_CACHE_HOME", ".cache").parent / "pypoetry/virtualenvs"

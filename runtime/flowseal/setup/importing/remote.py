@@ -12,8 +12,13 @@ from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.oauth import draft_oauth, read_mcp_remote_oauth
 from flowseal.setup.importing.tokens import holds_a_token
 from flowseal.setup.importing.variables import REFERENCE
+from flowseal.setup.install.settings import CA_VARIABLES
 
 _URL = re.compile(r"(https?://)(?:([^/?#]*)@)?([^/?#\0]+)((?:[/?][^#]*)?)(#.*)?", re.IGNORECASE)
+_CARRIED = re.compile(
+    r"--(header|ignore-tool|allow-http|transport|static-oauth-client-\w+|resource|host"
+    r"|authoriz[\w-]+|callback-path)"
+)
 _TAKE_A_URL = (
     "--resource",
     "--authorization-server",
@@ -32,6 +37,11 @@ def from_mcp_remote(call: Invocation) -> None:
         if option == "--header":
             name, _, text = value.partition(":")
             call.headers[name.strip()] = text.strip()
+    options = (word.partition("=")[0] for word in words if re.match(r"--[a-z-]{1,40}(=|$)", word))
+    used = {name for word in call.argv for name in REFERENCE.findall(word)}
+    left = [one for one in options if not _CARRIED.fullmatch(one)]
+    if left := left + [name for name in call.env if name not in {*used, *CA_VARIABLES}]:
+        call.notes.append(f"These of its settings were not carried over: {', '.join(left)}.")
 
 
 def draft_remote(call: Invocation) -> Draft:
@@ -69,5 +79,7 @@ def draft_remote(call: Invocation) -> Draft:
             f"{', '.join(exposed)} goes where the broker cannot fill it in, so it has "
             "expose = true: flowseal's bridge to the server holds the real value."
         )
+    for file in filter(None, map(call.env.get, CA_VARIABLES)):
+        draft.table["ca_file"] = str(call.locate(file))
     draft_oauth(call, draft)
     return draft

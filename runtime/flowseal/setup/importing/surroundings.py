@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from flowseal.sandbox.protected import IN_HOME
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.invocation import Invocation, small_text
@@ -35,7 +36,8 @@ def settle(
         return
     table["home"] = True
     names = [name, draft.wanted.name.rpartition("/")[2] if draft.wanted else Path(program).name]
-    found = sorted(set(_saved_before(names, scripts)) - set(seen))[:_MOST_NAMED]
+    saved = set(_saved_before(names, scripts)) - {*seen, *Path(program).parents}
+    found = sorted(saved - {Path.home() / name for name in IN_HOME})[:_MOST_NAMED]
     such_as = f", such as {', '.join(map(str, found))}" if found else ""
     draft.notes.append(
         "Its home (~) is now a folder of its own, which is kept and labelled. It does not see what "

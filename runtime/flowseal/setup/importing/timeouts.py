@@ -1,10 +1,12 @@
 """How long a client waits for a server, in each client's spelling."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from flowseal.setup.importing.configs import Entry, at
+from flowseal.setup.importing.filters import client_variable
 
 CALL, START = "call_seconds", "start_seconds"
 KEYS = {
@@ -17,6 +19,7 @@ KEYS = {
     "initTimeout": START,
     "connectionTimeout": START,
 }
+_CLAUDE_VARIABLES = {CALL: "MCP_TOOL_TIMEOUT", START: "MCP_TIMEOUT"}
 _LONGEST = 7 * 24 * 3600  # that a policy takes
 _UNSTATED = {"gemini": 600, "codex": 60}  # seconds for a call
 _MOST_SECONDS = 3600  # that Cline and its kin take as a `timeout`
@@ -36,6 +39,9 @@ def limits_of(entry: Entry, notes: list[str]) -> dict[str, float]:
         if key not in stated and entry.value.get(key) is not None
     )
     limits: dict[str, float] = {CALL: _UNSTATED["gemini"]} if entry.client == "gemini" else {}
+    for ours, name in _CLAUDE_VARIABLES.items() if entry.client == "claude" else ():
+        if re.fullmatch(r"[1-9][0-9]{3,15}", given := str(client_variable(entry, name))):
+            limits[ours] = _plain(min(int(given) / 1000, _LONGEST))
     return limits | {KEYS[key]: _plain(min(value, _LONGEST)) for key, value in stated.items()}
 
 

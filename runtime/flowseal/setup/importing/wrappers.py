@@ -55,6 +55,8 @@ def _unwrap_one(call: Invocation) -> bool:
         and "tool" not in rest[: rest.index("run")]
     ):
         python_projects.follow(call, name)
+    elif name in ("conda", "mamba", "micromamba") and rest[:1] == ["run"]:
+        python_projects.follow_conda(call)
     elif name == "uvx" and rest[:1] == ["--from"] and rest[2:] and _FOLDER.match(rest[1]):
         python_projects.run_project(call, call.locate(rest[1]), rest[2:], [], "uv sync")
     else:
