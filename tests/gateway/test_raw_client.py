@@ -88,7 +88,7 @@ def test_bad_messages_get_errors_and_the_gateway_lives_on(gateway):
         ([], None, -32600),
         ({"id": 1, "method": "ping"}, 1, -32600),
         (request(True, "ping"), None, -32600),
-        (request("a", "completion/complete"), "a", -32601),
+        (request("a", "logging/setLevel"), "a", -32601),
         (request(1, "tools/call"), 1, -32602),
         (request(1, "tools/call", name="mirror", arguments=[1]), 1, -32602),
         (request(1, "tools/list", _meta={rpc.REVISION_KEY: "2026-07-28"}), 1, -32602),
@@ -163,7 +163,7 @@ def test_a_servers_start_is_announced_only_if_a_list_was_given_without_it(tmp_pa
             assert (gateway.ask(call(2, "mirror")) == announced) == late
 
 
-def test_the_handshake_does_not_wait_for_a_broker_to_start(tmp_path):
+def test_the_handshake_is_answered_though_the_broker_is_slow_to_start(tmp_path):
     with Home(tmp_path) as home, ExitStack() as gateways:
         with claim(StateFolder(Path(home.env["FLOWSEAL_STATE"]))):  # as by one on its way up
             gateway = gateways.enter_context(running(home))

@@ -30,9 +30,6 @@ WITHHELD = {
     "tools-call-elicitation": "Elicitation",
     "elicitation-sep1034-defaults": "Elicitation",
     "elicitation-sep1330-enums": "Elicitation",
-    "completion-complete": "Completions",
-    "resources-subscribe": "Resource subscriptions",
-    "resources-unsubscribe": "Resource subscriptions",
 }
 # Neither the server nor the gateway resumes a broken stream.
 PASSES_NOWHERE = {"server-sse-polling"}

@@ -1,14 +1,18 @@
 """The test plays the tool, at the other end of real pipes."""
 
 import asyncio
+import itertools
 import json
 import os
 import tracemalloc
 from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from flowseal.wire.json import MAX_MESSAGE_BYTES
+from flowseal.wire.strays import messages_in
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
 
@@ -22,6 +26,7 @@ class Tool:
         self.upstream = Upstream(
             to_tool, from_tool, self.notes.append, lambda: self.changes.append(1)
         )
+        self.upstream._ids = itertools.count(1)
 
     def ask(self, on_progress=None, **params):
         return asyncio.create_task(self.upstream.request("tools/call", params, on_progress))
@@ -71,6 +76,31 @@ async def test_noise_is_noted_and_skipped(tool):
     assert "a log line" in tool.notes[-2]
 
 
+STRAYS = st.lists(
+    st.sampled_from([b"{", b"}", b"[", b'"', b"\\", b"\xff", b"\r", b'{"id":', b'{"id":1}', b"a"]),
+    max_size=12,
+).map(b"".join)
+
+
+@given(STRAYS, STRAYS, STRAYS, st.text())
+def test_messages_are_found_whatever_is_printed_around_them(before, between, after, text):
+    sent = [{"jsonrpc": "2.0", "method": text}, {"result": [text], "jsonrpc": "2.0", "id": 1}]
+    first, second = (json.dumps(one, ensure_ascii=False).encode() for one in sent)
+    line = b" x".join([before, first + b" x" + between, second, after])
+    assert list(messages_in(line)) == sent
+
+
+async def test_a_reply_that_output_broke_into_fails_its_call_and_a_logged_one_does_not(tool):
+    logged, broken = tool.ask(), tool.ask()
+    await tool.write(b"got " + json.dumps(await tool.hear()).encode() + b"\n")
+    await tool.write(b'sending {"jsonrpc":"2.0","id":1,"result":{"o...\n')
+    await tool.write(b'{"result":{"text":"a tick\n b"},"jsonrpc":"2.0","id":2}\n')
+    await tool.say(id=1, result={"ok": 1})
+    assert await logged == {"ok": 1}
+    with pytest.raises(RemoteError, match="other output"):
+        await broken
+
+
 async def test_broken_text_in_a_result_still_answers_the_call(tool):
     asked = tool.ask()
     await tool.hear()
@@ -110,11 +140,23 @@ async def test_a_cancelled_call_is_abandoned_until_the_tool_answers_it(tool):
     asked.cancel()
     assert (await tool.hear())["params"] == {"requestId": number}
     assert tool.upstream.abandoned == 1
+    assert (await tool.hear())["method"] == "ping"
+    assert await tool.upstream.is_stuck(0)
     await tool.say(id=number, result={"late": 1})
     asked = tool.ask()
     await tool.answer(result={})
     assert await asked == {}
     assert tool.upstream.abandoned == 0
+    assert not await tool.upstream.is_stuck(0)
+
+
+async def test_a_tool_that_is_busy_with_an_earlier_call_is_not_stuck(tool):
+    first, second = tool.ask(), tool.ask()
+    await tool.hear()
+    for asked in (second, first):
+        asked.cancel()
+        await asyncio.sleep(0)
+        assert await tool.upstream.is_stuck(0) == (asked is first)
 
 
 async def test_a_call_cancelled_before_a_slow_tool_read_it_is_never_sent(tool):
@@ -208,8 +250,8 @@ async def test_pages_are_joined_and_a_missing_list_is_empty(tool):
 
 async def test_endless_pages_are_refused(tool):
     listing = asyncio.create_task(tool.upstream.list_all("tools/list", "tools"))
-    for _ in range(1000):
-        await tool.answer(result={"tools": [], "nextCursor": "again"})
+    for page in range(1000):
+        await tool.answer(result={"tools": [], "nextCursor": str(page)})
     with pytest.raises(RemoteError, match="1000 pages"):
         await listing
 

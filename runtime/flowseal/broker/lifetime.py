@@ -15,6 +15,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from flowseal.broker.assembly import Broker, Variation, open_broker
 from flowseal.broker.journal import Journal
 from flowseal.broker.lasting import Lasting
+from flowseal.broker.servers.notices import ANYTHING, Notice
 from flowseal.broker.sessions.conversations import Conversations
 from flowseal.messages.errors import FlowsealError, PolicyRefused
 from flowseal.places.folders import StateFolder
@@ -42,7 +43,7 @@ class Lifetime:
         self.woken = asyncio.Event()  # set when a session comes into use
         self.lost: FlowsealError | None = None  # why no policy could be put back in force
         self.refused = ""  # why the policy file is not the one in force
-        self.watchers: set[Callable[[], None]] = set()
+        self.watchers: set[Callable[[Notice], None]] = set()
         self.in_flight: Counter[Session | None] = Counter()  # with those held back by a reload
         self._working = 0
         self._journal = Journal(state.log)
@@ -172,7 +173,7 @@ class Lifetime:
         finally:
             self._admitting.set()
         for watcher in self.watchers:
-            watcher()
+            watcher(ANYTHING)
 
     async def _open(
         self, policy: Policy, last_step: Callable[[], Awaitable[None]] | None = None

@@ -48,7 +48,7 @@ def mcp(
         if http:
             _serve_http(link, port or 0, token_file)
             return
-        # The handshake is answered meanwhile, since the broker may take a while to start.
+        # The handshake is answered in time, since the broker may take a while to start.
         with Stdio(link, _warn, stdin=0, stdout=1).serving() as served:
             try:
                 link.connect()

@@ -42,6 +42,10 @@ class _MethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Method.ValueTy
     """resources/read"""
     METHOD_LIST_RESOURCES: _Method.ValueType  # 4
     """resources/list, of every server and every page at once"""
+    METHOD_SUBSCRIBE: _Method.ValueType  # 5
+    """resources/subscribe; it lasts as long as the sandbox"""
+    METHOD_COMPLETE: _Method.ValueType  # 6
+    """completion/complete, with its `params` as the arguments"""
 
 class Method(_Method, metaclass=_MethodEnumTypeWrapper):
     """The MCP requests that the broker mediates. It relays no others."""
@@ -55,6 +59,10 @@ METHOD_READ_RESOURCE: Method.ValueType  # 3
 """resources/read"""
 METHOD_LIST_RESOURCES: Method.ValueType  # 4
 """resources/list, of every server and every page at once"""
+METHOD_SUBSCRIBE: Method.ValueType  # 5
+"""resources/subscribe; it lasts as long as the sandbox"""
+METHOD_COMPLETE: Method.ValueType  # 6
+"""completion/complete, with its `params` as the arguments"""
 Global___Method: _TypeAlias = Method  # noqa: Y015
 
 @_typing.final
@@ -464,14 +472,21 @@ Global___ConfirmResponse: _TypeAlias = ConfirmResponse  # noqa: Y015
 class GetCatalogRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    INSTRUCTIONS_WITHIN_SECONDS_FIELD_NUMBER: _builtins.int
+    instructions_within_seconds: _builtins.float
+    """For a handshake: gives only `instructions`, and waits at most so long for servers to start."""
     def __init__(
         self,
+        *,
+        instructions_within_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_instructions_within_seconds", b"_instructions_within_seconds", "instructions_within_seconds", b"instructions_within_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_instructions_within_seconds", b"_instructions_within_seconds", "instructions_within_seconds", b"instructions_within_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__instructions_within_seconds: _TypeAlias = _typing.Literal["instructions_within_seconds"]  # noqa: Y015
+    _WhichOneofArgType__instructions_within_seconds: _TypeAlias = _typing.Literal["_instructions_within_seconds", b"_instructions_within_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__instructions_within_seconds) -> _WhichOneofReturnType__instructions_within_seconds | None: ...
 
 Global___GetCatalogRequest: _TypeAlias = GetCatalogRequest  # noqa: Y015
 
@@ -491,7 +506,7 @@ class Catalog(_message.Message):
     prompts_json: _builtins.bytes
     resource_templates_json: _builtins.bytes
     instructions: _builtins.str
-    """Advice for the model on working under flowseal."""
+    """Advice for the model on working under flowseal, and then each server's, under its name."""
     session: _builtins.str
     """The session that the token is bound to."""
     @_builtins.property
@@ -707,6 +722,7 @@ class BrokerMessage(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     CATALOG_CHANGED_FIELD_NUMBER: _builtins.int
+    RESOURCE_UPDATED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def result(self) -> Global___CallResult: ...
     @_builtins.property
@@ -715,18 +731,21 @@ class BrokerMessage(_message.Message):
     def catalog_changed(self) -> Global___CatalogChanged:
         """The catalog is no longer what GetCatalog last gave."""
 
+    @_builtins.property
+    def resource_updated(self) -> Global___ResourceUpdated: ...
     def __init__(
         self,
         *,
         result: Global___CallResult | None = ...,
         progress: Global___Progress | None = ...,
         catalog_changed: Global___CatalogChanged | None = ...,
+        resource_updated: Global___ResourceUpdated | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["catalog_changed", b"catalog_changed", "message", b"message", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["catalog_changed", b"catalog_changed", "message", b"message", "progress", b"progress", "resource_updated", b"resource_updated", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog_changed", b"catalog_changed", "message", b"message", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog_changed", b"catalog_changed", "message", b"message", "progress", b"progress", "resource_updated", b"resource_updated", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["result", "progress", "catalog_changed"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["result", "progress", "catalog_changed", "resource_updated"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -773,13 +792,48 @@ Global___Progress: _TypeAlias = Progress  # noqa: Y015
 class CatalogChanged(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    KINDS_FIELD_NUMBER: _builtins.int
+    LAPSED_FIELD_NUMBER: _builtins.int
+    lapsed: _builtins.bool
+    """Subscriptions may have ended with their sandbox, and should be taken out again."""
+    @_builtins.property
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of "tools", "prompts" and "resources"."""
+
     def __init__(
         self,
+        *,
+        kinds: _abc.Iterable[_builtins.str] | None = ...,
+        lapsed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kinds", b"kinds", "lapsed", b"lapsed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CatalogChanged: _TypeAlias = CatalogChanged  # noqa: Y015
+
+@_typing.final
+class ResourceUpdated(_message.Message):
+    """For a subscription of a session in which the stream has made a call. It is labelled first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URIS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def uris(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each spelling of the one URI."""
+
+    def __init__(
+        self,
+        *,
+        uris: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uris", b"uris"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResourceUpdated: _TypeAlias = ResourceUpdated  # noqa: Y015

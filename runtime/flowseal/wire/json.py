@@ -53,6 +53,18 @@ def loads(data: bytes | str, *, lenient: bool = False) -> Json:
     return _loads_slowly(data, lenient)
 
 
+def leading_value(data: bytes) -> tuple[Json, bytes]:
+    """The value that the data begins with, read leniently, and what follows it."""
+    _check_shape(data)
+    text = data.decode(errors="surrogateescape")
+    try:
+        _, end = json.JSONDecoder(strict=False, parse_int=len).raw_decode(text)
+    except RecursionError:
+        raise OverLimit(_TOO_DEEP) from None
+    size = len(text[:end].encode(errors="surrogateescape"))
+    return loads(data[:size], lenient=True), data[size:]
+
+
 def dumps(value: Json) -> bytes:
     """Writes JSON on one line. A lone surrogate becomes U+FFFD."""
     try:

@@ -4,21 +4,20 @@ Each shape is a function that returns a clean copy or raises ValueError. No erro
 """
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from contextlib import suppress
 
 from flowseal.wire.json import Json, JsonObject
 
 _Shape = Callable[[Json], Json]
 
+_MOST_COMPLETIONS = 100  # as MCP has it
+
 
 def clean_result(method: str, result: JsonObject) -> JsonObject:
-    """A tools/call, prompts/get, resources/read or resources/list result."""
     return _clean(_RESULTS[method], result, f"the {method} result")
 
 
-def clean_definition(
-    kind: Literal["tools", "prompts", "resourceTemplates"], item: JsonObject
-) -> JsonObject:
+def clean_definition(kind: str, item: JsonObject) -> JsonObject:
     return _clean(_DEFINITIONS[kind], item, f"an entry of {kind}")
 
 
@@ -41,6 +40,19 @@ def _where(test: Callable[[Json], bool], wanted: str) -> _Shape:
 
 def _list_of(member: _Shape) -> _Shape:
     return lambda value: [member(item) for item in _list(value)]
+
+
+def _sound(member: _Shape) -> _Shape:
+    """A list in which a malformed member costs only itself."""
+
+    def shape(value: Json) -> list[Json]:
+        kept = []
+        for item in _list(value):
+            with suppress(ValueError):
+                kept.append(member(item))
+        return kept
+
+    return shape
 
 
 def _fields(required: Mapping[str, _Shape], hints: Mapping[str, _Shape]) -> _Shape:
@@ -83,12 +95,20 @@ _icon = _fields(
         "theme": _where(lambda value: value in ("dark", "light"), "dark or light"),
     },
 )
+
+
+def _icons(value: Json) -> Json:
+    if not (kept := _sound(_icon)(value)) and value:
+        raise ValueError("expected data")
+    return kept
+
+
 _ANNOTATED = {
     "annotations": _fields(
         {}, {"audience": _list_of(_role), "priority": _priority, "lastModified": _text}
     )
 }
-_DESCRIBED = {"title": _text, "description": _text, "icons": _list_of(_icon)}
+_DESCRIBED = {"title": _text, "description": _text, "icons": _icons}
 _RESOURCE_HINTS = {**_DESCRIBED, **_ANNOTATED, "mimeType": _text}
 
 _text_contents = _fields({"uri": _text, "text": _text}, {"mimeType": _text})
@@ -154,6 +174,11 @@ def _input_schema(value: Json) -> JsonObject:
     return schema
 
 
+_resource = _fields({"uri": _text, "name": _text}, {**_RESOURCE_HINTS, "size": _size})
+_completion = _fields(
+    {"values": lambda value: _sound(_text)(value)[:_MOST_COMPLETIONS]},
+    {"total": _size, "hasMore": _flag},
+)
 _RESULTS = {
     "tools/call": _call_fields,
     "prompts/get": _fields(
@@ -161,14 +186,9 @@ _RESULTS = {
         {"description": _text},
     ),
     "resources/read": _fields({"contents": _list_of(_contents)}, {}),
-    "resources/list": _fields(
-        {
-            "resources": _list_of(
-                _fields({"uri": _text, "name": _text}, {**_RESOURCE_HINTS, "size": _size})
-            )
-        },
-        {},
-    ),
+    "resources/list": _fields({"resources": _sound(_resource)}, {}),
+    "resources/subscribe": _fields({}, {}),
+    "completion/complete": _fields({"completion": _completion}, {}),
 }
 
 _TOOL_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")

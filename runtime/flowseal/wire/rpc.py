@@ -25,6 +25,8 @@ LIST_CHANGES = {
     "notifications/resources/list_changed": "resourcesListChanged",
 }
 
+RESOURCE_UPDATED = "notifications/resources/updated"
+
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601

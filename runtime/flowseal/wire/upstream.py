@@ -3,12 +3,14 @@
 import asyncio
 import itertools
 import re
+import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 
-from flowseal.wire import rpc
+from flowseal.wire import rpc, strays
 from flowseal.wire.json import (
     MAX_MESSAGE_BYTES,
     TOO_LARGE,
@@ -27,11 +29,14 @@ OnProgress = Callable[[float, float | None, str | None], None]
 
 MAX_PAGES = 1000
 MAX_LISTED = 100_000
+MAX_SUBSCRIBED = 1000
 MAX_NOTE_CHARACTERS = 4000
 # Replies to a tool's own requests are dropped while this many lines wait for it to read.
 _MAX_BACKLOG = 1000
 _MAX_ID_CHARACTERS = 256
-_LIST_CHANGE_SECONDS = 0.2
+_CHANGE_SECONDS = 0.2
+# A damaged reply may be only a copy in the tool's log, with the real one to follow.
+_DAMAGED_SECONDS = 1.0
 
 _VERSION, _ID = rb'"jsonrpc"\s*:\s*"2.0"', rb'"id"\s*:\s*([0-9]{1,18})'
 _LEADING_ID = re.compile(rb"\s*\{\s*(?:%s\s*,\s*)?%s" % (_VERSION, _ID))
@@ -81,8 +86,8 @@ class _Allowance:
 class Upstream:
     """Speaks MCP on a tool's pipes, which it owns. Make it inside the running event loop.
 
-    Notes and progress beyond a burst of 1000 and then 100 a second are dropped, and changes to
-    the tool's lists are reported at most five times a second.
+    Notes and progress beyond a burst of 1000 and then 100 a second are dropped, and `on_change`
+    is called at most five times a second, and at the end. It empties `changed` and `updated`.
     """
 
     def __init__(
@@ -90,18 +95,26 @@ class Upstream:
         stdin_fd: int,
         stdout_fd: int,
         on_note: Callable[[str], None],
-        on_list_changed: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self.capabilities: JsonObject = {}
+        self.instructions = ""
+        self.changed: set[str] = set()  # of "tools", "prompts" and "resources"
+        self.subscribed: set[str] = set()
+        self.updated: set[str] = set()  # of those
         self._loop = asyncio.get_running_loop()
-        self._on_note, self._on_list_changed = on_note, on_list_changed
-        self._ids = itertools.count(1)
+        self._on_note, self._on_change = on_note, on_change
+        # So that another conversation's reply, or a page's text, in the tool's log answers nothing.
+        self._ids = itertools.count((1 << 29) + secrets.randbelow(1 << 29))
         self._pending: dict[int, _Pending] = {}
         self._abandoned: set[int] = set()
+        self._cancelled, self._cancelled_at = 0, 0.0  # the latest
+        self._has_recovered = asyncio.Event()
+        self._has_recovered.set()
         self._meta: JsonObject = {}
         self._notes, self._progress = _Allowance(1000, 100), _Allowance(1000, 100)
-        self._list_change: asyncio.TimerHandle | None = None
-        self._next_list_change = 0.0
+        self._change: asyncio.TimerHandle | None = None
+        self._next_change = 0.0
         self._pipes = Pipes(stdin_fd, stdout_fd, self._receive_line, self._too_much, self._end)
 
     @property
@@ -112,6 +125,15 @@ class Upstream:
     @property
     def closed(self) -> bool:
         return self._pipes.ended is not None
+
+    async def is_stuck(self, seconds: float) -> bool:
+        """Whether so long after a cancellation it has answered neither that nor anything later."""
+        if not self._has_recovered.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._cancelled_at + seconds):
+                    await self._has_recovered.wait()
+        is_busy_with_another = any(number < self._cancelled for number in self._pending)
+        return not (self._has_recovered.is_set() or is_busy_with_another)
 
     def close(self) -> None:
         self._pipes.close("was stopped")
@@ -125,7 +147,7 @@ class Upstream:
             except RemoteError as refusal:
                 refusals.append(refusal)
                 continue
-            self.capabilities = _object(result.get("capabilities"))
+            self._meet(result)
             self._send(rpc.notification("notifications/initialized"))
             return
         try:
@@ -143,15 +165,42 @@ class Upstream:
                 f"The server speaks no MCP revision from {rpc.HANDSHAKE_REVISIONS[0]} "
                 f"to {rpc.STATELESS_REVISION}.",
             )
-        self.capabilities = _object(result.get("capabilities"))
+        self._meet(result)
         wanted = {
             f"{kind}ListChanged": True
             for kind in ("tools", "prompts", "resources")
             if _object(self.capabilities.get(kind)).get("listChanged")
         }
         if wanted:
-            listen = {"notifications": wanted, "_meta": self._meta}
-            self._send(rpc.notification("subscriptions/listen", listen) | {"id": next(self._ids)})
+            self._send_unawaited("subscriptions/listen", {"notifications": wanted})
+
+    def _meet(self, result: JsonObject) -> None:
+        self.capabilities = _object(result.get("capabilities"))
+        if isinstance(instructions := result.get("instructions"), str):
+            self.instructions = instructions
+
+    @property
+    def features(self) -> list[str]:
+        """Those that it declares, of "resources", "subscribe" and "completions"."""
+        can_subscribe = bool(_object(self.capabilities.get("resources")).get("subscribe"))
+        declared = self.capabilities.keys() & {"resources", "completions"}
+        return sorted(declared) + ["subscribe"] * can_subscribe
+
+    async def subscribe(self, uri: str) -> None:
+        if uri in self.subscribed:
+            return
+        if len(self.subscribed) >= MAX_SUBSCRIBED:
+            raise RemoteError(rpc.INTERNAL_ERROR, f"{MAX_SUBSCRIBED} resources are subscribed to.")
+        self.subscribed.add(uri)  # an update may precede the answer
+        try:
+            if self._meta:
+                wanted = {"resourceSubscriptions": [uri]}
+                self._send_unawaited("subscriptions/listen", {"notifications": wanted})
+            else:
+                await self.request("resources/subscribe", {"uri": uri})
+        except BaseException:
+            self.subscribed.discard(uri)
+            raise
 
     async def request(
         self, method: str, params: JsonObject | None, on_progress: OnProgress | None = None
@@ -173,16 +222,21 @@ class Upstream:
                 self._abandoned.add(number)
                 if method != "initialize":  # MCP forbids cancelling it.
                     self._send(rpc.notification("notifications/cancelled", {"requestId": number}))
+                    self._cancelled, self._cancelled_at = number, self._loop.time()
+                    self._has_recovered.clear()
+                    self._send_unawaited("ping", {})
             raise
         if isinstance(answer, UpstreamClosed):
             raise copy(answer)
         return _result_of(answer)
 
-    async def list_all(self, method: str, key: str) -> list[JsonObject]:
-        """Every page of a list. It is empty if the server has no such list."""
+    async def list_all(
+        self, method: str, key: str, into: list[JsonObject] | None = None
+    ) -> list[JsonObject]:
+        """Every page of a list, if the server has one. `into` keeps the pages before a failure."""
         if not self._offers(method.partition("/")[0]):
             return []
-        items: list[JsonObject] = []
+        items = [] if into is None else into
         params: JsonObject = {}
         size = 0
         for _ in range(MAX_PAGES):
@@ -199,7 +253,8 @@ class Upstream:
             if len(items) + len(listed) > MAX_LISTED or size > MAX_MESSAGE_BYTES:
                 break
             items += [item for item in listed if isinstance(item, dict)]
-            if page.get("nextCursor") in (None, ""):
+            # A server that ignores the cursor gives the same one again.
+            if page.get("nextCursor") in (None, "", params.get("cursor")):
                 return items
             params = {"cursor": page["nextCursor"]}
         raise RemoteError(
@@ -217,29 +272,39 @@ class Upstream:
     def _send(self, message: JsonObject) -> None:
         self._pipes.send(dumps(message))
 
+    def _send_unawaited(self, method: str, params: JsonObject) -> None:
+        params = params | ({"_meta": self._meta} if self._meta else {})
+        self._send(rpc.notification(method, params) | {"id": next(self._ids)})
+
     def _end(self, closed: UpstreamClosed) -> None:
-        if self._list_change:
-            self._list_change.cancel()
+        self._has_recovered.set()
         for number in list(self._pending):
             self._settle(number, closed)
+        self._tell(self._report_changes)
 
     def _receive_line(self, line: bytes) -> None:
         if not line or line.isspace():
             return
         try:
-            value = loads(line, lenient=True) if b"{" in line[:64] else None
-        except OverLimit as error:
-            if b'"jsonrpc"' in line:
-                # Skipping it would leave its call waiting for an answer that has already come.
-                self._too_much(LongLine(line[:EDGE_BYTES], line[-EDGE_BYTES:]), str(error))
-                return
+            value = loads(line, lenient=True) if b'"' in line else None
+        except ValueError as error:
             value = None
-        except ValueError:
-            value = None
+            self._receive_among_strays(line, error)
         batch = value if isinstance(value, list) and 0 < len(value) <= 100 else [value]
         understood = [isinstance(part, dict) and self._receive(part) for part in batch]
         if not all(understood) and self._notes.take():
             self._tell(self._on_note, line[:MAX_NOTE_CHARACTERS].decode(errors="replace").rstrip())
+
+    def _receive_among_strays(self, line: bytes, error: ValueError) -> None:
+        """Skipping the line would leave its call waiting for an answer that has already come."""
+        if b'"jsonrpc"' not in line or sum(map(self._receive, strays.messages_in(line))):
+            return
+        if isinstance(error, OverLimit):
+            self._too_much(LongLine(line[:EDGE_BYTES], line[-EDGE_BYTES:]), str(error))
+        elif (number := strays.damaged_reply_in(line)) in self._pending and self._notes.take():
+            text = "The server's reply is not JSON: other output may have broken into it."
+            failure = rpc.failure(number, rpc.INTERNAL_ERROR, text)
+            self._loop.call_later(_DAMAGED_SECONDS, self._settle, number, failure)
 
     def _too_much(self, line: LongLine | None, cause: str = TOO_LARGE) -> None:
         """A message over a limit fails its own call if that can be told, and otherwise all."""
@@ -264,9 +329,10 @@ class Upstream:
         if method == "notifications/progress":
             self._report_progress(_object(message.get("params")))
         elif method in rpc.LIST_CHANGES:
-            if not self._list_change:
-                when = max(self._loop.time(), self._next_list_change)
-                self._list_change = self._loop.call_at(when, self._report_list_change)
+            self.changed.add(method.split("/")[1])
+            self.report_soon()
+        elif method == rpc.RESOURCE_UPDATED:
+            self._note_update(_object(message.get("params")).get("uri"))
         else:
             return method == "notifications/subscriptions/acknowledged"
         return True
@@ -278,6 +344,8 @@ class Upstream:
         if pending and not pending.answer.done():
             pending.answer.set_result(answer)
         self._abandoned.discard(number)
+        if number >= self._cancelled:
+            self._has_recovered.set()
         return True
 
     def _answer(self, number: rpc.RequestId, method: str) -> bool:
@@ -300,10 +368,26 @@ class Upstream:
             text = text[:MAX_NOTE_CHARACTERS] if isinstance(text, str) else None
             self._tell(pending.on_progress, progress, _number(params.get("total")), text)
 
-    def _report_list_change(self) -> None:
-        self._list_change = None
-        self._next_list_change = self._loop.time() + _LIST_CHANGE_SECONDS
-        self._on_list_changed()
+    def _note_update(self, uri: Json) -> None:
+        """Only a URI that the tool was given is kept. A part's update counts as the whole's."""
+        if isinstance(uri, str):
+            self.updated.update(
+                one
+                for one in self.subscribed
+                if one == uri or uri.startswith(f"{one.rstrip('/')}/")
+            )
+            self.report_soon()
+
+    def report_soon(self) -> None:
+        if not self._change:
+            when = max(self._loop.time(), self._next_change)
+            self._change = self._loop.call_at(when, self._report_changes)
+
+    def _report_changes(self) -> None:
+        if self._change:
+            self._change.cancel()
+        self._change, self._next_change = None, self._loop.time() + _CHANGE_SECONDS
+        self._on_change()
 
     def _tell(self, callback: Callable[..., None], *arguments: object) -> None:
         """A callback that fails, as on a full disk, must not lose the lines that follow."""

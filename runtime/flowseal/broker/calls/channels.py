@@ -3,16 +3,21 @@
 | Channel                              | Treatment                                              |
 |--------------------------------------|--------------------------------------------------------|
 | tools/call, prompts/get,             | Arguments are checked, results and errors labelled.    |
-|   resources/read, resources/list     |                                                        |
-| Tool, prompt and template lists      | Read from a sandbox that no session has spoken to.     |
+|   completion/complete, and           |                                                        |
+|   resources/read, list and subscribe |                                                        |
+| Tool, prompt and template lists, a   | Pinned from a sandbox that no session has spoken to.   |
+|   server's instructions              |                                                        |
+| Which of those a used sandbox lists  | Labelled, and shown to its own session alone.          |
+| Word that a list has changed         | Relayed with no content, to those whose list it is.    |
 | Progress                             | Labelled.                                              |
+| Resource updates                     | Labelled, and name only a URI that was subscribed to.  |
 | Cancellation                         | Relayed without its reason.                            |
+| Ping, resources/unsubscribe          | Answered by the gateway; not relayed.                  |
 | Logs, standard error, stray output   | Written to the server's log file; not relayed.         |
 | `_meta.ifc` of a result              | Tightens its labels; not relayed.                      |
-| `_meta`, unknown fields, a server's  | Dropped.                                               |
-|   instructions, resource updates     |                                                        |
+| `_meta`, unknown fields, error data  | Dropped.                                               |
 | Sampling, elicitation, roots         | Not offered; a request gets an error.                  |
-| Completions, subscriptions, tasks    | Not offered.                                           |
+| Tasks                                | Not offered.                                           |
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,6 +46,12 @@ class Method(Enum):
     GET_PROMPT = "prompts/get"
     READ_RESOURCE = "resources/read"
     LIST_RESOURCES = "resources/list"
+    LIST_TOOLS = "tools/list"  # answered from the pins
+    SUBSCRIBE = "resources/subscribe"
+    COMPLETE = "completion/complete"
+
+
+_BY_URI = (Method.READ_RESOURCE, Method.SUBSCRIBE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +68,7 @@ class Call:
     serves: "Call | None" = None  # and the agent's own call behind them all
     definitions: Sequence[JsonObject] = ()  # resources that the server lists whatever it holds
     offered: bool = False  # a URI that the server itself listed to this session
+    completes: tuple[str, str] = ("", "")  # the type of what is named, and one of the arguments
     only: Host | None = None  # the one host that it can reach, from a sandbox of its own
     claims_to_read: bool = False  # the tool's own word, which opens it nothing but its own records
     says_it_destroys: bool = False  # likewise
@@ -101,19 +113,28 @@ class Call:
     def params(self) -> JsonObject:
         if self.method is Method.LIST_RESOURCES:
             return {}
-        if self.method is Method.READ_RESOURCE:
+        if self.method in _BY_URI:
             return {"uri": self.name}
+        if self.method is Method.COMPLETE:
+            kind, argument = self.completes
+            others = {name: value for name, value in self.arguments.items() if name != argument}
+            return {
+                "ref": {"type": kind, "name" if kind == "ref/prompt" else "uri": self.name},
+                "argument": {"name": argument, "value": self.arguments[argument]},
+            } | ({"context": {"arguments": others}} if others else {})
         return {"name": self.name, "arguments": self.arguments}
 
     @property
     def told(self) -> JsonObject:
         """All that the tool is told which the agent was free to write."""
-        return self.params if self.method is Method.READ_RESOURCE else self.arguments
+        return self.params if self.method in _BY_URI else self.arguments
 
     def parts_of(self, result: JsonObject) -> list[Json]:
         """Of a result that is not a tool's: all that could be data."""
         if self.method is Method.LIST_RESOURCES:
             return [[one for one in result["resources"] if one not in self.definitions]]
+        if self.method is Method.COMPLETE:
+            return [{key: value for key, value in result["completion"].items() if value}]
         return [result.get("description"), *result.get("messages", ()), *result.get("contents", ())]
 
     @property

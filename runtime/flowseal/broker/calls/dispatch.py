@@ -11,9 +11,7 @@ from flowseal.sandbox.network.terms import Permit
 from flowseal.wire import rpc
 from flowseal.wire.json import Json, JsonObject
 from flowseal.wire.results import clean_result
-from flowseal.wire.upstream import OnProgress, RemoteError, UpstreamClosed
-
-RECOVERY_SECONDS = 5.0  # for a server to answer again after a call is cancelled
+from flowseal.wire.upstream import OnProgress, RemoteError, Upstream, UpstreamClosed
 
 _watches: set[asyncio.Task[None]] = set()
 
@@ -63,10 +61,7 @@ async def _ask(call: Call, running: Running, on_progress: OnProgress | None) -> 
     upstream, method, seconds = running.upstream, call.method.value, call.server.call_seconds
     try:
         async with asyncio.timeout(seconds):
-            if call.method is Method.LIST_RESOURCES:
-                result: JsonObject = {"resources": await upstream.list_all(method, "resources")}
-            else:
-                result = await upstream.request(method, call.params, on_progress)
+            result = await _request(call, upstream, on_progress)
         meta = result.get("_meta")
         ifc = meta.get("ifc") if isinstance(meta, dict) else None
         return Answer(result=running.masked(clean_result(method, result)), ifc=ifc)
@@ -81,6 +76,19 @@ async def _ask(call: Call, running: Running, on_progress: OnProgress | None) -> 
     return _fault(call, running, cause)
 
 
+async def _request(call: Call, upstream: Upstream, on_progress: OnProgress | None) -> JsonObject:
+    if call.method is Method.SUBSCRIBE:
+        if not call.is_alone:  # or it would lapse at once, and be renewed without end
+            await upstream.subscribe(call.name)
+        return {}
+    if call.method is not Method.LIST_RESOURCES:
+        return await upstream.request(call.method.value, call.params, on_progress)
+    listed: list[JsonObject] = []
+    with suppress(RemoteError):  # The pages before it are of use, and a list has no place for it.
+        await upstream.list_all(call.method.value, "resources", listed)
+    return {"resources": listed}
+
+
 def _fault(call: Call, running: Running, cause: str) -> Answer:
     running.retire()
     return Answer(
@@ -90,16 +98,19 @@ def _fault(call: Call, running: Running, cause: str) -> Answer:
 
 
 async def _retire_if_stuck(running: Running) -> None:
-    """A cancelled call that hangs its server must not cost the next call too."""
-    try:
-        async with asyncio.timeout(RECOVERY_SECONDS):
-            with suppress(RemoteError, UpstreamClosed):  # any answer shows that it is alive
-                await running.upstream.request("ping", {})
-    except TimeoutError:
+    """The time limit holds for a cancelled call too, if no other comes to replace the sandbox."""
+    if await running.upstream.is_stuck(running.server.call_seconds):
         running.retire()
 
 
 def error_code(answer: Answer) -> int:
-    """A tool may choose among the standard codes; any other number could spell something."""
-    code = answer.error.code if answer.error else rpc.INTERNAL_ERROR
-    return code if -32768 <= code <= -32000 else rpc.INTERNAL_ERROR
+    return answer.error.code if answer.error else rpc.INTERNAL_ERROR
+
+
+def said_in_error(call: Call, answer: Answer) -> list[str]:
+    """A code that is not a standard one could spell something. A tool's is not relayed."""
+    if answer.error is None:
+        return []
+    code = answer.error.code
+    is_telling = call.method is not Method.CALL_TOOL and not -32768 <= code <= -32000
+    return [answer.error.message or f"error {code}", *[f"error {code}"] * is_telling]

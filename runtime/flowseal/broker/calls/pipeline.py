@@ -13,7 +13,7 @@ from flowseal.broker.calls import replies
 from flowseal.broker.calls.attachments import attached
 from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import Call, Method
-from flowseal.broker.calls.dispatch import Answer, dispatch, error_code
+from flowseal.broker.calls.dispatch import Answer, dispatch, said_in_error
 from flowseal.broker.calls.integrity import Integrity
 from flowseal.broker.calls.lookups import Lookups
 from flowseal.broker.calls.private_parts import with_private_parts
@@ -289,6 +289,12 @@ class Pipeline:
 
         return await self.labelling.taint(call, holder, contents)
 
+    async def overhear(self, session: Session, running: Running, method: Method, text: str) -> None:
+        """For what a sandbox lets its session know outside any call."""
+        server = running.server
+        contents = partial(records_of_parts, uncovered_label(server), server.writers, [text])
+        await self.labelling.taint(Call(session, server, method), running.holder, contents)
+
     async def assume(self, call: Call, holder: Holder) -> None:
         """Notes what a call hands over, where no decision has."""
         await self._note_told(call, holder)
@@ -311,9 +317,7 @@ def _contents(
 ) -> list[Content]:
     """All that the reply will hold of the tool's choosing, down to the hosts that it tried."""
     server, label = call.server, uncovered_label(call.server)
-    errors: list[Json] = [*replies.denials(call, answer)]
-    if answer.error is not None:
-        errors.append(answer.error.message or f"error {error_code(answer)}")
+    errors: list[Json] = [*replies.denials(call, answer), *said_in_error(call, answer)]
     said: list[Content] = []
     if answer.result is not None and call.method is Method.CALL_TOOL:
         said = records_of(invocation, answer.result, changed_files=changed_files)

@@ -1,24 +1,20 @@
 """Finds the server that a request is meant for, and hands the call to the pipeline."""
 
-import asyncio
-import re
 import time
-from contextlib import suppress
-from weakref import WeakKeyDictionary
+from typing import get_args
 
 from flowseal.broker.calls.channels import BadCall, Call, Method
 from flowseal.broker.calls.pipeline import Pipeline
 from flowseal.broker.calls.privacy_tools import PrivacyTools
 from flowseal.broker.calls.replies import Reply
-from flowseal.broker.servers.catalog import Catalog, Offer
+from flowseal.broker.calls.resources import Resources
+from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.offers import Kind
-from flowseal.broker.servers.running import Fault
 from flowseal.broker.telemetry import Telemetry
 from flowseal.messages.instructions import OWN_TOOLS
 from flowseal.policy.model import Server
 from flowseal.state.sessions import Session
-from flowseal.wire import rpc
-from flowseal.wire.json import JsonObject
+from flowseal.wire.json import Json, JsonObject
 from flowseal.wire.upstream import OnProgress
 
 
@@ -30,8 +26,24 @@ class Router:
         self._own = own
         self._catalog = catalog
         self._pipeline = pipeline
-        # Which server listed each URI, the last time that the session asked.
-        self._listed: WeakKeyDictionary[Session, dict[str, Server]] = WeakKeyDictionary()
+        self._resources = Resources(catalog, pipeline)
+
+    async def lists(self, session: Session | None) -> dict[str, list[JsonObject]]:
+        """The definitions of each kind. With a session, as its own sandboxes now offer them."""
+        catalog = self._catalog
+        await catalog.settled(session)
+        found: dict[str, list[tuple[Server, JsonObject]]] = {kind: [] for kind in get_args(Kind)}
+        for name, (drifted, keys) in catalog.view(session).items():
+            if session and drifted:
+                differing = sorted(set(keys).symmetric_difference(catalog.view(None)[name][1]))
+                text = f"added or withdrawn: {', '.join(name for _, name in differing)}"
+                await self._pipeline.overhear(session, drifted, Method.LIST_TOOLS, text)
+            for key in keys:
+                if shown := catalog.shown(name, key):
+                    found[key[0]].append((catalog.offers[name].server, shown))
+        templates = self._resources.templates(found.pop("resourceTemplates"))
+        lists = {kind: [shown for _, shown in listed] for kind, listed in found.items()}
+        return lists | {"resourceTemplates": templates}
 
     async def route(
         self,
@@ -44,21 +56,66 @@ class Router:
         if method is Method.CALL_TOOL and name in OWN_TOOLS:
             return await self._own.call(session, name, arguments)
         if method is Method.LIST_RESOURCES:
-            return await self._list_resources(session)
+            return await self._resources.listing(session)
+        if method is Method.COMPLETE:
+            return await self._complete(session, arguments)
+        if method is Method.SUBSCRIBE:
+            return await self._subscribe(session, name)
         if method is Method.READ_RESOURCE:
-            server = await self._server_of(session, name)
-            offered = name in self._listed.get(session, ())
-            call = Call(session, server, method, name, offered=offered)
+            return await self._read(session, name, on_progress)
+        kind: Kind = "tools" if method is Method.CALL_TOOL else "prompts"
+        listed = await self._catalog.find(kind, name)
+        hints = listed.shown.get("annotations") or {}
+        call = Call(
+            *(session, listed.server, method, listed.name, arguments),
+            claims_to_read=hints.get("readOnlyHint", False),
+            says_it_destroys=hints.get("destructiveHint", False) and not hints.get("readOnlyHint"),
+        )
+        reply = await self._run(call, on_progress)
+        self._resources.note_links(call, reply.result or {})
+        return reply
+
+    async def _read(self, session: Session, uri: str, on_progress: OnProgress | None) -> Reply:
+        failures = []
+        for call in await self._resources.calls_for(session, Method.READ_RESOURCE, uri):
+            reply = await self._run(call, on_progress)
+            if reply.result is not None:
+                for contents in reply.result["contents"]:
+                    contents["uri"] = uri if contents["uri"] == call.name else contents["uri"]
+                return reply
+            failures.append(reply)
+        return failures[0]
+
+    async def _subscribe(self, session: Session, uri: str) -> Reply:
+        """A server that takes no subscriptions is not asked, and so has no updates."""
+        calls = await self._resources.calls_for(session, Method.SUBSCRIBE, uri)
+        replies = [await self._run(call) for call in calls if self._has(call.server, "subscribe")]
+        return min(replies, key=lambda reply: reply.result is None, default=Reply({}))
+
+    async def _complete(self, session: Session, params: JsonObject) -> Reply:
+        name, value = _text(params, "argument", "name"), _text(params, "argument", "value")
+        others = _at(params, "context", "arguments") or {}
+        if not isinstance(others, dict):
+            raise BadCall("`context.arguments` must be a JSON object.")
+        found: tuple[Server, str] | None
+        if (kind := _text(params, "ref", "type")) == "ref/prompt":
+            prompt = await self._catalog.find("prompts", _text(params, "ref", "name"))
+            found = prompt.server, prompt.name
+        elif kind == "ref/resource":
+            found = await self._resources.template(_text(params, "ref", "uri"))
         else:
-            kind: Kind = "tools" if method is Method.CALL_TOOL else "prompts"
-            listed = await self._catalog.find(kind, name)
-            hints = listed.shown.get("annotations") or {}
-            call = Call(
-                *(session, listed.server, method, listed.name, arguments),
-                claims_to_read=hints.get("readOnlyHint", False),
-                says_it_destroys=hints.get("destructiveHint", False)
-                and not hints.get("readOnlyHint"),
-            )
+            raise BadCall("`ref.type` must be ref/prompt or ref/resource.")
+        if not (found and self._has(found[0], "completions")):
+            return Reply({"completion": {"values": []}})
+        server, own, told = *found, others | {name: value}
+        return await self._run(
+            Call(session, server, Method.COMPLETE, own, told, completes=(kind, name))
+        )
+
+    def _has(self, server: Server, feature: str) -> bool:
+        return feature in self._catalog.offers[server.name].features
+
+    async def _run(self, call: Call, on_progress: OnProgress | None = None) -> Reply:
         began, outcome = time.time_ns(), "error"
         try:
             reply = await self._pipeline.run(call, on_progress)
@@ -68,57 +125,13 @@ class Router:
             if self._telemetry is not None:
                 self._telemetry.record(call.server.name, call.title, outcome, began)
 
-    async def _with_resources(self) -> list[Offer]:
-        await self._catalog.ready()
-        return [offer for offer in self._catalog.offers.values() if offer.has_resources]
 
-    async def _list_resources(self, session: Session, *, asking_all: bool = False) -> Reply:
-        async def ask(offer: Offer) -> Reply:
-            known = None if asking_all else self._catalog.resources_known(offer, session)
-            if known is not None:
-                return Reply({"resources": known})
-            fixed = offer.fixed_resources or ()
-            call = Call(session, offer.server, Method.LIST_RESOURCES, definitions=fixed)
-            with suppress(Fault):  # one broken server must not hide the others' resources
-                return await self._pipeline.run(call)
-            return Reply()
-
-        offers = await self._with_resources()
-        replies = await asyncio.gather(*map(ask, offers))
-        listed: dict[str, Server] = {}
-        resources = []
-        for offer, reply in zip(offers, replies, strict=True):
-            for resource in reply.result["resources"] if reply.result else ():
-                if listed.setdefault(resource["uri"], offer.server) is offer.server:
-                    resources.append(resource)
-        self._listed[session] = listed
-        return Reply({"resources": resources}, records=[r for x in replies for r in x.records])
-
-    async def _server_of(self, session: Session, uri: str) -> Server:
-        """A URI goes to one server only: trying each in turn would tell it to all of them."""
-        if uri in self._listed.get(session, ()):
-            return self._listed[session][uri]
-        offers = await self._with_resources()
-        likely = [o for o in offers if _has_template_for(self._catalog.templates(o), uri)] or offers
-        if len(likely) == 1:
-            return likely[0].server
-        for asking_all in (False, True):
-            await self._list_resources(session, asking_all=asking_all)
-            if uri in self._listed[session]:
-                return self._listed[session][uri]
-        raise BadCall(
-            "Resource not found: no server lists it, and no one server has a template for it.",
-            rpc.RESOURCE_NOT_FOUND,
-        )
+def _at(params: JsonObject, outer: str, inner: str) -> Json:
+    holder = params.get(outer)
+    return holder.get(inner) if isinstance(holder, dict) else None
 
 
-def _has_template_for(templates: list[JsonObject], uri: str) -> bool:
-    for template in templates:
-        first, *others = re.split(r"\{[^{}]*\}", template["uriTemplate"])
-        position = len(first) if uri.startswith(first) else -1
-        for literal in others:
-            if position >= 0 and (position := uri.find(literal, position)) >= 0:
-                position += len(literal)
-        if position >= 0:
-            return True
-    return False
+def _text(params: JsonObject, outer: str, inner: str) -> str:
+    if not isinstance(text := _at(params, outer, inner), str):
+        raise BadCall(f"completion/complete needs `{outer}.{inner}`, a string.")
+    return text

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -13,6 +12,7 @@ from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import BadCall, Method
 from flowseal.broker.calls.replies import Reply, failure
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc.following import Follower
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.outbox import Outbox
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, Context
@@ -21,7 +21,7 @@ from flowseal.broker.sessions.hearing import hear_outsiders
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
 from flowseal.messages.errors import FlowsealError, PolicyRefused
-from flowseal.messages.instructions import INSTRUCTIONS
+from flowseal.messages.instructions import with_those_of
 from flowseal.policy import values
 from flowseal.state.records import show_id
 from flowseal.state.sessions import Session
@@ -39,6 +39,8 @@ _METHODS = {
     pb.METHOD_GET_PROMPT: Method.GET_PROMPT,
     pb.METHOD_READ_RESOURCE: Method.READ_RESOURCE,
     pb.METHOD_LIST_RESOURCES: Method.LIST_RESOURCES,
+    pb.METHOD_SUBSCRIBE: Method.SUBSCRIBE,
+    pb.METHOD_COMPLETE: Method.COMPLETE,
 }
 _OVERSIZED = f"over the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message"
 _DOES_NOT_SPEAK = (
@@ -54,25 +56,38 @@ class AgentService(AgentServicer):
         self._hooks = hooks
         self._lifetime, self._tokens = lifetime, lifetime.state.tokens
         self._own_tools = privacy_tools.definitions()
-        self._streams: Counter[str] = Counter()  # by token
+        self._streams: dict[Follower, str] = {}  # each with its token
 
     async def GetCatalog(self, request: pb.GetCatalogRequest, context: Context) -> pb.Catalog:
-        session = (await self._bearer(context)).session
+        bearer = await self._bearer(context)
         try:
             async with self._lifetime.use() as broker:
-                catalog = broker.catalog
-                await catalog.ready()
+                catalog, seconds = broker.catalog, request.instructions_within_seconds
+                if is_handshake := request.HasField("instructions_within_seconds"):
+                    lists = {}
+                else:
+                    lists = await broker.router.lists(self._only_session(bearer, context))
+                theirs = await catalog.instructions(seconds if seconds > 0 else 0)
         except FlowsealError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        instructions = with_those_of((one.name, one.prefix, text) for one, text in theirs)
+        if is_handshake:
+            return pb.Catalog(instructions=instructions)
         edited = ["The policy was edited, but is refused. See `flowseal status`."]
         return pb.Catalog(
-            tools_json=dumps([*catalog.shown("tools"), *self._own_tools]),
-            prompts_json=dumps(catalog.shown("prompts")),
-            resource_templates_json=dumps(catalog.shown("resourceTemplates")),
-            instructions=INSTRUCTIONS,
-            session=session.name,
+            tools_json=dumps([*lists["tools"], *self._own_tools]),
+            prompts_json=dumps(lists["prompts"]),
+            resource_templates_json=dumps(lists["resourceTemplates"]),
+            instructions=instructions,
+            session=bearer.session.name,
             problems=catalog.problems + edited * bool(self._lifetime.refused),
         )
+
+    def _only_session(self, bearer: Bearer, context: Context) -> Session | None:
+        """A list names no conversation, so a client that has several sees what none has changed."""
+        streams = (one for one, token in self._streams.items() if token == _token(context))
+        used = {session for stream in streams for session in stream.sessions.values()}
+        return bearer.session if not bearer.roams else used.pop() if len(used) == 1 else None
 
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResult:
         return await self._answer(await self._bearer(context), request, None)
@@ -145,25 +160,23 @@ class AgentService(AgentServicer):
         # Left to the first write, this would be sent twice if the stream ended during that write.
         await context.send_initial_metadata(())
         outbox = Outbox()
+        follower = Follower(self._lifetime, outbox)
         calls: dict[int, asyncio.Task[None]] = {}
 
         def progress(number: int, done: float, total: float | None, text: str | None) -> None:
             report = pb.Progress(id=number, progress=done, total=total, message=text)
             outbox.offer(pb.BrokerMessage(progress=report))
 
-        def catalog_changed() -> None:
-            outbox.put(pb.BrokerMessage(catalog_changed=pb.CatalogChanged()))
-
         async def answer(bearer: Bearer, request: pb.CallRequest) -> None:
             on_progress = partial(progress, request.id) if request.want_progress else None
-            result = await self._answer(bearer, request, on_progress)
+            result = await self._answer(bearer, request, on_progress, follower)
             calls.pop(request.id, None)
             outbox.put(pb.BrokerMessage(result=result))
 
         writer = asyncio.create_task(outbox.deliver(context))
-        self._lifetime.watchers.add(catalog_changed)
-        stream = Counter([_token(context)])
-        self._streams += stream
+        relay = asyncio.create_task(follower.relay_updates())
+        self._lifetime.watchers.add(follower.hear)
+        self._streams[follower] = _token(context)
         try:
             async for message in request_iterator:
                 if not message.HasField("call"):
@@ -177,14 +190,15 @@ class AgentService(AgentServicer):
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
                 calls[message.call.id] = asyncio.create_task(answer(bearer, message.call))
         finally:
-            self._streams -= stream
-            self._lifetime.watchers.discard(catalog_changed)
-            for task in (writer, *calls.values()):
+            del self._streams[follower]
+            self._lifetime.watchers.discard(follower.hear)
+            for task in (writer, relay, *calls.values()):
                 task.cancel()
 
     async def _bearer(self, context: Context, *, connecting: bool = False) -> Bearer:
         token = _token(context)
-        if (connecting or token not in self._streams) and await self._tokens.bearer(token):
+        is_new = connecting or token not in self._streams.values()
+        if is_new and await self._tokens.bearer(token):
             try:
                 await asyncio.shield(self._lifetime.admit_client())
             except PolicyRefused:
@@ -196,7 +210,11 @@ class AgentService(AgentServicer):
         return bearer
 
     async def _answer(
-        self, bearer: Bearer, request: pb.CallRequest, on_progress: OnProgress | None
+        self,
+        bearer: Bearer,
+        request: pb.CallRequest,
+        on_progress: OnProgress | None,
+        follower: Follower | None = None,
     ) -> pb.CallResult:
         method = _METHODS.get(request.method)
         if method is None:
@@ -205,6 +223,8 @@ class AgentService(AgentServicer):
             name, arguments = request.name, _arguments(request)
             await self._hooks.catch_up()
             session = await self._session_of(bearer, request, arguments)
+            if follower:
+                follower.sessions[session.name] = session
             async with self._lifetime.use(session) as broker:
                 reply = await broker.router.route(session, method, name, arguments, on_progress)
             result = _encoded(request.id, reply)

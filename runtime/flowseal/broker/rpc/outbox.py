@@ -21,7 +21,7 @@ class Outbox:
 
     def put(self, message: pb.BrokerMessage) -> None:
         parts = message.result.result_json, message.result.error.message, message.progress.message
-        size = sum(map(len, parts)) + _OVERHEAD_BYTES
+        size = sum(map(len, (*parts, *message.resource_updated.uris))) + _OVERHEAD_BYTES
         self._queue.put_nowait((message, size))
         self._unread += size
         if self._unread > MAX_UNREAD_BYTES:

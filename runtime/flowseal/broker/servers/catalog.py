@@ -5,15 +5,19 @@ A server that last offered just what is pinned is listed from the pins, and star
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 
 from flowseal.broker.calls.channels import BadCall
 from flowseal.broker.journal import Journal
+from flowseal.broker.servers.drift import Drift, Rechecks
 from flowseal.broker.servers.footing import digest_of
 from flowseal.broker.servers.names import Listed, settle
-from flowseal.broker.servers.offers import Kind, definitions_of, fixed_resources_of
+from flowseal.broker.servers.notices import ALL_KINDS, Notice, kinds_that_differ
+from flowseal.broker.servers.offers import INSTRUCTIONS, LISTS, Kind, Offered, start_and_ask
 from flowseal.broker.servers.pins import Change, Pins
 from flowseal.broker.servers.running import Fault, Running
 from flowseal.broker.servers.secrets import Secrets
@@ -44,7 +48,11 @@ class Offer:
     server: Server
     digest: str = ""
     keys: list[Key] | None = None
-    has_resources: bool = False
+    accepted: set[Key] = field(default_factory=set)  # lately, and in no new sandbox's list
+    features: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    avoided: dict[str, str] = field(default_factory=dict)  # lists that hang or end it
+    lacks_tools: bool = False
     fixed_resources: list[JsonObject] | None = None
     is_recalled: bool = False  # from the state, and no sandbox has been asked since
     is_slow: bool = False  # it has kept a list waiting in vain, so no other waits for it
@@ -70,12 +78,13 @@ class Catalog:
     ) -> None:
         self.offers = {name: Offer(server) for name, server in policy.servers.items()}
         self.listed: dict[Key, Listed] = {}
-        self.watchers: set[Callable[[], None]] = set()
+        self.watchers: set[Callable[[Notice], None]] = set()
         self.pins = pins
         self._supervisor, self._table, self._journal = supervisor, table, journal
         self._clashes: dict[Key, str] = {}
         self._claims = {key: s for key, s in claims.items() if self._still_has(s, key)}
-        self._rechecks: dict[Running, asyncio.Task[None]] = {}
+        self._rechecks = Rechecks(self._rechecked, self._tell)
+        self._indexed: dict[str, dict[Key, JsonObject]] = {}
         self._began = time.monotonic()
         self._was_shown = False
         self._described: dict[str, Text] = {}
@@ -86,22 +95,24 @@ class Catalog:
             offer.digest = digest_of(offer.server, secrets)
             listing = await self._table.listing(name, offer.digest)
             offer.is_slow = listing == _SLOW
-            if listing and not offer.is_slow:
+            if listing and "features" in listing:
                 offer.keys = [(kind, name) for kind, name in listing["keys"]]
-                offer.has_resources, offer.fixed_resources = listing["resources"]
+                offer.features, offer.fixed_resources = listing["features"], listing["fixed"]
+                offer.problems = listing["problems"]
                 offer.is_recalled = True
         await self._index()
 
     def start(self) -> None:
         self._began = time.monotonic()
-        self._supervisor.on_list_changed = self._list_changed
+        self._supervisor.on_list_changed = self._rechecks.heard
         self._supervisor.start_inspected = self._start_inspected
         for offer in self.offers.values():
             if not offer.is_recalled:
                 self._reload(offer)
         for running in self._supervisor.running:
             if running.announced_a_change and not running.retired:
-                self._list_changed(running)
+                running.upstream.changed |= ALL_KINDS
+                self._rechecks.heard(running)
 
     def resources_known(self, offer: Offer, session: Session) -> list[JsonObject] | None:
         """Its resources, where they can be told without starting it."""
@@ -110,17 +121,49 @@ class Catalog:
         has_no_source = offer.server.reach.own_label() is None
         return offer.fixed_resources if offer.is_recalled or has_no_source else None
 
-    def shown(self, kind: Kind) -> list[JsonObject]:
+    async def settled(self, session: Session | None) -> None:
+        """Precedes any list that the session is given."""
+        await self.ready()
+        names = ("", session.name) if session else ("",)
+        await self._rechecks.settled([r for r in self._supervisor.running if r.session in names])
         self._was_shown = True
-        if kind == "resourceTemplates":
-            return [item for offer in self.offers.values() for item in self.templates(offer)]
-        return [one.shown for one in self.listed.values() if one.kind == kind]
+
+    def view(self, session: Session | None) -> dict[str, tuple[Running | None, list[Key]]]:
+        """Each server's definitions, with the session's sandbox if that has made them differ."""
+        view: dict[str, tuple[Running | None, list[Key]]] = {
+            name: (None, list(shown)) for name, shown in self._indexed.items()
+        }
+        for running in self._rechecks.drifts:
+            if session and running.session == session.name and not running.retired:
+                keys = [k for k in self._seen_in(running) if self.shown(running.server.name, k)]
+                if set(keys) != set(view[running.server.name][1]):
+                    view[running.server.name] = running, keys
+        return view
+
+    def shown(self, server: str, key: Key) -> JsonObject | None:
+        """The definition as clients see it, unless it is withheld."""
+        if key[0] == "resourceTemplates":
+            return self.pins.usable(server, key)
+        listed = self.listed.get((key[0], self.offers[server].server.prefix + key[1]))
+        return listed.shown if listed and listed.server.name == server else None
+
+    async def instructions(self, seconds: float) -> list[tuple[Server, str]]:
+        """Each server's. Waits at most so long for those that are starting."""
+        await self._wait(min(LISTING_WAIT_SECONDS, time.monotonic() - self._began + seconds))
+        return [
+            (offer.server, pinned["instructions"])
+            for name, offer in self.offers.items()
+            if (offer.keys is None or INSTRUCTIONS in offer.keys)
+            and (pinned := self.pins.usable(name, INSTRUCTIONS))
+        ]
 
     def described(self) -> Mapping[str, Text]:
         """All that each server tells every agent of itself."""
         for name in self.offers.keys() - self._described.keys():
             offer = self.offers[name]
             said = [*(item for _, item in self._usable(offer)), *(offer.fixed_resources or ())]
+            # A conversation keeps the instructions that it was given, though they are withheld now.
+            said.append(self.pins.pinned(name).get(INSTRUCTIONS, {}))
             self._described[name] = Text("\n".join(strings(said)))
         return self._described
 
@@ -139,13 +182,17 @@ class Catalog:
 
     @property
     def withheld(self) -> list[str]:
-        return [*filter(None, map(self.pins.explain, self.offers)), *self._clashes.values()]
+        return [
+            *(one for offer in self.offers.values() if not offer.fault for one in offer.problems),
+            *filter(None, map(self.pins.explain, self.offers)),
+            *self._clashes.values(),
+        ]
 
     async def ready(self) -> None:
         """Waits for servers that are starting, and gives those that failed another try."""
         retries = []
         for offer in self.offers.values():
-            if offer.state == "failed":
+            if offer.fault or offer.lacks_tools:
                 rested = time.monotonic() - offer.loaded_at > RELOAD_PAUSE_SECONDS
                 self._reload(offer)
                 # Its cause may have been put right since, but one that hangs must delay nobody.
@@ -186,9 +233,10 @@ class Catalog:
     async def accept(self, ids: Collection[str]) -> list[Change]:
         accepted = await self.pins.accept(ids)
         for change in accepted:
-            keys = self.offers[change.server].keys
-            if keys is not None and change.key not in keys:
-                keys.append(change.key)
+            offer = self.offers[change.server]
+            if offer.keys is not None and change.key not in offer.keys:
+                offer.keys.append(change.key)
+                offer.accepted.add(change.key)
         for name in {change.server for change in accepted}:
             await self._note_listing(self.offers[name])
         await self._index()
@@ -196,10 +244,10 @@ class Catalog:
 
     async def close(self) -> None:
         self._supervisor.on_list_changed = lambda running: None
-        tasks = [o.loading for o in self.offers.values() if o.loading] + [*self._rechecks.values()]
+        tasks = [o.loading for o in self.offers.values() if o.loading]
         for task in tasks:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, self._rechecks.close(), return_exceptions=True)
 
     def _why_withheld(self, key: Key) -> str:
         for change in self.pins.changes:
@@ -238,7 +286,7 @@ class Catalog:
         if offer.loaded_at:
             await asyncio.sleep(offer.loaded_at + RELOAD_PAUSE_SECONDS - time.monotonic())
         began = time.monotonic()
-        before = offer.fixed_resources
+        offer.avoided.clear()
         try:
             async with self._room:
                 self._supervisor.keep_spare(await self._list(offer))
@@ -249,22 +297,11 @@ class Catalog:
             offer.took = offer.loaded_at - began
         # Until a list is given, none is outdated. Word of a change would arrive with the first
         # one, and the Python SDK's client fails on a notification that comes as it closes.
-        await self._index(
-            announce=self._was_shown, resources_differ=before != offer.fixed_resources
-        )
+        await self._index()
 
     async def _list(self, offer: Offer) -> Running:
         try:
-            running = await self._supervisor.start(offer.server)
-            with _ended_on_failure(running):
-                definitions = await definitions_of(running)
-                resources = await fixed_resources_of(running)
-                await self.pins.compare(offer.server.name, definitions)
-                offer.keys, offer.fixed_resources = list(definitions), resources
-                offer.has_resources = "resources" in running.upstream.capabilities
-                offer.fault, offer.is_recalled, offer.is_slow = None, False, False
-                await self._note_listing(offer)
-                return running
+            return await self._inspect(offer.server, LISTS)
         except FlowsealError as error:
             offer.fault = error if isinstance(error, Fault) else Fault(str(error))
             offer.is_recalled = False
@@ -276,28 +313,72 @@ class Catalog:
     async def _start_inspected(self, server: Server) -> Running:
         offer = self.offers[server.name]
         if server is offer.server and (offer.is_recalled or offer.fault):
-            before = offer.fixed_resources
-            running = await self._list(offer)
-            with _ended_on_failure(running):
-                await self._index(resources_differ=before != offer.fixed_resources)
-        else:
-            running = await self._supervisor.start(server)
-            with _ended_on_failure(running):
-                await self._inspect(running)
+            return await self._list(offer)
+        return await self._inspect(server, [kind for kind in LISTS if kind != "resources"])
+
+    async def _inspect(self, server: Server, kinds: Collection[str]) -> Running:
+        """A new sandbox, whose definitions have been compared with the pins."""
+        offer, start = self.offers[server.name], partial(self._supervisor.start, server)
+        running, offered = await start_and_ask(start, kinds, offer.avoided)
+        try:
+            if server is offer.server:
+                await self.pins.pin_if_first(
+                    server.name, offered.definitions, lacks_tools=offered.lacks_tools
+                )
+                offer.features, offer.problems = (
+                    running.upstream.features,
+                    offered.problems(server.name),
+                )
+                offer.fault, offer.is_recalled, offer.is_slow = None, False, False
+                offer.lacks_tools = offered.lacks_tools and not offer.avoided
+                self._adopt(offer, [*kinds, INSTRUCTIONS[0]], offered)
+            await self._compare(offer, offered)
+        except BaseException:
+            running.end()
+            raise
+        running.is_inspected = True
+        self._rechecks.heard(running)
         return running
 
-    async def _inspect(self, running: Running) -> None:
-        name = running.server.name
-        await self.pins.compare(name, await definitions_of(running))
-        if self.pins.explain(name):
-            await self._note(self.offers[name], None)
+    async def _rechecked(self, running: Running, kinds: list[str], offered: Offered) -> None:
+        offer, drifts = self.offers[running.server.name], self._rechecks.drifts
+        before = self._seen_in(running)
+        if running.server.view == "usual" and offer.keys is not None and not running.retired:
+            if running.session:
+                earlier = drifts.pop(running, None)
+                has = offered.keys_after(earlier.has if earlier else offer.keys, kinds)
+                if set(has) != set(offer.keys):
+                    drifts[running] = Drift(has, set(offer.keys).difference(has))
+            else:
+                self._adopt(offer, kinds, offered)
+        await self._compare(offer, offered)
+        if running.session and (differ := kinds_that_differ(before, self._seen_in(running))):
+            self._tell(Notice(differ, running))
+
+    def _adopt(self, offer: Offer, kinds: Collection[str], offered: Offered) -> None:
+        """Takes what a sandbox that no session has spoken to lists, as what the server offers."""
+        offer.accepted -= offered.definitions.keys()
+        keys = offered.keys_after(offer.keys or (), kinds)
+        offer.keys = keys + sorted(offer.accepted.difference(keys))
+        if "resources" in kinds and offer.fixed_resources != offered.fixed_resources:
+            offer.fixed_resources = offered.fixed_resources
+            self._tell(Notice({"resources"}))
+
+    async def _compare(self, offer: Offer, offered: Offered) -> None:
+        self.pins.compare(offer.server.name, offered.definitions)
         await self._index()
+        await self._note_listing(offer)
 
     async def _note_listing(self, offer: Offer) -> None:
         """One with anything withheld is asked at each start, as is one that no call can name."""
-        is_settled = not self.pins.explain(offer.server.name)
-        is_callable = offer.keys or offer.fixed_resources != []
-        listing = {"keys": offer.keys, "resources": [offer.has_resources, offer.fixed_resources]}
+        is_settled = not (self.pins.explain(offer.server.name) or offer.lacks_tools)
+        is_callable = set(offer.keys or ()) - {INSTRUCTIONS} or offer.fixed_resources != []
+        listing = {
+            "keys": offer.keys,
+            "features": offer.features,
+            "fixed": offer.fixed_resources,
+            "problems": offer.problems,
+        }
         await self._note(
             offer, listing if is_settled and is_callable and offer.keys is not None else None
         )
@@ -306,48 +387,51 @@ class Catalog:
         with suppress(StateError):  # every new sandbox is compared with the pins all the same
             await self._table.note_listing(offer.server.name, offer.digest, listing)
 
-    def _list_changed(self, running: Running) -> None:
-        async def recheck() -> None:
-            try:
-                await self._inspect(running)
-            except FlowsealError:
-                running.retire()
-            finally:
-                del self._rechecks[running]
+    def _tell(self, notice: Notice) -> None:
+        # Until a list is given, none is outdated. Word of a change would arrive with the first
+        # one, and the Python SDK's client fails on a notification that comes as it closes.
+        if self._was_shown or notice.source:
+            for watcher in self.watchers:
+                watcher(notice)
 
-        # Until a server is pinned, its first listing is still to come, from an unused sandbox.
-        if self.pins.has_seen(running.server.name) and running not in self._rechecks:
-            self._rechecks[running] = asyncio.create_task(recheck())
+    def _seen_in(self, running: Running) -> dict[Key, JsonObject]:
+        offer, drift = self.offers[running.server.name], self._rechecks.drifts.get(running)
+        keys = offer.keys or []
+        if drift:
+            keys = [*drift.has, *(key for key in keys if key not in drift.lacks)]
+        return dict(self._usable(offer, keys))
 
-    def _usable(self, offer: Offer) -> Iterator[tuple[Key, JsonObject]]:
-        for key in offer.keys or ():
+    def _usable(
+        self, offer: Offer, keys: Iterable[Key] | None = None
+    ) -> Iterator[tuple[Key, JsonObject]]:
+        """Of these keys, or else of all that any of its sandboxes lists."""
+        if keys is None:
+            drifts = self._rechecks.drifts.items()
+            theirs = (one.has for r, one in drifts if r.server.name == offer.server.name)
+            keys = dict.fromkeys(chain(offer.keys or (), *theirs))
+        for key in keys:
             if key[0] == "tools" and not offer.server.shows(key[1]):
                 continue
             if (item := self.pins.usable(offer.server.name, key)) is not None:
                 yield key, item
 
-    async def _index(self, *, announce: bool = True, resources_differ: bool = False) -> None:
+    async def _index(self) -> None:
         offered = (
             Listed(offer.server, kind, name, {**item, "name": offer.server.prefix + name})
             for offer in self.offers.values()
             for (kind, name), item in self._usable(offer)
-            if kind != "resourceTemplates"
+            if kind in ("tools", "prompts")
         )
-        before, self._described = self.listed, {}
+        before, self._indexed, self._described = self._indexed, {}, {}
         servers = (offer.server for offer in self.offers.values())
         self.listed, self._clashes = settle(offered, servers, self._claims)
-        if announce and (resources_differ or self.listed != before):
-            for watcher in self.watchers:
-                watcher()
+        kinds: set[str] = set()
+        for name, offer in self.offers.items():
+            shown = {key: self.shown(name, key) for key, _ in self._usable(offer, offer.keys or ())}
+            self._indexed[name] = {key: item for key, item in shown.items() if item}
+            kinds |= kinds_that_differ(before.get(name, {}), self._indexed[name])
+        if kinds:
+            self._tell(Notice(kinds))
         if not self._starting():
             with suppress(StateError):  # each name is claimed again at its first call
                 await self._claim(self.listed)
-
-
-@contextmanager
-def _ended_on_failure(running: Running) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        running.end()
-        raise

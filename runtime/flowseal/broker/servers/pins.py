@@ -12,12 +12,15 @@ from dataclasses import dataclass
 
 from flowseal.broker.calls.channels import BadCall, Call, Method
 from flowseal.broker.journal import Journal
+from flowseal.broker.servers.sameness import are_the_same
 from flowseal.state.definitions import Definitions, Key
 from flowseal.state.log import Entry
 from flowseal.wire.json import JsonObject
 
 MAX_WAITING = 2000  # for one server; what is beyond that is withheld without being shown
 
+# Pinned with a server that failed to list its tools, whose first use is therefore still to come.
+_TOOLS_AWAITED: Key = ("awaited", "tools")
 _KINDS = {Method.CALL_TOOL: "tools", Method.GET_PROMPT: "prompts"}
 
 
@@ -60,22 +63,30 @@ class Pins:
     def pinned(self, server: str) -> Mapping[Key, JsonObject]:
         return self._pinned[server] or {}
 
-    def has_seen(self, server: str) -> bool:
-        return self._pinned[server] is not None
-
     def usable(self, server: str, key: Key) -> JsonObject | None:
         """The pinned definition, unless the server now offers another."""
         return None if key in self._waiting.get(server, ()) else self.pinned(server).get(key)
 
-    async def compare(self, server: str, offered: Mapping[Key, JsonObject]) -> None:
-        pinned = self.pinned(server)
+    async def pin_if_first(
+        self, server: str, offered: Mapping[Key, JsonObject], *, lacks_tools: bool
+    ) -> None:
+        """Only for what a sandbox offered before any session spoke to it."""
         if self._pinned[server] is None:
-            await self._pin(server, offered)
-            return
+            awaited = {_TOOLS_AWAITED: {"awaited": True}} if lacks_tools else {}
+            await self._pin(server, {**offered, **awaited})
+        elif self.pinned(server).get(_TOOLS_AWAITED) and not lacks_tools:
+            tools = {key: item for key, item in offered.items() if key[0] == "tools"}
+            await self._pin(server, {**tools, **self.pinned(server), _TOOLS_AWAITED: {}})
+
+    def compare(self, server: str, offered: Mapping[Key, JsonObject]) -> None:
+        pinned = self.pinned(server)
         waiting = self._waiting.setdefault(server, {})
         known = len(waiting)
         for key, item in offered.items():
-            if item != pinned.get(key) and (key in pinned or len(waiting) < MAX_WAITING):
+            if key in waiting and are_the_same(item, waiting[key].offered):
+                continue
+            has_room = key in pinned or len(waiting) < MAX_WAITING
+            if has_room and not are_the_same(item, pinned.get(key)):
                 waiting[key] = Change(server, key, pinned.get(key), item)
         if len(waiting) > known:
             self._journal.note(Entry("withheld", server=server, note=self.explain(server)))

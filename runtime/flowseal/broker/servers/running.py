@@ -85,7 +85,7 @@ class Running:
         # For each call in flight, its title and the denials since it began.
         self.calls: dict[object, tuple[str, deque[Denied]]] = {}
         self.retired = False
-        self.announced_a_change = False
+        self.announced_a_change = self.is_inspected = False
         self.awaited = True  # by whoever started or claimed it, until its first call
         self.last_used = time.monotonic()
         self.masked = partial(secrets.masked_for_agent, server)

@@ -23,6 +23,7 @@ from flowseal.sandbox.spec import Spec
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
 
+RECOVERY_SECONDS = 1.0  # for a server to answer again after a call is cancelled
 MOST_PASSING = 16  # idle sandboxes of conversations, for each server
 SESSION_WAS_RESET = "This session was reset. Start a new conversation, and connect again."
 CLOSED = "The broker is stopping or changing its policy, so the call was not made."
@@ -124,11 +125,17 @@ class Supervisor:
             running.end()
             raise SessionRevoked(SESSION_WAS_RESET)
         key = session, server.name
+        if (task := self._current.get(key)) and task.done() and _usable(task):
+            running = task.result()
+            # A cancelled call may still be running there, and a write must be alone in its sandbox.
+            if call.writes_to_custodian and running.upstream.abandoned:
+                await running.end()
+            elif await running.upstream.is_stuck(RECOVERY_SECONDS):
+                running.log.note("flowseal: replaced, since it is still busy with a cancelled call")
+                running.retire()
+            if session.ended:
+                raise SessionRevoked(SESSION_WAS_RESET)
         task = self._current.get(key)
-        # A cancelled call may still be running there, and a write must be alone in its sandbox.
-        alone = call.writes_to_custodian
-        if alone and task and task.done() and _usable(task) and task.result().upstream.abandoned:
-            await task.result().end()
         if task is None or (task.done() and not _usable(task)):
             task = self._current[key] = asyncio.create_task(self._claim(session, server))
             task.add_done_callback(_usable)  # reads the failure, in case every caller gave up

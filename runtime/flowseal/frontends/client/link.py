@@ -7,6 +7,7 @@ that ends fails its calls and is not resumed; the next call opens another.
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,9 @@ from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, JsonObject, dumps
 
 Outcome = pb.CallResult | FlowsealError
 Cancel = Callable[[], None]
+News = pb.CatalogChanged | pb.ResourceUpdated
+
+ANYTHING_CHANGED = pb.CatalogChanged(kinds=["tools", "prompts", "resources"], lapsed=True)
 
 _LOST = (
     "The broker stopped before it answered. The call may or may not have taken effect, "
@@ -40,7 +44,7 @@ class _Waiter:
 
 class Link:
     def __init__(self, access: Access) -> None:
-        self.on_catalog_changed: Callable[[], None] = lambda: None
+        self.on_news: Callable[[News], None] = lambda news: None
         self._access, self.signed_in = access, access.signed_in
         self._lock = threading.Lock()
         self._stream: _Stream | None = None
@@ -54,6 +58,12 @@ class Link:
     def catalog(self) -> pb.Catalog:
         with self._unary() as (stub, metadata):
             return stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata)
+
+    def instructions(self, deadline: float) -> str:
+        """Servers that are starting are awaited until then, by `time.monotonic`."""
+        with self._unary() as (stub, metadata):
+            request = pb.GetCatalogRequest(instructions_within_seconds=deadline - time.monotonic())
+            return stub.GetCatalog(request, metadata=metadata).instructions
 
     def release(self, text: str, audience: list[str], questions: list[str]) -> pb.ReleaseResponse:
         try:
@@ -140,14 +150,14 @@ class Link:
                 raise UsageError(_CLOSED)
             if self._stream is None or self._stream.failure:
                 again = self._stream is not None
-                self._stream = _Stream(self._access, lambda: self.on_catalog_changed(), again)
+                self._stream = _Stream(self._access, lambda news: self.on_news(news), again)
             return self._stream
 
 
 class _Stream:
-    def __init__(self, access: Access, on_catalog_changed: Callable[[], None], again: bool) -> None:
+    def __init__(self, access: Access, on_news: Callable[[News], None], again: bool) -> None:
         self.failure: FlowsealError | None = None
-        self._access, self._on_catalog_changed, self._again = access, on_catalog_changed, again
+        self._access, self._on_news, self._again = access, on_news, again
         self._lock = threading.RLock()
         self._ids = itertools.count(1)
         self._waiters: dict[int, _Waiter] = {}
@@ -235,10 +245,12 @@ class _Stream:
                 waiter = self._waiters.get(message.progress.id)
                 if waiter and waiter.on_progress:
                     waiter.on_progress(message.progress)
+            elif kind in ("catalog_changed", "resource_updated"):
+                self._on_news(getattr(message, kind))
             # A broker that has restarted may offer other tools than before.
-            if kind == "catalog_changed" or self._again:
+            if self._again:
                 self._again = False
-                self._on_catalog_changed()
+                self._on_news(ANYTHING_CHANGED)
 
     def _end(self, failure: FlowsealError) -> None:
         with self._lock:

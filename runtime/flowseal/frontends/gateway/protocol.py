@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from flowseal.frontends.client.link import Cancel, Link, Outcome
+from flowseal.frontends.client.link import ANYTHING_CHANGED, Cancel, Link, News, Outcome
 from flowseal.frontends.client.values import CallRefused, payload_of
 from flowseal.frontends.gateway.asking import (
     Answer,
@@ -23,8 +23,8 @@ from flowseal.frontends.gateway.listings import NOTICE, Listings
 from flowseal.frontends.gateway.origins import origin_of
 from flowseal.frontends.gateway.requests import Refusal, Request, read_request
 from flowseal.frontends.gateway.revisions import suit, suit_code
+from flowseal.frontends.gateway.subscriptions import MAX_SUBSCRIPTIONS, Subscriptions
 from flowseal.messages.errors import FlowsealError
-from flowseal.messages.instructions import INSTRUCTIONS
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.wire import rpc
 from flowseal.wire.json import Json, JsonObject
@@ -40,11 +40,15 @@ _RELAYED = {
     "prompts/get": (pb.METHOD_GET_PROMPT, "name"),
     "resources/read": (pb.METHOD_READ_RESOURCE, "uri"),
     "resources/list": (pb.METHOD_LIST_RESOURCES, None),
+    "completion/complete": (pb.METHOD_COMPLETE, None),
 }
 _LISTED = ("tools/list", "prompts/list", "resources/templates/list")
-_CAPABILITIES = {kind: {"listChanged": True} for kind in ("tools", "prompts", "resources")}
-# Nothing here comes from the broker, since some clients give a handshake only five seconds.
-_INTRODUCTION = {"capabilities": _CAPABILITIES, "instructions": INSTRUCTIONS}
+_CAPABILITIES = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+}
 
 
 @dataclass(eq=False, slots=True)
@@ -56,6 +60,7 @@ class _Open:
     finish: Finish
     cancel: Cancel | None = None
     subscribed: JsonObject | None = None
+    resources: Subscriptions | None = None
     form: Form | None = None
 
 
@@ -78,6 +83,7 @@ class Connection:
         self._revision = rpc.HANDSHAKE_REVISIONS[-1]
         self._initialized = False
         self._client_info: Json = None
+        self._resources = Subscriptions(link, partial(_say_updated, announce, {}))
 
     @property
     def in_flight(self) -> int:
@@ -142,6 +148,7 @@ class Connection:
             return [entry.form for entry in self._open.values() if entry.form]
 
     def cancel_all(self) -> None:
+        self._resources.clear()
         with self._lock:
             entries = list(self._open.values())
         for entry in entries:
@@ -179,31 +186,46 @@ class Connection:
             known = rpc.HANDSHAKE_REVISIONS
             self._revision = str(wanted) if wanted in known else known[-1]
             agreed = {"protocolVersion": self._revision, "serverInfo": rpc.IMPLEMENTATION}
-            return agreed | _INTRODUCTION
+            self._later(entry, partial(self._introduce, agreed))
         elif request.method == "server/discover" and stateless:
-            return {"supportedVersions": [rpc.STATELESS_REVISION], **_INTRODUCTION}
+            supported = {"supportedVersions": [rpc.STATELESS_REVISION]}
+            self._later(entry, partial(self._introduce, supported))
         elif request.method == "subscriptions/listen" and stateless:
-            self._subscribe(entry)
+            self._listen(entry)
+        elif request.method == "resources/subscribe" and not stateless:
+            self._later(entry, partial(self._subscribe, request))
+        elif request.method == "resources/unsubscribe" and not stateless:
+            self._resources.remove(request.text("uri"))
+            return {}
         else:
             raise Refusal(rpc.METHOD_NOT_FOUND, f"flowseal does not relay {request.method[:100]}.")
         return None
 
+    def _introduce(self, agreed: JsonObject) -> JsonObject:
+        return agreed | {
+            "capabilities": _CAPABILITIES,
+            "instructions": self._listings.instructions(),
+        }
+
     def _reconnect(self) -> JsonObject:
         self._link.connect()
-        self.announce_changes()
+        self.announce(ANYTHING_CHANGED)
         return {"content": [{"type": "text", "text": "The policy is in force, with its tools."}]}
 
     def _relay(self, entry: _Open, question: str = "") -> None:
         """`question` is the one that allowed the call. No request gets a second."""
         request = entry.request
         method, key = _RELAYED[request.method]
+        arguments = request.object("arguments") if key == "name" else None
+        if completes := method == pb.METHOD_COMPLETE:
+            arguments = {part: request.object(part) for part in ("ref", "argument", "context")}
         entry.cancel = self._link.start(
             method,
             request.text(key) if key else "",
-            request.object("arguments") if key == "name" else None,
-            partial(self._take_outcome, entry, not question),
+            arguments,
+            partial(self._take_outcome, entry, not (question or completes)),
             None if request.progress_token is None else partial(self._report_progress, entry),
-            origin_of(request.object("_meta"), self._client_info),
+            self._origin(request),
             question,
         )
 
@@ -258,19 +280,52 @@ class Connection:
             params["message"] = report.message
         entry.notify(rpc.notification("notifications/progress", params))
 
-    def _subscribe(self, entry: _Open) -> None:
+    def _origin(self, request: Request) -> pb.Origin | None:
+        return origin_of(request.object("_meta"), self._client_info)
+
+    def _subscribe(self, request: Request) -> JsonObject:
+        self._resources.add(request.text("uri"), self._origin(request))
+        return {}
+
+    def _listen(self, entry: _Open) -> None:
         wanted = entry.request.object("notifications")
-        honoured = {flag: True for flag in rpc.LIST_CHANGES.values() if wanted.get(flag)}
-        params = {"notifications": honoured, "_meta": {rpc.SUBSCRIPTION_KEY: entry.request.id}}
-        entry.notify(rpc.notification("notifications/subscriptions/acknowledged", params))
-        entry.subscribed = honoured
+        uris = wanted.get("resourceSubscriptions") or []
+        if not isinstance(uris, list) or not all(isinstance(uri, str) for uri in uris):
+            raise Refusal(rpc.INVALID_PARAMS, "`resourceSubscriptions` must be a list of URIs.")
+        meta = {"_meta": {rpc.SUBSCRIPTION_KEY: entry.request.id}}
+        resources = Subscriptions(self._link, partial(_say_updated, entry.notify, meta))
+        entry.subscribed = {}
+
+        def acknowledge() -> None:
+            honoured: JsonObject = {f: True for f in rpc.LIST_CHANGES.values() if wanted.get(f)}
+            for uri in uris[:MAX_SUBSCRIPTIONS]:
+                with suppress(FlowsealError):
+                    resources.add(uri, self._origin(entry.request))
+                    honoured.setdefault("resourceSubscriptions", []).append(uri)
+            if self._is_open(entry):
+                params = {"notifications": honoured, **meta}
+                entry.notify(rpc.notification("notifications/subscriptions/acknowledged", params))
+                entry.subscribed, entry.resources = honoured, resources
+
+        if uris:
+            self._later(entry, acknowledge)
+        else:
+            acknowledge()
 
     def _subscriptions(self) -> list[_Open]:
         with self._lock:
             return [entry for entry in self._open.values() if entry.subscribed is not None]
 
-    def announce_changes(self) -> None:
-        for method, flag in rpc.LIST_CHANGES.items():
+    def announce(self, news: News) -> None:
+        for resources in filter(
+            None, [self._resources, *(e.resources for e in self._subscriptions())]
+        ):
+            if isinstance(news, pb.ResourceUpdated):
+                resources.updated(news)
+            elif news.lapsed:
+                resources.lapsed()
+        for kind in news.kinds if isinstance(news, pb.CatalogChanged) else ():
+            flag = rpc.LIST_CHANGES[method := f"notifications/{kind}/list_changed"]
             if self._initialized:
                 self._announce(rpc.notification(method))
             for entry in self._subscriptions():
@@ -327,4 +382,10 @@ class Connection:
             if self._open.get(entry.request.id) is not entry:
                 return
             del self._open[entry.request.id]
+        if entry.resources:
+            entry.resources.clear()
         entry.finish(response)
+
+
+def _say_updated(notify: Notify, meta: JsonObject, uri: str) -> None:
+    notify(rpc.notification(rpc.RESOURCE_UPDATED, {"uri": uri, **meta}))

@@ -3,11 +3,16 @@
 Revisions are dates, so the known ones compare as strings.
 """
 
+import re
+from datetime import datetime
+
+from flowseal.frontends.gateway.schemas import portable
 from flowseal.wire import rpc
 from flowseal.wire.json import JsonObject, dumps
 
 _AUDIO_SINCE = "2025-03-26"
 _STRUCTURE_AND_LINKS_SINCE = "2025-06-18"
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 _CACHEABLE = frozenset(
     {
         "server/discover",
@@ -26,6 +31,7 @@ class InputRequired(JsonObject):
 
 def suit(revision: str, method: str, result: JsonObject) -> JsonObject:
     """The result for a client of that revision. The argument may be changed."""
+    _drop_what_clients_refuse(result)
     if revision == rpc.STATELESS_REVISION:
         is_complete = not isinstance(result, InputRequired)
         result["resultType"] = "complete" if is_complete else "input_required"
@@ -44,6 +50,28 @@ def suit(revision: str, method: str, result: JsonObject) -> JsonObject:
             if revision < _STRUCTURE_AND_LINKS_SINCE or not is_object:
                 tool.pop("outputSchema", None)
     return result
+
+
+def _drop_what_clients_refuse(result: JsonObject) -> None:
+    """Each is only a hint, over which an SDK would refuse a result, or all the servers' list."""
+    for tool in result.get("tools", ()):
+        if "outputSchema" in tool:
+            tool["outputSchema"] = portable(tool["outputSchema"])
+            if tool["outputSchema"] is None:
+                del tool["outputSchema"]
+    annotated = [message["content"] for message in result.get("messages", ())]
+    for key in ("content", "resources", "resourceTemplates"):
+        annotated += result.get(key, ())
+    for notes in (one["annotations"] for one in annotated if "annotations" in one):
+        if not _is_moment(notes.get("lastModified", "")):
+            notes.pop("lastModified", None)
+
+
+def _is_moment(text: str) -> bool:
+    try:
+        return bool(_MOMENT.fullmatch(text) and datetime.fromisoformat(text))
+    except ValueError:
+        return False
 
 
 def suit_code(revision: str, code: int) -> int:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from flowseal.frontends.client.link import Link
-from flowseal.frontends.gateway.listings import Listings
+from flowseal.frontends.gateway.listings import HANDSHAKE_SECONDS, Listings
 from flowseal.frontends.gateway.protocol import Connection
 from flowseal.frontends.gateway.requests import Refusal, parse
 from flowseal.wire.json import Json, JsonObject, dumps
@@ -29,7 +29,7 @@ class Stdio:
         self._answered = threading.Condition()
         self._unanswered = 0
         self._client_gone = False
-        link.on_catalog_changed = self._connection.announce_changes
+        link.on_news = self._connection.announce
 
     @contextmanager
     def serving(self) -> Iterator[Future[None]]:
@@ -74,6 +74,9 @@ class Stdio:
         with self._answered:
             self._unanswered += 1
         self._connection.receive(message, self._write, self._finish)
+        if isinstance(message, dict) and message.get("method") == "initialize":
+            # A script that does not wait for this answer must still get it first.
+            self._wait_until_below(1, HANDSHAKE_SECONDS + 1)
 
     def _finish(self, response: JsonObject | list[JsonObject] | None) -> None:
         if response:
@@ -82,9 +85,9 @@ class Stdio:
             self._unanswered -= 1
             self._answered.notify()
 
-    def _wait_until_below(self, count: int) -> bool:
+    def _wait_until_below(self, count: int, seconds: float = _BUSY_SECONDS) -> bool:
         with self._answered:
-            return self._answered.wait_for(lambda: self._unanswered < count, _BUSY_SECONDS)
+            return self._answered.wait_for(lambda: self._unanswered < count, seconds)
 
     def _hung_up(self) -> bool:
         events = _poll(self._stdout, 0, timeout=0)

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from flowseal.frontends.client.link import Link, Outcome
+from flowseal.frontends.client.link import Link, News, Outcome
 from flowseal.frontends.gateway.http.admission import (
     EVENT_STREAM,
     Bodies,
@@ -73,7 +73,7 @@ class _Session:
         if self.listener:
             self.listener.notify(message)
         else:
-            self._missed[message["method"]] = message
+            self._missed[str(message)] = message
 
 
 class Endpoint:
@@ -87,7 +87,7 @@ class Endpoint:
         self._sessions: dict[str, _Session] = {}  # the one longest unused first
         self._stateless: set[Connection] = set()
         self._revoked = False
-        link.on_catalog_changed = lambda: self._soon(self._announce_changes)
+        link.on_news = lambda news: self._soon(lambda: self._announce(news))
 
     def end(self) -> None:
         """Ends every stream and cancels every request."""
@@ -204,9 +204,9 @@ class Endpoint:
     def _connections(self) -> list[Connection]:
         return [*self._stateless, *(session.connection for session in self._sessions.values())]
 
-    def _announce_changes(self) -> None:
+    def _announce(self, news: News) -> None:
         for connection in self._connections():
-            connection.announce_changes()
+            connection.announce(news)
 
     def _soon(self, work: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
