@@ -357,12 +357,14 @@ class Catalog:
 
     def _adopt(self, offer: Offer, kinds: Collection[str], offered: Offered) -> None:
         """Takes what a sandbox that no session has spoken to lists, as what the server offers."""
+        had_resources = [] if offer.keys is None else offer.fixed_resources
         offer.accepted -= offered.definitions.keys()
         keys = offered.keys_after(offer.keys or (), kinds)
         offer.keys = keys + sorted(offer.accepted.difference(keys))
-        if "resources" in kinds and offer.fixed_resources != offered.fixed_resources:
+        if "resources" in kinds:
             offer.fixed_resources = offered.fixed_resources
-            self._tell(Notice({"resources"}))
+            if offer.fixed_resources != had_resources:
+                self._tell(Notice({"resources"}))
 
     async def _compare(self, offer: Offer, offered: Offered) -> None:
         self.pins.compare(offer.server.name, offered.definitions)

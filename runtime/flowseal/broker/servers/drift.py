@@ -65,9 +65,9 @@ class Rechecks:
         running.upstream.changed.clear()
         if "resources" in changed:
             changed.add("resourceTemplates")
+            self._tell(Notice({"resources"}, running if running.session else None))
             if running.session:  # Its resources may be data, so it is the client that asks.
                 changed.remove("resources")
-                self._tell(Notice({"resources"}, running))
         kinds, offered = [kind for kind in LISTS if kind in changed], Offered()
         try:
             for kind in kinds:
