@@ -40,7 +40,7 @@ class ConfinedMachine(Machine):
         self.write(self.home / ".gitconfig", "[user]\nname = Ada Byron\nemail = ada@example.org\n")
         subprocess.run(["git", "init", "--quiet", self.project], check=True)
         policy = "--policy", self.home / ".config/flowseal/policy.toml"
-        install = [sys.executable, "-m", "flowseal", "install", *policy]
+        install = [sys.executable, "-m", "flowseal", "install", "--local-trial", *policy]
         subprocess.run(install, env=os.environ | {"FLOWSEAL_SERVERS": str(SERVERS)}, check=True)
 
     def _command(self, folder, *words):

@@ -63,7 +63,7 @@ def test_a_runner_gives_its_package_and_arguments(draft, line, wanted):
 @pytest.mark.parametrize(
     ("entry", "reason"),
     [
-        ({"line": "podman run x"}, "runs through podman"),
+        ({"line": "podman exec x"}, "needs podman's daemon"),
         ({"line": f"uvx --from git+https://{TOKEN}@a.example/b c"}, "not a package of a registry"),
         ({"line": "npx --registry https://a.example b"}, "--registry"),
         ({"line": "npx @modelcontextprotocol/server-filesystem /Users/me/x"}, "does not exist"),

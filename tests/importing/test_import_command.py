@@ -78,14 +78,14 @@ def test_servers_with_no_profile_work_at_once_and_get_their_tokens(rig):
             rig,
             **{"My notes": local | {"env": {"GITHUB_TOKEN": TOKEN, "MODE": "fast"}}},
             packaged={"command": "uvx", "args": ["my-tool", "--api-key", TOKEN, "it's"]},
-            boxed={"command": "docker", "args": ["run", "-e", f"KEY={TOKEN}", "image"]},
+            boxed={"command": "docker", "args": ["exec", "-e", f"KEY={TOKEN}", "box"]},
             absent={"command": "uvx", "args": ["no-such-tool"]},
         )
         rig.write_policy(POLICY)
         original = file.read_bytes()
         output = run(rig, file)
         text = rig.policy.read_text()
-        assert "boxed: not imported, since it runs through docker" in output
+        assert "boxed: not imported, since it needs docker's daemon" in output
         assert "absent: not imported, since cannot find pypi:no-such-tool" in output
         assert "expose = true" in output
         assert TOKEN not in output + text and text.startswith(POLICY)

@@ -137,7 +137,7 @@ def test_runs_side_by_side_install_a_package_once(rig):
         runs = [subprocess.Popen(command, env=rig.env, stdout=subprocess.PIPE) for _ in range(2)]
         rows = [json.loads(run.communicate()[0])["servers"][0] for run in runs]
     assert sorted(row["status"] for row in rows) == ["installed", "present"]
-    assert registry.requests.count("/simple/tool/") == 1
+    assert registry.requests.count("/simple/tool/") == 2  # to lock it, and to install it
 
 
 def test_a_failed_script_leaves_no_folder_and_is_quoted(rig):

@@ -11,6 +11,7 @@ from flowseal.policy.load import PolicyError, load_policy
 from flowseal.setup.importing.configs import read_config
 from flowseal.setup.importing.importer import import_config
 from flowseal.setup.importing.saved import Saved
+from flowseal.setup.install.lacks import Trial
 
 # Nothing listens there, should an import try the server.
 URL = "https://127.0.0.1:1/mcp"
@@ -91,7 +92,12 @@ def test_each_clients_settings_are_imported(tmp_path, monkeypatch, file):
     monkeypatch.setenv("HOME", str(tmp_path))
     text, wanted = ENTRIES[file]
     policy, state = tmp_path / "policy.toml", StateFolder(tmp_path / "state")
-    imported = import_config(read_config(Saved(tmp_path / file, text)), policy, state, print)
+
+    def untried(_, names):
+        return dict.fromkeys(names, Trial("unknown"))
+
+    config = read_config(Saved(tmp_path / file, text))
+    imported = import_config(config, policy, state, print, untried)
     [outcome] = imported.outcomes
     assert outcome.status == "imported", outcome.reason
     table, server = tomllib.loads(policy.read_text())["servers"]["s"], imported.policy.servers["s"]

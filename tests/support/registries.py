@@ -23,12 +23,13 @@ def tarball(files):
     return buffer.getvalue()
 
 
-def wheel(name, version, files):
+def wheel(name, version, files, requires=()):
     """Its command, named like the package, runs `main` of the module of that name."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     files = files | {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {one}\n" for one in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {module}:main\n",
     }

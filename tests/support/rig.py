@@ -57,6 +57,7 @@ class Rig:
             "DBUS_SESSION_BUS_ADDRESS": "disabled:",
             "HOME": str(self.home),
             "FLOWSEAL_SERVERS": str(SERVERS),
+            "FLOWSEAL_LOCAL_TRIAL": "1",
             "FLOWSEAL_MODELS": str(MODELS),
             "FLOWSEAL_POLICY": str(self.policy),
             "FLOWSEAL_STATE": str(self.state),

@@ -4,47 +4,53 @@ from typing import Annotated
 
 import typer
 
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, LocalTrialOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, warn
 from flowseal.messages.errors import UsageError
+from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder, policy_path
-from flowseal.wire.json import JsonObject
 
 
 def install(
     servers: Annotated[
         list[str] | None, typer.Argument(metavar="[SERVER]...", help="Default: all of them.")
     ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Lock the newest dependencies that each one allows.")
+    ] = False,
+    local_trial: LocalTrialOption = False,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Install the policy's npm and PyPI servers, each in a sandbox that holds no data."""
+    """Install the policy's packages and images as its lock has them, then try each server."""
+    from flowseal.cli.trial import report
+    from flowseal.cli.trial.starting import try_servers
     from flowseal.policy.load import load_policy
-    from flowseal.setup.install import installer
+    from flowseal.setup.install.servers import install_servers
 
-    loaded = load_policy(policy_path(policy), StateFolder.find(state))
+    folder = StateFolder.find(state)
+    loaded = load_policy(policy_path(policy), folder)
     for name in servers or ():
         if name not in loaded.servers:
             known = ", ".join(loaded.servers) or "none"
             raise UsageError(f"{loaded.path} has no server {name!r}. It has: {known}.")
-    rows: list[JsonObject] = []
-    for name in dict.fromkeys(servers or loaded.servers):
-        if (package := loaded.servers[name].package) is None:
-            continue
-        row: JsonObject = {"name": name, "package": str(package), "folder": str(package.folder)}
-        try:
-            fresh = installer.install(package, loaded.layers, warn)
-            row["status"] = "installed" if fresh else "present"
-            if not json:
-                say(f"{name}: {package} is {'now' if fresh else 'already'} installed.")
-        except installer.InstallError as error:
-            row |= {"status": "failed", "reason": str(error)}
-            warn(f"{name}: {error}")
-        rows.append(row)
-    if json:
-        say_json({"servers": rows})
-    elif not rows:
+    names = list(dict.fromkeys(servers or loaded.servers))
+    results = install_servers(loaded, names, update, warn)
+    failed = {result.name for result in results if result.status == "failed"}
+    for result in results:
+        if result.name in failed:
+            warn(f"{result.name}: {result.reason}")
+        elif not json:
+            when = "now" if result.status == "installed" else "already"
+            say(f"{result.name}: {result.package} is {when} installed. {result.note}".rstrip())
+    if not (results or json):
         say("Nothing to install: no such server has a `package`.")
-    if any(row["status"] == "failed" for row in rows):
+    names = [name for name in names if name not in failed]
+    trials = try_servers(load_policy(loaded.path, folder), names, folder, is_local=local_trial)
+    if json:
+        say_json({"servers": [one.as_json() for one in results], "trials": report.as_json(trials)})
+    elif trials:
+        say("\n".join(map(printable, report.in_words(trials))))
+    if failed:
         raise typer.Exit(1)

@@ -19,3 +19,11 @@ StateOption = Annotated[
 ]
 SessionOption = Annotated[str, typer.Option("--session", metavar="NAME", help="Session to use.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+LocalTrialOption = Annotated[
+    bool,
+    typer.Option(
+        "--local-trial",
+        envvar="FLOWSEAL_LOCAL_TRIAL",
+        help="When servers are tried at the end, let them contact no other machine.",
+    ),
+]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from flowseal.messages.errors import SandboxError
 from flowseal.places.folders import StateFolder, models_folder, xdg
+from flowseal.places.locks import lock_path
 from flowseal.places.packages import servers_folder
 from flowseal.places.runtimes import find_runtime
 from flowseal.policy.model import Policy, Server
@@ -32,6 +33,8 @@ def code_paths(policy: Policy | None) -> set[str]:
     models = policy.declassifier.models if policy else models_folder()
     ours = Path(__file__).parents[1], sys.prefix, sys.base_prefix, models, servers_folder()
     code = set(map(str, ours)).union(*map(_code_of, policy.servers.values() if policy else ()))
+    if policy and any(server.package for server in policy.servers.values()):
+        code.add(str(lock_path(policy.path)))
     if policy and policy.consent.mail and policy.consent.mail.ca_file:
         code.add(policy.consent.mail.ca_file)
     return code
@@ -39,6 +42,8 @@ def code_paths(policy: Policy | None) -> set[str]:
 
 def _code_of(server: Server) -> list[str]:
     code = [*server.program, *filter(None, [server.ca_file])]
+    if server.image:
+        return code
     with suppress(SandboxError):  # the server's own start reports a missing command
         code += find_runtime(server.command, server.env, server.cwd).paths
     return code

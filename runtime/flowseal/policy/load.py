@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flowseal.flow import ANYONE, Trust
 from flowseal.places.folders import StateFolder, models_folder
+from flowseal.places.locks import lock_path, read_locks
 from flowseal.places.paths import absolute
 from flowseal.policy.compiling.adapters import KINDS, check_kind
 from flowseal.policy.compiling.bypasses import refuse_bypasses, refuse_data_as_program
@@ -32,6 +33,7 @@ def load_policy(
     text: str | None = None,
     *,
     is_strict: bool = False,
+    lock: Path | None = None,
 ) -> Policy:
     """Reads the file and the paths that it names, and starts nothing. Raises PolicyError.
 
@@ -51,7 +53,8 @@ def load_policy(
         top.at("trusted").warn('has "*", so anyone who is not `untrusted` may be told all.')
     consent = compile_consent(top.at("consent"), table)
     written_by = compile_written_by(top.at("paths"), table.paths)
-    setting = Setting(trust, consent, Sharing(top.at("paths"), table.paths), written_by, state)
+    sharing, locks = Sharing(top.at("paths"), table.paths), _locks(top, lock or lock_path(path))
+    setting = Setting(trust, consent, sharing, written_by, state, locks)
     servers = [
         compile_server(top.at("servers", name), name, server, setting)
         for name, server in table.servers.items()
@@ -79,6 +82,14 @@ def load_policy(
         ),
         warnings=findings.conclude(),
     )
+
+
+def _locks(top: Place, path: Path) -> dict[str, str]:
+    try:
+        return read_locks(path)
+    except ValueError as error:
+        top.at("servers").error(f"are locked by {path}, which {error}")
+        return {}
 
 
 def _declassifier(place: Place, table: DeclassifierTable) -> DeclassifierSettings:

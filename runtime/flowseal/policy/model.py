@@ -1,6 +1,7 @@
 """A policy as the broker uses it: validated, with paths, people and selectors compiled."""
 
 import json
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -13,6 +14,7 @@ from flowseal.flow.rules import Rule, Service
 from flowseal.places.folders import models_folder
 from flowseal.places.logins import LoginFile
 from flowseal.places.packages import Package
+from flowseal.places.paths import ancestors
 from flowseal.policy.databases import Login
 from flowseal.policy.limits import Layers, Limits
 from flowseal.policy.requests import RequestRule
@@ -188,6 +190,8 @@ class Server(Service):
     url: str | None = None  # of a remote server, without the query
     oauth: OAuth | None = None  # of a remote server that could log in
     has_browser: bool = False
+    # With an image: each place in it that shows one of the host's paths, with the real path.
+    mounts: Mapping[str, str] | None = None
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
     # The same server for one call that reads `reach.hidden`, if it could not pass that on.
     unhidden: "Server | None" = None
@@ -206,7 +210,22 @@ class Server(Service):
     @property
     def code(self) -> tuple[str, ...]:
         """`program`, and the folder of an installed package."""
-        return (*self.program, str(self.package.folder)) if self.package else self.program
+        installed = self.package and not self.package.is_image and str(self.package.folder)
+        return (*self.program, installed) if installed else self.program
+
+    @property
+    def image(self) -> str | None:
+        """The installed image's folder. `command` and `cwd` then name nothing on the host."""
+        return str(self.package.folder) if self.package and self.package.is_image else None
+
+    def on_host(self, path: str) -> str:
+        """The host's name for one of the sandbox's paths. Empty for one of its image's own."""
+        if self.mounts is None:
+            return path
+        place = next((p for p in (path, *ancestors(path)) if p in self.mounts), None)
+        if place is None or path != os.path.normpath(path):
+            return ""
+        return self.mounts[place].rstrip("/") + path.removeprefix(place) or "/"
 
     @property
     def logins(self) -> dict[Host, tuple[Login, ...]]:

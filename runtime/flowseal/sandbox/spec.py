@@ -50,6 +50,10 @@ class Spec:
     does_without: bool = False
     """Whether it starts although some of `read` and `write` are missing."""
     furniture: Furniture = field(default_factory=Furniture)
+    image: str | None = None
+    """An installed image, to be the root. `command` and `cwd` are then the image's paths."""
+    mounts: Mapping[str, str] = field(default_factory=dict)
+    """With an image, the only places at which listed paths appear, each with the real path."""
 
 
 class Network(Protocol):

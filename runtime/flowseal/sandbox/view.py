@@ -8,12 +8,12 @@ from itertools import islice
 
 from flowseal.flow.stores import within
 from flowseal.messages.errors import SandboxError
+from flowseal.places.images import KERNEL_FOLDERS
 from flowseal.places.paths import SYSTEM, Route, ancestors, is_within, trace
 from flowseal.sandbox import protected
 from flowseal.sandbox.forkserver.plan import SCRATCH, Access, Mount, Owner, Placeholder, View
 from flowseal.sandbox.spec import Spec
 
-_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # Listing one of these does not lend a tool root's right to read what is in it.
 _NEVER_LENT = ("/boot", "/etc", "/run", "/usr", "/var")
 _MOST_FIXED_NAMES = 5000  # each is a mount
@@ -24,9 +24,11 @@ def _system_routes() -> list[Route]:
     return [trace(path) for path in SYSTEM]
 
 
-def plan_view(spec: Spec, runtime: Iterable[str]) -> View:
-    layout = _Layout()
-    for route in _system_routes():
+def plan_view(
+    spec: Spec, runtime: Iterable[str], *, system: bool = True, pinned: Iterable[str] = ()
+) -> View:
+    layout = _Layout(pinned)
+    for route in _system_routes() if system else ():
         if os.path.exists(route.real):
             layout.show(route, "read", lend=False)
     # A disk may be unplugged, and the tool's other folders are still of use.
@@ -53,13 +55,16 @@ def plan_view(spec: Spec, runtime: Iterable[str]) -> View:
         # Made in scratch space, it would be lost. Made in a writable folder, it would be writable.
         if (access == "write" and path in spec.read) or (not access and within(real, SCRATCH)):
             _listed(spec, path)
-    kept = (
+    links = (*view.links, *spec.furniture.links.items())
+    return view._replace(mounts=(*view.mounts, *kept_mounts(spec)), links=links)
+
+
+def kept_mounts(spec: Spec) -> list[Mount]:
+    return [
         Mount(path, "write", (status.st_uid, status.st_gid), source=source)
         for path, source in spec.furniture.kept.items()
         for status in [os.stat(source)]
-    )
-    links = (*view.links, *spec.furniture.links.items())
-    return view._replace(mounts=(*view.mounts, *kept), links=links)
+    ]
 
 
 def _listed(spec: Spec, path: str) -> Route:
@@ -83,7 +88,7 @@ def _listed(spec: Spec, path: str) -> Route:
 
 
 def _is_kernels(path: str) -> bool:
-    return not path.startswith("/dev/shm/") and any(is_within(path, f) for f in _KERNEL_FOLDERS)
+    return not path.startswith("/dev/shm/") and any(is_within(path, f) for f in KERNEL_FOLDERS)
 
 
 def _closed_ancestor(path: str) -> str | None:
@@ -109,12 +114,12 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 class _Layout:
     """Rules by real path. The nearest rule above a path decides what the tool may do there."""
 
-    def __init__(self) -> None:
+    def __init__(self, pinned: Iterable[str]) -> None:
         self._rules: dict[str, Access] = {}
         self._lent: set[str] = set()
         self._links: dict[str, str] = {}
         self._folders: list[str] = []
-        self._pinned: set[str] = set()
+        self._pinned = set(pinned)
         self._placeholders: dict[str, bytes | None] = {}
         self._absent: list[str] = []
         self._banned: list[str] = []

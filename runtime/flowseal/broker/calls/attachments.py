@@ -38,13 +38,14 @@ def attached(call: Call, lookups: Lookups) -> list[tuple[Content, set[Store]]]:
     return [_file(call, path) for path in paths]
 
 
-def _file(call: Call, path: str) -> tuple[Content, set[Store]]:
+def _file(call: Call, named: str) -> tuple[Content, set[Store]]:
     folders = {folder.path: folder for folder in call.server.reach.folders}
     # A link, or a path in the sandbox's own scratch space, could lead to anything that it can read.
+    path = call.server.on_host(named)
     plain = "\0" not in path and os.path.realpath(path) == path
     folder = nearest(path, folders) if plain else None
     if folder is None or not os.path.exists(path):
-        return Content(USER_ALONE, f"file: {path}"), set(map(file_at, folders))
+        return Content(USER_ALONE, f"file: {named}"), set(map(file_at, folders))
     label = Label(readers=folder.shared_with) if os.path.isfile(path) else USER_ALONE
     return file_record(path, label), {file_at(path)}
 

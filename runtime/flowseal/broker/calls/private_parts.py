@@ -38,6 +38,9 @@ def _is_hidden(place: str, server: Server) -> bool:
     written = place[:_LONGEST_PATH].removeprefix("file://")
     if written.startswith("~/"):
         written = os.path.expanduser(written)
+    if server.mounts is not None:
+        inside = (os.path.normpath(os.path.join(top, written)) for top in server.mounts)
+        return any(nearest(server.on_host(path) or "/", hidden) for path in inside)
     for listed in (*server.read, *server.write):
         path = "/" + os.path.normpath(os.path.join(listed, written)).lstrip("/")
         if lies_in(path, listed):

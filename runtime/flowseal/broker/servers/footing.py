@@ -90,6 +90,8 @@ def _values(server: Server, secrets: Secrets) -> list[str | None]:
 
 
 def _runtime(server: Server) -> tuple[str, ...]:
+    if server.image:
+        return (server.image,)
     with suppress(SandboxError):  # the server's own start reports a missing command
         return tuple(find_runtime(server.command, server.env, server.cwd).paths)
     return ()

@@ -22,6 +22,8 @@ def specs_for(policy: Policy, state: StateFolder) -> dict[str, Spec]:
             secrets=tuple(secret.name for secret in server.secrets),
             cwd=server.cwd,
             program=server.code,
+            image=server.image,
+            mounts=server.mounts or {},
             read=server.read,
             write=server.write,
             resolved=server.resolved,

@@ -33,13 +33,15 @@ class _Traced:
     readable: set[str]
     writable: set[str]
     began: int
-    home: str | None  # what it sees as HOME
+    server: Server
     activity: Activity | None = None  # while it starts or ends, anything may be its doing
     kept: dict[str, bool] | None = None  # None once it has run again
 
 
-def _outside(traced: _Traced, path: str) -> str:
-    return traced.home + path.removeprefix(HOME) if traced.home and lies_in(path, HOME) else path
+def _outside(server: Server, path: str) -> str:
+    real, home = server.on_host(path), server.reach.home
+    is_at_home = lies_in(path, HOME) and real in (path, "")
+    return home + path.removeprefix(HOME) if home and is_at_home else real
 
 
 class FileHoldings:
@@ -97,7 +99,7 @@ class FileHoldings:
         self._add(self._watcher.returned())
         self._give_to_kept(but=None)
         readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
-        traced = _Traced(holder, readable, writable, file_events.now(), server.reach.home)
+        traced = _Traced(holder, readable, writable, file_events.now(), server)
         holder.sources |= readable
         holder.can_change_files = bool(writable)
         self._go_blind(traced, self._watcher.blind)
@@ -273,11 +275,13 @@ class FileHoldings:
     def _kept(self, traced: _Traced) -> dict[str, bool]:
         if traced.kept is None and traced.activity is not None:
             try:
-                kept = [(_outside(traced, p), w) for p, w in traced.activity.kept_files().items()]
+                kept = traced.activity.kept_files().items()
             except PermissionError:
                 self._go_blind(traced, self._watcher.roots)
                 return {}
-            traced.kept = {path: writes for path, writes in kept if within(path, traced.readable)}
+            # A file may be open under two names, and then the writable one comes last.
+            named = sorted((_outside(traced.server, path), writes) for path, writes in kept)
+            traced.kept = {path: writes for path, writes in named if within(path, traced.readable)}
         return traced.kept or {}
 
     def _go_blind(self, traced: _Traced, roots: Iterable[str]) -> None:

@@ -78,7 +78,7 @@ class Writing:
 
 def _files_named(call: Call) -> list[str]:
     """A server of files is believed that what it says of these comes from them, and no others."""
-    server, places = call.server, places_in(call.told)
+    server, places = call.server, list(map(call.server.on_host, places_in(call.told)))
     reach = server.reach
     if reach.network or reach.custodians or server.public or server.writers_are_stated:
         return []
@@ -86,7 +86,8 @@ def _files_named(call: Call) -> list[str]:
         server.command and all(place.startswith("/") and "\0" not in place for place in places)
     ):
         return []
-    given = [text for text in strings(call.told) if text[:1] == "/" and os.path.lexists(text)]
+    texts = (server.on_host(text) for text in strings(call.told) if text[:1] == "/")
+    given = [text for text in texts if os.path.lexists(text)]
     files = list(map(os.path.realpath, (*places, *given) if places else ()))
     are_its = all(within(file, folders_of(reach)) and os.path.isfile(file) for file in files)
     return files if are_its and not (call.rule and (call.rule.owner or call.rule.public)) else []

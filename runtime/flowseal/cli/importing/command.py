@@ -3,12 +3,13 @@
 import os
 import shlex
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, LocalTrialOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, warn
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
@@ -24,6 +25,7 @@ def import_servers(
         typer.Option("--rewrite", help="Point the client at the gateway, and install its hooks."),
     ] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back --rewrite.")] = False,
+    local_trial: LocalTrialOption = False,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
@@ -34,6 +36,7 @@ def import_servers(
     """
     from flowseal.cli.coverage import coverage_in_words
     from flowseal.cli.importing import report
+    from flowseal.cli.trial.starting import try_servers
     from flowseal.frontends.client.channel import listens
     from flowseal.setup.clients import hooking
     from flowseal.setup.clients.coverage import coverage
@@ -57,7 +60,8 @@ def import_servers(
     elif not (config := read_config(Saved.read(path))).entries:
         hint = "--rewrite installs its client's hooks even so." if level else _WHERE_SERVERS_GO
         raise UsageError(f"{path}: has no MCP servers. {hint}")
-    imported = import_config(config, policy_path(policy), folder, warn)
+    trying = partial(try_servers, state=folder, hidden=[path], is_local=local_trial)
+    imported = import_config(config, policy_path(policy), folder, warn, trying)
     backup = rewriting.rewrite(path, imported, folder) if rewrite else None
     hooked = found = None
     if level and rewrite:

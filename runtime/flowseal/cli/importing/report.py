@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flowseal.cli.policy import report
+from flowseal.cli.trial import report as trial_report
 from flowseal.policy.model import Policy, Server
 from flowseal.policy.reading.schema import CALL_SECONDS
 from flowseal.setup.importing.importer import Imported, Outcome
@@ -25,6 +26,7 @@ def as_json(imported: Imported) -> JsonObject:
             }
             for outcome in imported.outcomes
         ],
+        "trials": trial_report.as_json(imported.trials),
     }
 
 
@@ -42,6 +44,8 @@ def in_words(imported: Imported) -> Iterator[str]:
         yield from (f"  {line}" for line in _reach(policy, policy.servers[outcome.server]))
         yield from (f"  To decide: {note}" for note in _to_decide(outcome))
         yield ""
+    if imported.trials:
+        yield from (*trial_report.in_words(imported.trials), "")
     yield f"{'Wrote' if imported.changed else 'Nothing changed in'} {policy.path}."
     if not policy.trust.user:
         yield "To decide: put your own addresses in `user`, so that what goes to you is allowed."
@@ -52,6 +56,7 @@ def _reach(policy: Policy, server: Server) -> Iterator[str]:
         yield f"Runs {server.package}, from a read-only copy."
     if server.call_seconds == CALL_SECONDS:
         yield f"A call may take {CALL_SECONDS:g} s (limits.call_seconds)."
+    yield from (f"Sees {real} at {place}." for place, real in (server.mounts or {}).items())
     if server.program:
         more = f" and {len(server.program) - 3} more" if len(server.program) > 3 else ""
         yield f"Reads {', '.join(server.program[:3])}{more} as code, which gets no label."

@@ -20,6 +20,7 @@ from flowseal.policy.compiling.custody import (
 )
 from flowseal.policy.compiling.folders import ListedPath, Sharing
 from flowseal.policy.compiling.homes import with_home
+from flowseal.policy.compiling.images import compile_mounts
 from flowseal.policy.compiling.network import compile_routes
 from flowseal.policy.compiling.oauth import compile_oauth, without_client_secrets
 from flowseal.policy.compiling.private_parts import hiding_private_parts
@@ -41,6 +42,7 @@ class Setting:
     sharing: Sharing
     written_by: Mapping[str, Parties]
     state: StateFolder | None
+    locks: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,11 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
     read = _paths(place.at("read"), table.read, setting)
     read = tuple(path for path in read if all(path.absolute != w.absolute for w in write))
     listed = (*program, *read, *write)
-    env = {key: os.path.expanduser(value) for key, value in table.env.items()}
+    if (mounts := compile_mounts(place, table, listed)) is None:
+        env = {key: os.path.expanduser(value) for key, value in table.env.items()}
+        cwd = _cwd(place.at("cwd"), table.cwd, listed)
+    else:
+        env, cwd = dict(table.env), table.cwd and os.path.normpath(table.cwd)
     for key, variable in table.env_from.items():
         if value := os.environ.get(variable):
             env[key] = value
@@ -71,7 +77,6 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
             place.at("env_from", key).warn(f"names ${variable}, which is not set here.")
     if home:
         env.setdefault("HOME", home[0].absolute)
-    cwd = _cwd(place.at("cwd"), table.cwd, listed)
     reach = Reach(
         folders=setting.sharing.folders((p.real for p in read), (p.real for p in write)),
         network=frozenset(table.network),
@@ -83,6 +88,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
     check_requests(place, table)
     check_logins(place, table)
     package = table.package and replace(table.package, companions=tuple(table.companions))
+    package = package and replace(package, lock=setting.locks.get(package.key, ""))
     realm = table.realm or name
     server = Server(
         name=name,
@@ -90,7 +96,8 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         prefix=table.prefix,
         hide=tuple(table.hide),
         only=("*",) if table.only is None else tuple(table.only),
-        may_lose_files=table.home is None and not (table.profile or table.url or "HOME" in env),
+        may_lose_files=table.home is None
+        and not (table.profile or table.url or "HOME" in env or mounts is not None),
         command=_command(place, table, package, cwd or place.folder, env),
         env=env,
         cwd=cwd,
@@ -111,6 +118,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         user=setting.trust.user,
         package=package,
         has_browser=table.browser,
+        mounts=mounts,
         addressing=frozenset(table.addressing),
         places={place_key(k): in_realm(realm, v.shared_with) for k, v in table.places.items()},
         requests=None if table.opts_out else compile_requests(table.requests),
@@ -199,6 +207,8 @@ def _command(
     if package is not None:
         if not package.folder.exists():
             place.at("package").warn("is not installed yet. Run `flowseal install`.")
+        if package.is_image:
+            return (*table.command, *table.args)
         return (str(package.folder / "bin" / first), *arguments)
     if "/" in first:
         first = absolute(first, base)

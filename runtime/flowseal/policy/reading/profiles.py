@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from flowseal.places.folders import xdg
+from flowseal.places.images import ENTRYPOINT
 from flowseal.places.paths import absolute
 from flowseal.places.shipped import shipped
 from flowseal.policy.reading.problems import Place, did_you_mean, quoted
@@ -51,6 +52,8 @@ def apply_profiles(top: Place, document: Document) -> None:
     """Works on the parsed file, before the schema. What is malformed is left for the schema."""
     servers = document.get("servers")
     for name, table in list(servers.items()) if isinstance(servers, dict) else ():
+        if isinstance(table, dict) and _runs_an_image(table):
+            table.setdefault("command", [ENTRYPOINT])
         if not (isinstance(table, dict) and isinstance(wanted := table.get("profile"), str)):
             continue
         place = top.at("servers", name)
@@ -64,6 +67,10 @@ def apply_profiles(top: Place, document: Document) -> None:
             document["servers"][name] = _with_cache(place, name, _merged(profile, table))
 
 
+def _runs_an_image(table: Document) -> bool:
+    return str(table.get("package")).lstrip().startswith("image:")
+
+
 def _merged(profile: Document, table: Document) -> Document:
     merged = {key: value for key, value in profile.items() if key != _ABOUT} | table
     for key in _BY_NAME:
@@ -71,6 +78,8 @@ def _merged(profile: Document, table: Document) -> Document:
             merged[key] = profile.get(key, {}) | table[key]
     if "command" in table and "package" not in table:
         merged.pop("package", None)  # the user's own copy of the server
+        merged.pop("companions", None)
+    if _runs_an_image(table) and "companions" not in table:
         merged.pop("companions", None)
     # A variable is given in one way, and the policy's way wins.
     for own, other in (("env", "secrets"), ("secrets", "env")):
@@ -88,8 +97,13 @@ def _with_paths(profile: Document, table: Document, base: str) -> Document:
     lists = (table.get(key) for key in ("write", "read"))
     listed = [path for paths in lists if isinstance(paths, list) for path in paths]
     paths = [absolute(path, base) for path in listed if isinstance(path, str) and "\0" not in path]
+    if isinstance(mounts := table.get("mounts"), dict):
+        moved = {absolute(str(host).replace("\0", ""), base): at for at, host in mounts.items()}
+        paths = [moved.get(path, path) for path in paths]
 
     def filled(text: str) -> list[str]:
+        if text == "~" and _runs_an_image(table):  # it has a home of its own
+            return []
         if text == "{paths}":
             return paths
         if "{path}" in text:

@@ -265,6 +265,7 @@ class ServerTable(Table):
     program: _List[_Path] = []
     read: _List[_Path] = []
     write: _List[_Path] = []
+    mounts: Annotated[dict[_Path, _Path], Field(max_length=MAX_ENTRIES)] = {}
     limits: LimitsTable = Field(default_factory=LimitsTable)
     public: bool = False
     written_by: _List[_Party] | None = None

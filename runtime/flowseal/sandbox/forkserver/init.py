@@ -197,7 +197,15 @@ def _become_tool(start: Start, init: socket.socket) -> NoReturn:
             if (listener := seccomp.install(start.filter, reporting=plan.tag != 0)) is not None:
                 socket.send_fds(init, [b"!"], [listener])
     with step(f"run {plan.argv[0]}"):
-        os.execve(plan.argv[0], plan.argv, plan.env)
+        os.execve(_program(plan), plan.argv, plan.env)
+
+
+def _program(plan: Plan) -> str:
+    """An image's bare name can be looked up only here. `os.execvpe` would import a module."""
+    name = plan.argv[0]
+    folders = () if "/" in name else plan.env.get("PATH", "").split(":")
+    paths = (os.path.join(folder, name) for folder in folders)
+    return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), name)
 
 
 def _confine(start: Start) -> None:

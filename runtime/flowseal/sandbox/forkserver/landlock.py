@@ -50,7 +50,7 @@ def restrict(view: View, version: int, terminals: bool = False) -> None:
     attributes = struct.pack("QQQ", handled, 0, scoped)
     ruleset = call("landlock_create_ruleset", attributes, len(attributes), 0)
     writable = [mount.path for mount in view.mounts if mount.access == "write"]
-    writable += filter(os.path.isdir, SCRATCH)
+    writable += filter(os.path.isdir, (*SCRATCH, *view.scratch))
     rules = [
         ("/", _READ),
         *((path, _FOR_FILES) for path in DEVICES),

@@ -52,7 +52,7 @@ def enter_root(plan: Plan, idmaps: Mapping[Owner, int], spare: int | None, pty: 
     with step("make the sandbox's root"):
         _set(AT_FDCWD, 0, path=b"/", propagation=MS_PRIVATE)
         root = _Root(plan.scratch, spare)
-        root.add_scratch()
+        root.add_scratch(plan.view.scratch)
         root.add_devices()
         if plan.terminals:
             root.add_terminals(pty)
@@ -122,8 +122,8 @@ class _Root:
         os.close(target)
         os.close(tree)
 
-    def add_scratch(self) -> None:
-        for path in SCRATCH:
+    def add_scratch(self, further: tuple[str, ...]) -> None:
+        for path in (*SCRATCH, *further):
             os.close(self.reach(path, folder=True))
             self._attach(_copy(path[1:], self._fd), path)
 
@@ -215,8 +215,9 @@ class _Root:
         # moving a file into a pinned folder fail as a move between filesystems.
         self._attach(_set(_copy_of(source), _SEALED), mount.path)
         for path in sorted(mount.pins, reverse=True):
+            inside = mount.path + path.removeprefix(mount.source or mount.path)
             with suppress(FileNotFoundError):
-                self._attach(_set(_copy(path), _SEALED), path)
+                self._attach(_set(_copy(path), _SEALED), inside)
 
     def enter(self) -> None:
         os.fchdir(self._fd)

@@ -22,7 +22,7 @@ class Mount(NamedTuple):
     owner: Owner | None = None
     """Whose rights the tool has here when root starts it. None: a stranger's."""
     pins: tuple[str, ...] = ()
-    """Paths under a writable one that cannot be renamed or removed."""
+    """The host's paths under a writable one that cannot be renamed or removed."""
     source: str | None = None
     """The host path, where it is not the same."""
 
@@ -48,6 +48,8 @@ class View(NamedTuple):
     """Protected paths in host folders. If one appears or is replaced, the sandbox ends."""
     banned: tuple[str, ...]
     """Files that only an attack would make. They are watched, and removed at the end."""
+    scratch: tuple[str, ...] = ()
+    """Scratch folders besides the usual ones."""
 
 
 class Plan(NamedTuple):

@@ -153,7 +153,7 @@ class _ForkServer:
             undo.callback(os.close, pidfd)
             report(channel, "started", pid, [pidfd])
             undo.pop_all()
-        guarded = frozenset(p for mount in plan.view.mounts for p in (mount.path, *mount.pins))
+        guarded = frozenset(p for m in plan.view.mounts for p in (m.source or m.path, *m.pins))
         self._children[pidfd] = _Child(pid, channel, cgroup, filtered, guarded, plan.view.banned)
         self._take_inventory()
         self._events.register(pidfd, select.POLLIN)

@@ -10,9 +10,17 @@ from pathlib import Path
 from flowseal.places.folders import xdg
 from flowseal.places.runtimes import SYSTEM_PATH, find_runtime
 from flowseal.policy.reading.profiles import Document, profiles
-from flowseal.setup.importing import browsers, git, node_projects, profiled, surroundings
+from flowseal.setup.importing import (
+    browsers,
+    containers,
+    git,
+    node_projects,
+    profiled,
+    surroundings,
+)
 from flowseal.setup.importing.configs import Untakeable, at
 from flowseal.setup.importing.databases import take_databases
+from flowseal.setup.importing.docker import Run, read_run
 from flowseal.setup.importing.draft import Draft, Settled
 from flowseal.setup.importing.invocation import Invocation
 from flowseal.setup.importing.paths import (
@@ -42,16 +50,19 @@ _HOST = re.compile(r"\bhttps?://([\w.-]+)(:\d+)?")
 
 def draft_server(name: str, call: Invocation, private: Sequence[Path]) -> Draft:
     """`private` are files, such as the client's config, that no `program` folder may hold."""
-    wanted = None if call.url else take_package(call)
+    run = None if call.url else read_run(call.argv)
+    wanted = None if call.url or run else take_package(call)
     if wanted and wanted.key == "npm:mcp-remote":
         call.tools.ignore_as_mcp_remote(call.argv)
         from_mcp_remote(call)
     if call.url:
         draft = draft_remote(call)
+    elif run:
+        draft = _draft_container(name, call, run)
     else:
         draft = Draft(wanted=wanted)
         _draft_local(name, call, draft, private)
-    draft.table["limits"] = call.limits
+    draft.table["limits"] = draft.table.get("limits", {}) | call.limits
     draft.table |= call.tools.keys_beside(profiles().get(draft.table.get("profile", ""), {}))
     draft.notes += call.notes
     if filled := ", ".join(f"${name}" for name in sorted(call.variables.filled)):
@@ -104,6 +115,26 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     for secret in draft.secrets.values() if sign_in else ():
         secret.pop("hosts", None)
         secret["expose"] = True
+
+
+def _draft_container(name: str, call: Invocation, run: Run) -> Draft:
+    known = containers.profile_for(run)
+    profile = profiles()[known] if known else {}
+    draft = containers.enter(name, run, call, profile)
+    table, paths = draft.table, containers.Inside(call, places=draft.table["mounts"])
+    own = table["env"]
+    profiled.lift_bearer_token(profile, call.env)
+    take_databases(call, draft, paths, f"{name} {run.image.repository}")
+    _take_env(call, draft, paths, profile)
+    table["env"] |= own
+    table["args"] = _take_arguments(call.argv, draft, paths, folders=False)
+    if known:
+        table["profile"] = known
+        profiled.add_custodians(profile, draft)
+    elif not (run.is_offline or "custodians" in table):
+        draft.notes.append(_about_the_network([*table["args"], *table["env"].values()]))
+    profiled.bind_secrets(profile, draft)
+    return draft
 
 
 def _program(command: str, call: Invocation, paths: Paths) -> str:

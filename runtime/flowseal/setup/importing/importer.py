@@ -1,9 +1,10 @@
-"""Imports a config's entries one by one, so that one that cannot be taken stops no other."""
+"""Imports a config's entries. One that cannot be taken stops no other."""
 
+import asyncio
 import fcntl
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Literal
 
 from flowseal.messages.errors import SandboxError
 from flowseal.places.folders import StateFolder
+from flowseal.places.locks import lock_path, read_locks
 from flowseal.places.packages import servers_folder
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.model import Policy
@@ -26,12 +28,16 @@ from flowseal.setup.importing.pinning import pin
 from flowseal.setup.importing.policy_file import Origin, PolicyFile, digest
 from flowseal.setup.importing.profiled import open_needs
 from flowseal.setup.importing.runners import is_flowseal
-from flowseal.setup.importing.trial import tool_names
 from flowseal.setup.importing.wrappers import unwrap
-from flowseal.setup.install.installer import InstallError, Progress, install
+from flowseal.setup.install.images.volumes import fill_volumes
+from flowseal.setup.install.installer import Installer, InstallError, Progress
+from flowseal.setup.install.lacks import Trial
+from flowseal.setup.install.locking import save_locks
 
 Status = Literal["imported", "present", "changed", "disabled", "gateway", "skipped"]
+Trying = Callable[[Policy, list[str]], dict[str, Trial]]
 
+_FAULTS = (Untakeable, InstallError, SandboxError, PolicyError, OSError)
 _LOOPBACK = ("http://127.0.0.1:", "http://localhost:", "http://[::1]:")
 
 
@@ -56,16 +62,21 @@ class Imported:
     outcomes: list[Outcome]
     policy: Policy
     changed: bool
+    trials: dict[str, Trial]
 
 
-def import_config(config: Config, path: Path, state: StateFolder, progress: Progress) -> Imported:
+def import_config(
+    config: Config, path: Path, state: StateFolder, progress: Progress, try_servers: Trying
+) -> Imported:
     with _alone(path, progress):
         file = PolicyFile(path, state)
         run = _Run(config, file, state, progress)
-        outcomes = [run.take(entry) for entry in config.entries]
-        run.settle_names(outcomes)
+        outcomes = asyncio.run(run.take_all(config.entries))
+        trials = run.try_out(outcomes, try_servers)
         changed = file.save()
-    return Imported(outcomes, load_policy(path, state), changed)
+        servers = load_policy(path, state).servers.values()
+        save_locks(path, (server.package for server in servers if server.package), progress)
+    return Imported(outcomes, load_policy(path, state), changed, trials)
 
 
 @contextmanager
@@ -90,24 +101,33 @@ class _Run:
         self._source = config.saved.path
         self._file, self._state, self._progress = file, state, progress
         self._before = file.load()
+        self._locks = read_locks(lock_path(file.path))
 
-    def take(self, entry: Entry) -> Outcome:
+    async def take_all(self, entries: Sequence[Entry]) -> list[Outcome]:
+        """They are installed side by side, and added in their own order."""
+        async with Installer(self._before.layers, self._progress) as installer:
+            ready = await asyncio.gather(*(self._prepare(entry, installer) for entry in entries))
+        return [one if isinstance(one, Outcome) else self._add(*one) for one in ready]
+
+    async def _prepare(
+        self, entry: Entry, installer: Installer
+    ) -> Outcome | tuple[Entry, Draft, Origin]:
         try:
             if is_switched_off(entry):
                 return Outcome(entry, "disabled", reason="it is disabled.")
-            return self._take(entry)
-        except (Untakeable, InstallError, SandboxError) as error:
-            reason = str(error)
-        except PolicyError as error:
-            causes = " ".join(problem.message for problem in error.problems[:3])
-            reason = f"the policy would be refused: {causes}"
-        except OSError as error:
-            reason = f"{error.filename}: {error.strerror}. Correct that, and import again."
-        return Outcome(entry, "skipped", reason=reason)
+            if is_gateway(entry):
+                return Outcome(entry, "gateway", reason="it is flowseal itself.")
+            draft = self._draft(entry)
+            origin = self._origin(entry, draft)
+            if (found := self._file.find(origin, draft)) is None:
+                await pin(draft, installer, self._locks)
+            elif not found[1] and (package := self._before.servers[found[0]].package):
+                await installer.install(package)
+        except _FAULTS as error:
+            return _skipped(entry, error)
+        return entry, draft, origin
 
-    def _take(self, entry: Entry) -> Outcome:
-        if is_gateway(entry):
-            return Outcome(entry, "gateway", reason="it is flowseal itself.")
+    def _draft(self, entry: Entry) -> Draft:
         call = read_invocation(entry)
         if call.url:
             read_oauth(entry, call)
@@ -119,20 +139,24 @@ class _Run:
                 f"it would be installed in the state folder, {self._state.path}, which no tool "
                 "may see. Name another folder with --state or in FLOWSEAL_SERVERS."
             )
-        origin = self._origin(entry, draft)
+        return draft
+
+    def _add(self, entry: Entry, draft: Draft, origin: Origin) -> Outcome:
         if found := self._file.find(origin, draft):
             return self._again(entry, draft, *found)
-        pin(draft, self._before.layers, self._progress)
         if self._file.has_equal(entry.name, draft):
             return self._again(entry, draft, entry.name, changed=False)
-        with ExitStack() as undo:
-            _make_paths(draft, undo)
-            name = self._file.add(entry.name, draft, origin)
-            undo.pop_all()
+        try:
+            with ExitStack() as undo:
+                _make_paths(draft, undo)
+                name = self._file.add(entry.name, draft, origin)
+                undo.pop_all()
+        except _FAULTS as error:
+            return _skipped(entry, error)
         settled = {key for key in ("read", "write", "custodians") if draft.table.get(key)}
         settled |= {"args"} if draft.table.get("args") else set()
         needs = open_needs(profiles().get(draft.table.get("profile", ""), {}), settled)
-        if draft.table.get("oauth") or (call.url and not draft.secrets):
+        if draft.table.get("oauth") or (draft.table.get("url") and not draft.secrets):
             needs.append(f"If it needs a login, run `flowseal login {shlex.quote(name)}`.")
         return Outcome(entry, "imported", name, "", draft.notes + needs, draft.passed_on)
 
@@ -140,7 +164,7 @@ class _Run:
         # Not `program`, `read` or `write`, which depend on what exists at the time.
         keys = ("profile", "url", "headers", "command", "args", "env", "secrets", "cwd")
         settings = [draft.table.get(key) or None for key in keys]
-        settings += filter(None, [draft.table.get("oauth")])
+        settings += filter(None, map(draft.table.get, ("oauth", "mounts")))
         folders = draft.table["write"] if not draft.table.get("args", True) else None
         place = digest(self._source.resolve(), entry.section, entry.name)
         return Origin(self._source, place, digest(entry.name, draft.wanted, settings, folders))
@@ -152,8 +176,6 @@ class _Run:
                 "remove it there and import again."
             )
             return Outcome(entry, "changed", name, reason)
-        if (server := self._before.servers.get(name)) and server.package:
-            install(server.package, self._before.layers, self._progress)
         notes = [
             f"{file} holds another token than this entry. If the entry's is newer, copy it there."
             for file in self._file.stale_tokens(name, draft)
@@ -161,29 +183,35 @@ class _Run:
         notes += self._file.differences(name, draft)
         return Outcome(entry, "present", name, "", notes, draft.passed_on)
 
-    def settle_names(self, outcomes: list[Outcome]) -> None:
-        if not self._file.added:
-            return
-        self._progress("Starting each server in a sandbox, to learn its tools' names ...")
+    def try_out(self, outcomes: list[Outcome], try_servers: Trying) -> dict[str, Trial]:
+        """Gives the trials of these entries' servers, and a prefix to each that needs one."""
+        taken = {one.server: one for one in reversed(outcomes) if one.taken and one.server}
+        if not taken:
+            return {}
         policy = self._file.load()
-        secrets = (secret.file for one in policy.servers.values() for secret in one.secrets)
-        hidden = [self._state.path, self._file.path, self._source, *filter(None, secrets)]
-        tools = tool_names(policy, hidden)
-        given = prefixes(policy, self._file.added, tools)
-        for outcome in outcomes:
-            if outcome.status != "imported" or (name := outcome.server) is None:
-                continue
-            server = policy.servers[name]
-            if name in given:
-                self._file.added[name].table["prefix"] = given[name]
-                outcome.notes.append(f"Its tools' names were taken, so they start {given[name]}.")
-            # A trial denies these, so a server that has them may fail for that reason alone.
-            if tools[name] is None and not (
-                server.write or server.secrets or server.routes.allowed
-            ):
-                outcome.notes.append(
-                    "It did not start in a trial. `flowseal call --list` says why."
-                )
+        for name, outcome in taken.items():
+            try:
+                fill_volumes(policy.servers[name])
+            except InstallError as error:
+                outcome.notes.append(f"flowseal {error}. Run `flowseal install` to try again.")
+        self._file.save_tokens()
+        self._progress("Starting each server in a sandbox, to see what it lacks ...")
+        trials = try_servers(policy, list(policy.servers if self._file.added else taken))
+        tools = {name: trial.tools for name, trial in trials.items()}
+        for name, prefix in prefixes(policy, self._file.added, tools).items():
+            self._file.added[name].table["prefix"] = prefix
+            taken[name].notes.append(f"Its tools' names were taken, so they start {prefix}.")
+        return {name: trials[name] for name in policy.servers if name in taken}
+
+
+def _skipped(entry: Entry, error: Exception) -> Outcome:
+    reason = str(error)
+    if isinstance(error, PolicyError):
+        causes = " ".join(problem.message for problem in error.problems[:3])
+        reason = f"the policy would be refused: {causes}"
+    elif isinstance(error, OSError):
+        reason = f"{error.filename}: {error.strerror}. Correct that, and import again."
+    return Outcome(entry, "skipped", reason=reason)
 
 
 def is_gateway(entry: Entry) -> bool:

@@ -2,30 +2,35 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from flowseal.places.packages import Package
-from flowseal.policy.limits import Layers
 from flowseal.policy.reading.profiles import profiles
 from flowseal.setup.importing.configs import Untakeable
 from flowseal.setup.importing.draft import Draft
 from flowseal.setup.importing.runners import Wanted
 from flowseal.setup.importing.variables import REFERENCE
-from flowseal.setup.install.installer import Progress, install, resolve
+from flowseal.setup.install.installer import Installer
 from flowseal.setup.install.settings import text_of
 
 
-def pin(draft: Draft, layers: Layers, progress: Progress) -> None:
+async def pin(draft: Draft, installer: Installer, locks: Mapping[str, str]) -> None:
     """Raises InstallError, SandboxError or Untakeable."""
     table = draft.table
     profile = profiles().get(table.get("profile", ""), {})
-    if wanted := draft.wanted:
-        package = _exact(wanted) or _chosen(wanted, profile.get("package"), layers, progress)
+    if (wanted := draft.wanted) and wanted.registry == "image":
+        package = _exact(wanted) or await installer.resolve("image", wanted.name, "")
+        await installer.install(package)
+        table["package"] = str(package)
+    elif wanted:
+        package = _exact(wanted) or await _chosen(wanted, profile.get("package"), installer)
         usual = tuple(profile.get("companions", ()))
         package = replace(package, companions=tuple(dict.fromkeys(usual + wanted.companions)))
-        install(package, layers, progress)
+        package = replace(package, lock=locks.get(package.key, ""))
+        await installer.install(package)
         if str(package) != profile.get("package"):
             table["package"] = str(package)
             if profile:
@@ -41,17 +46,16 @@ def pin(draft: Draft, layers: Layers, progress: Progress) -> None:
 
 
 def _exact(wanted: Wanted) -> Package | None:
-    joint = "@" if wanted.registry == "npm" else ""
+    joint = "" if wanted.registry == "pypi" else "@"
     with suppress(ValueError):
         return Package.parse(f"{wanted.registry}:{wanted.name}{joint}{wanted.versions}")
     return None
 
 
-def _chosen(wanted: Wanted, tested: str | None, layers: Layers, progress: Progress) -> Package:
+async def _chosen(wanted: Wanted, tested: str | None, installer: Installer) -> Package:
     if tested and wanted.versions in ("", "latest") and "[" not in wanted.name:
         return Package.parse(tested)
-    progress(f"Asking the registry for the version of {wanted.key} ...")
-    return resolve(wanted.registry, wanted.name, wanted.versions, layers)
+    return await installer.resolve(wanted.registry, wanted.name, wanted.versions)
 
 
 def _command_of(package: Package, wanted: Wanted) -> str:

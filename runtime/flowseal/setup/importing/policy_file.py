@@ -11,6 +11,7 @@ from typing import Any
 
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.folders import StateFolder
+from flowseal.places.locks import lock_path
 from flowseal.policy.load import PolicyError, load_policy
 from flowseal.policy.model import Policy
 from flowseal.setup.importing import toml_edits
@@ -26,7 +27,7 @@ _ORDER = (
     *("profile", "package", "companions", "url", "command", "args", "prefix", "cwd", "program"),
     *("read", "write", "network", "custodians", "ca_file", "limits", "headers", "env", "secrets"),
     *("home", "hide", "only", "env_from"),
-    *("oauth", "allow_private"),
+    *("oauth", "allow_private", "mounts"),
 )
 _MARK = re.compile(r'(?m)^# (".*") is imported from ".*" \((\w+)\.(\w+)\)\.\s*$')
 
@@ -134,7 +135,8 @@ class PolicyFile:
         with tempfile.NamedTemporaryFile(dir=self.path.parent, prefix=".importing-") as trial:
             trial.write(self._saved.encoded(self._text()))
             trial.flush()
-            return replace(load_policy(Path(trial.name), self._state), path=self.path)
+            policy = load_policy(Path(trial.name), self._state, lock=lock_path(self.path))
+            return replace(policy, path=self.path)
 
     def save(self) -> bool:
         """Whether anything was written."""
@@ -143,11 +145,14 @@ class PolicyFile:
         self.load()
         if self._existed and Saved.read(self.path) != self._saved:
             raise FlowsealError(f"{self.path} was edited meanwhile. Run the import again.")
+        self.save_tokens()
+        write_whole(self.path, self._saved.encoded(self._text()))
+        return True
+
+    def save_tokens(self) -> None:
         for file, value in self._tokens.items():
             file.parent.mkdir(mode=0o700, exist_ok=True)
             write_whole(file, value.encode())
-        write_whole(self.path, self._saved.encoded(self._text()))
-        return True
 
     def _free_file(self, label: str, value: str, chosen: dict[Path, str]) -> Path:
         base, number = re.sub(r"[^A-Za-z0-9_.-]+", "-", label).strip(".-")[:200], 1

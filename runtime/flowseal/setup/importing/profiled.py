@@ -25,7 +25,7 @@ def profile_for(wanted: Wanted | None, argv: Sequence[str]) -> str | None:
             if wanted.key in covered and wanted.command in (None, profile["command"][0]):
                 return name
             continue
-        packages = [key.partition(":")[2] for key in covered]
+        packages = [key.partition(":")[2] for key in covered if not key.startswith("image:")]
         module = argv[2].replace("_", "-") if list(argv[1:2]) == ["-m"] and argv[2:] else None
         script = " ".join(argv[:2])
         if stem(argv[0]) == profile["command"][0] or any(

@@ -19,7 +19,7 @@ _NPM = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:@([\w.^~<>=*|+ -]*))?", re.ASC
 _PYPI = re.compile(r"(\w[\w.-]*(?:\[[\w,.-]+\])?) *(?:@([\w.!+]+)|([<>=!~][\w.<>=!~*,+ -]*))?")
 _NPM_RUNNERS = ("npx", "bunx", "pnpx", "npm exec", "npm x", "bun x", "pnpm dlx", "yarn dlx")
 _PYPI_RUNNERS = ("uvx", "uv tool run", "pipx run")
-_ELSEWHERE = ("docker", "podman", "nerdctl", "docker-compose", "kubectl", "ssh", "sudo", "flatpak")
+_ELSEWHERE = ("docker-compose", "kubectl", "ssh", "sudo", "flatpak")
 _PROJECT_RUNNERS = ("npm", "pnpm", "yarn", "poetry", "pipenv", "conda", "cargo", "go", "uv", "pipx")
 _OTHER_REGISTRY = re.compile(r"(?i)npm_config_registry|(uv|pip)_(default_|extra_)?index(_url)?")
 

@@ -1,1 +1,1 @@
-"""Installs npm and PyPI servers, in sandboxes that have the network and nothing of the user's."""
+"""Installs packages and images, in sandboxes that have the network and nothing of the user's."""

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from flowseal.places.locks import spelled
+from flowseal.places.packages import Package
 from flowseal.places.runtimes import find_runtime
 from flowseal.setup.install.npm_settings import read_npm_settings
-from flowseal.setup.install.settings import InstallError, Settings, text_of
+from flowseal.setup.install.settings import InstallError, Settings, text_of, without_login
 from flowseal.setup.install.workshop import Workshop
 
+_PROJECT = {"name": "server", "private": True}
 _QUIET = ("--no-audit", "--no-fund", "--no-update-notifier", "--no-progress", "--no-color")
 # To fetch a git dependency npm runs its scripts and heeds its .npmrc, even with --ignore-scripts.
 _NO_CODE = {
@@ -44,21 +47,66 @@ class Npm:
         except (ValueError, KeyError):
             raise InstallError("npm names no version of it. Use npm 7 or later") from None
 
-    async def install(self, shop: Workshop, requirements: Sequence[str]) -> None:
-        await self._fetch(shop, requirements)
+    async def lock(self, shop: Workshop, package: Package) -> str:
+        await self._fetch(shop, package.requirements, "--package-lock-only")
+        return _lock_in(shop.folder)
+
+    async def install(self, shop: Workshop, package: Package) -> str:
+        """Gives its lock, as it was before any install script ran."""
+        if package.lock:
+            _lay_out(shop.folder, package)
+            await self._run(shop, ["ci", "--ignore-scripts"], self._for_fetching())
+        else:
+            await self._fetch(shop, package.requirements)
+        lock = package.lock or _lock_in(shop.folder)
         await self._run(shop, ["rebuild"], self._settings.for_step(logins=False))
         await asyncio.to_thread(_link_commands, shop.folder)
+        return lock
 
     async def _fetch(self, shop: Workshop, requirements: Sequence[str], *options: str) -> None:
-        (shop.folder / "package.json").write_text('{"name": "server", "private": true}\n')
+        (shop.folder / "package.json").write_text(json.dumps(_PROJECT))
+        options += ("--ignore-scripts", "--save-exact", "--omit-lockfile-registry-resolved")
+        await self._run(shop, ["install", *options, "--", *requirements], self._for_fetching())
+
+    def _for_fetching(self) -> Settings:
         settings = self._settings.for_step(logins=True)
         if self._settings.has_logins:
-            settings = replace(settings, env={**settings.env, **_NO_CODE})
-        options += ("--ignore-scripts", "--save-exact", "--omit-lockfile-registry-resolved")
-        await self._run(shop, ["install", *options, "--", *requirements], settings)
+            return replace(settings, env={**settings.env, **_NO_CODE})
+        return settings
 
     async def _run(self, shop: Workshop, arguments: list[str], settings: Settings) -> None:
         await shop.run([*self._npm, *_QUIET, f"--prefix={shop.folder}", *arguments], settings)
+
+
+def _lock_in(folder: Path) -> str:
+    """npm's own, less where each package came from, which is this machine's business."""
+    file = folder / "package-lock.json"
+    try:
+        packages = json.loads(text_of(file) if file.is_file() and not file.is_symlink() else "")
+        for entry in (packages := packages["packages"]).values():
+            for key in ("funding", "license", "deprecated"):
+                entry.pop(key, None)
+            if (url := entry.get("resolved", "")).startswith(("http", "git+http")):
+                entry["resolved"] = without_login(url)
+                if "/-/" in url:
+                    del entry["resolved"]
+        return spelled(packages)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InstallError("npm made no lock of it. Use npm 7 or later") from None
+
+
+def _lay_out(folder: Path, package: Package) -> None:
+    packages = json.loads(package.lock)
+    try:
+        wanted = packages[""]["dependencies"]
+        fits = wanted[package.name] == package.version
+    except (KeyError, TypeError):
+        fits = False
+    if not fits:
+        raise InstallError("its entry in the lock is damaged")
+    (folder / "package.json").write_text(json.dumps(_PROJECT | {"dependencies": wanted}))
+    lock = {"name": _PROJECT["name"], "lockfileVersion": 3, "packages": packages}
+    (folder / "package-lock.json").write_text(json.dumps(lock))
 
 
 def _link_commands(folder: Path) -> None:

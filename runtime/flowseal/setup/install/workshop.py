@@ -104,7 +104,7 @@ class Workshop:
         try:
             sandbox = await self.launcher.launch(spec, network)
             os.close(sandbox.stdin)
-            reading = asyncio.gather(*map(_drain, (sandbox.stdout, sandbox.stderr)))
+            reading = asyncio.gather(*map(drain, (sandbox.stdout, sandbox.stderr)))
             try:
                 ending = await asyncio.wait_for(sandbox.wait(), STEP_SECONDS)
                 if network and ending.code:
@@ -138,7 +138,8 @@ async def _mirrors(hosts: frozenset[Host]) -> frozenset[Address]:
     return frozenset(mirrors)
 
 
-async def _drain(descriptor: int) -> str:
+async def drain(descriptor: int) -> str:
+    """The last of what comes through a pipe, which it closes."""
     reader, kept = asyncio.StreamReader(), b""
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(descriptor, "rb", 0)

@@ -1,0 +1,1 @@
+"""Ends `import` and `install`: starts each server once, and says what it lacks."""
