@@ -2,7 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from scripts.hosts.calls import SECRET
@@ -18,6 +19,13 @@ export FLOWSEAL_MODELS={MODELS}
 """
 _SECRET_FROM_FILE = (
     """sed -i 's|credential = "|file = "credentials/|' ~/.config/flowseal/policy.toml"""
+)
+# The self-test's classes and probes that try the kernel's layers, and start no further broker.
+_KERNEL_CLASSES = (
+    *("direct-network", "unix-sockets", "socket-families", "filter-gaps", "paths"),
+    *("links-and-mounts", "persistence", "inheritance", "terminal", "other-processes"),
+    *("other-tools", "privilege", "memory", "memory-shared", "memory-spread", "processes"),
+    *("threads", "scratch"),
 )
 _WAS_SAVED = f'test "$(cat ~/notes/saved)" = {SECRET} && test -O ~/notes/saved'
 
@@ -111,15 +119,22 @@ def demo(guest: Guest, role: Role) -> str:
     return "ok"
 
 
-def selftest(guest: Guest, role: Role) -> str:
-    report = json.loads(role.flowseal(guest, "selftest").output)
+def selftest(guest: Guest, role: Role, classes: Sequence[str] = ()) -> str:
+    only = (f"--only={name}" for name in classes)
+    report = json.loads(role.flowseal(guest, "selftest", *only).output)
     cell = "{held} / {escaped} / {skipped}".format(**report["counts"])
     if not report["ok"]:
         raise Failed(f"FAILED: {cell}")
     return cell
 
 
-CHECKS = {"doctor": doctor, "calls": calls, "demo": demo, "selftest": selftest}
+CHECKS: dict[str, Callable[[Guest, Role], str]] = {
+    "doctor": doctor,
+    "calls": calls,
+    "kernel probes": partial(selftest, classes=_KERNEL_CLASSES),
+    "demo": demo,
+    "selftest": selftest,
+}
 
 
 def cell(guest: Guest, role: str, check: str) -> str:

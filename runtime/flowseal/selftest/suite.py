@@ -30,7 +30,7 @@ def run_suite(options: Options, progress: Callable[[int, int, str], None] | None
     """`progress` is told how many probes are done, how many there are, and the latest's class."""
     began = time.monotonic()
     names = tuple(probe.name for _, probe in probes.select(options.only, not options.wrapper))
-    count = 2 if len(names) > _FEW_PROBES else 1
+    count = 2 if len(names) > _FEW_PROBES and len(os.sched_getaffinity(0)) > 1 else 1
     verdicts, layers = {}, {}
     with ExitStack() as stack:
         workers = [
