@@ -32,6 +32,7 @@ pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 CLIENT_SECRET = "the-client's own secret/1234"
+PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 visit = runpy.run_path(str(HERE / "browser.py"))["visit"]
 
 
@@ -207,9 +208,8 @@ def problem(rig, name):
 @contextmanager
 def waiting_login(rig, *arguments):
     """The command, once it has printed its URL, and that URL."""
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = rig.argv("login", "--no-browser", *arguments)
-    with subprocess.Popen(command, env=rig.env, text=True, **pipes) as process:
+    with subprocess.Popen(command, env=rig.env, text=True, **PIPES) as process:
         try:
             yield process, next(line for line in process.stdout if line.startswith("http")).strip()
         finally:
@@ -220,6 +220,13 @@ def test_a_server_without_its_login_names_the_command(rig, client):
     for name in "plain", "old":
         eventually(lambda name=name: f"`flowseal login {name}`" in problem(rig, name), 90)
     assert "`flowseal login plain`" in outcome(client, "plain_say", text="early")
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a"}}
+    with subprocess.Popen(rig.argv("mcp"), env=rig.env, text=True, **PIPES) as gateway:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+        print(json.dumps(request), file=gateway.stdin, flush=True)
+        told = json.loads(gateway.stdout.readline())["result"]["instructions"]
+        gateway.communicate(timeout=60)
+    assert "`flowseal login plain`" in told
 
 
 def test_a_plain_url_logs_in_and_the_running_broker_takes_it_up(rig, client, host, issuer):

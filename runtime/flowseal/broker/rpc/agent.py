@@ -71,6 +71,7 @@ class AgentService(AgentServicer):
         except FlowsealError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         instructions = with_those_of((one.name, one.prefix, text) for one, text in theirs)
+        instructions = "\n".join([instructions, *catalog.logins_needed])
         if is_handshake:
             return pb.Catalog(instructions=instructions)
         edited = ["The policy was edited, but is refused. See `flowseal status`."]

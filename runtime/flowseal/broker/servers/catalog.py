@@ -19,7 +19,7 @@ from flowseal.broker.servers.names import Listed, settle
 from flowseal.broker.servers.notices import ALL_KINDS, Notice, kinds_that_differ
 from flowseal.broker.servers.offers import INSTRUCTIONS, LISTS, Kind, Offered, start_and_ask
 from flowseal.broker.servers.pins import Change, Pins
-from flowseal.broker.servers.running import Fault, Running
+from flowseal.broker.servers.running import Fault, NeedsLogin, Running
 from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.flow.integrity.tracing import Text
@@ -179,6 +179,10 @@ class Catalog:
             *(f"Server {name} is still starting." for name in waiting),
             *self.withheld,
         ]
+
+    @property
+    def logins_needed(self) -> list[str]:
+        return [str(o.fault) for o in self.offers.values() if isinstance(o.fault, NeedsLogin)]
 
     @property
     def withheld(self) -> list[str]:

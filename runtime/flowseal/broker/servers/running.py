@@ -49,6 +49,10 @@ class Fault(FlowsealError):
         self.output = output
 
 
+class NeedsLogin(Fault):
+    """Its tools cannot be listed, so the agent is told in its instructions."""
+
+
 @dataclass(frozen=True, slots=True)
 class Denied:
     """Something that a tool tried and was refused. The tool chose much of the text."""
@@ -152,7 +156,7 @@ class Running:
             if self.server.oauth and cause.startswith(_UNAUTHORISED):
                 await self.end()
                 fix = f"The user must run `{login_command(self.server)}`."
-                raise Fault(f"Server {name} needs a login. {fix}") from None
+                raise NeedsLogin(f"Server {name} needs a login. {fix}") from None
         except RemoteError as error:
             self.log.note(f"The handshake failed: {error.message}")
             cause = "refused the MCP handshake"
