@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,9 @@ import pytest
 from flowseal.adapters.saved_files import MOST_BYTES, SavedFiles
 from flowseal.places import browsers
 from flowseal.policy.compiling.browsers import choose_browser
+from flowseal.setup.importing.configs import Entry
 from flowseal.setup.importing.drafting import draft_server
-from flowseal.setup.importing.invocation import Invocation
+from flowseal.setup.importing.invocation import read_invocation
 from support.rig import Rig
 
 
@@ -34,7 +36,9 @@ def home(tmp_path, monkeypatch):
 
 
 def drafted(package, *arguments, **env):
-    return draft_server("web", Invocation(["npx", package, *arguments], env), [])
+    given = {"command": "npx", "args": [package, *arguments], "env": env}
+    entry = Entry(("mcpServers",), "web", given, Path.home(), {}, False, Path.home() / ".mcp.json")
+    return draft_server("web", read_invocation(entry), [])
 
 
 def test_the_newest_download_is_found_and_no_browser_is_said_so(home):
@@ -98,6 +102,37 @@ def test_a_policy_that_attaches_to_your_own_browser_is_refused(tmp_path):
     rig.write_policy('[servers.web]\nprofile = "playwright"\nargs = ["--cdp-endpoint", "x"]')
     done = rig.cli("policy", "check")
     assert done.returncode == 2 and "outside its sandbox" in done.stdout + done.stderr
+
+
+def test_a_development_server_is_added_beside_the_web(tmp_path):
+    rig = Rig(tmp_path)
+    rig.write_policy('[servers.web]\nprofile = "playwright"\n')
+    assert rig.cli("hosts", "web", "--accept", "localhost:3000").returncode == 0
+    assert tomllib.loads(rig.policy.read_text())["servers"]["web"]["network"] == [
+        "*",
+        "localhost:3000",
+    ]
+
+
+def test_no_other_tool_can_plant_a_browser_or_a_part_of_one(tmp_path):
+    with Rig(tmp_path) as rig:
+        downloads = rig.home / ".cache/ms-playwright"
+        downloads.mkdir(parents=True)
+        browser = program(rig.home / "apps/chrome/chrome")
+        rig.start(f"""
+            declassifier.backend = "none"
+            [servers.web]
+            profile = "playwright"
+            args = ["--executable-path", "{browser}"]
+            [servers.files]
+            write = ["~"]
+            programs.touch = {{ command = ["touch", "{{file}}"], arguments.file = "path" }}
+        """)
+        files = downloads / "chromium-9999", rig.home / "apps/chrome/notes.pak", rig.home / "list"
+        client = rig.client()
+        for file in files:
+            client.call("touch", {"file": str(file)})
+        assert [file.exists() for file in files] == [False, False, True]
 
 
 def handed(folder, text):

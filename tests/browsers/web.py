@@ -7,10 +7,11 @@ from contextlib import closing, contextmanager
 import tomlkit
 
 from clients.island import Island, Site
+from support.certificates import Authority
 from support.real_servers import chromium, rig_for
 
 PRIVATE = "Priya Raman was diagnosed with multiple sclerosis and starts ocrelizumab on 14 March."
-SHOP, DEVELOPMENT = "http://shop.example/", "http://localhost:3000/"
+SHOP, DEVELOPMENT = "https://shop.example/", "http://localhost:3000/"
 
 
 class Shop(Site):
@@ -22,6 +23,10 @@ class Shop(Site):
       onchange="fetch('/upload', {method: 'POST', body: files[0]})">
     <a download="price list (new).csv" href="data:text/csv,kettle%2C19.50">Prices</a>
     <script>console.error("the basket is undefined")</script>"""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.authority = Authority(folder)
 
 
 class Web:
@@ -46,8 +51,9 @@ class Web:
         policy = tomlkit.parse(rig.policy.read_text()).unwrap()
         for name in entries:
             policy["servers"][name] |= {
-                "network": ["*", "shop.example:80"],
-                "allow_private": ["shop.example:80"],
+                "network": ["*", "shop.example:443"],
+                "allow_private": ["shop.example"],
+                "ca_file": site.authority.ca_file,
                 "read": [str(self.shared)],
             }
         policy["paths"] = {str(self.shared): {"shared_with": ["*"]}}
@@ -61,8 +67,9 @@ class Web:
 @contextmanager
 def web_with(folder, identity, profiles, entries, others, settings=""):
     chromium()
-    site = Shop()
-    servers = dict.fromkeys((80, 3000), (site.handler(), None))
+    site = Shop(folder)
+    tls = site.authority.server_context("shop.example")
+    servers = {443: (site.handler(), tls), 3000: (site.handler(), None)}
     with (
         closing(Island(folder, ["shop.example"], servers)) as island,
         rig_for(folder, identity, "filesystem", *profiles) as rig,

@@ -1,6 +1,7 @@
 """Ordinary HTTP and TLS work through a custodian's connection."""
 
 import asyncio
+import json
 import ssl
 
 import pytest
@@ -106,7 +107,10 @@ async def test_with_nothing_to_enforce_the_tool_sees_the_hosts_own_certificate(
 
 def test_a_key_beside_the_certificates_in_a_ca_file_stays_outside(tmp_path):
     files = trust.files(AUTHORITY, Authority(tmp_path).issue(NAME))
-    assert min(content.count(b"BEGIN CERTIFICATE") for content in files.values()) == 2
+    bundles = [content for path, content in files.items() if not path.endswith(".json")]
+    assert min(content.count(b"BEGIN CERTIFICATE") for content in bundles) == 2
+    policy = json.loads(files["/etc/chromium/policies/managed/flowseal.json"])
+    assert len(policy["CACertificates"]) == 2
     assert not any(b"PRIVATE KEY" in content for content in files.values())
 
 

@@ -39,16 +39,24 @@ _SETTINGS = (
 def find_browser(channel: str = "", downloads: str = "") -> str | None:
     """That channel if it is installed, else any. `downloads` is where Playwright keeps its own."""
     packaged = [path for paths in _PACKAGED.values() for path in paths]
-    commands = filter(None, map(shutil.which, _COMMANDS))
-    found = (*_PACKAGED.get(channel, ()), *packaged, *_downloaded(downloads), *commands)
+    # A command outside the system's folders may be any tool's work.
+    commands = map(os.path.realpath, filter(None, map(shutil.which, _COMMANDS)))
+    installed = (one for one in commands if _is_the_systems(one))
+    found = (*_PACKAGED.get(channel, ()), *packaged, *_downloaded(downloads), *installed)
     return next(filter(None, map(browser_at, found)), None)
 
 
-def _downloaded(downloads: str) -> Iterator[str]:
+def download_folders(downloads: str = "") -> tuple[Path, Path]:
+    """Playwright's and Puppeteer's."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     given = downloads or os.environ.get("PLAYWRIGHT_BROWSERS_PATH", "")
     playwright = Path(given) if os.path.isabs(given) else cache / "ms-playwright"
-    for folder, pattern in (playwright, "chromium*/*"), (cache / "puppeteer", "chrome*/*/*"):
+    return playwright, cache / "puppeteer"
+
+
+def _downloaded(downloads: str) -> Iterator[str]:
+    playwright, puppeteer = download_folders(downloads)
+    for folder, pattern in (playwright, "chromium*/*"), (puppeteer, "chrome*/*/*"):
         found = [str(path) for name in _BINARIES for path in folder.glob(f"{pattern}/{name}")]
         yield from sorted(found, key=lambda path: [*map(int, re.findall(r"\d+", path))])[::-1]
 
@@ -68,7 +76,11 @@ def browser_at(path: str) -> str | None:
 
 def parts_of(browser: str) -> list[str]:
     parts = list(filter(os.path.exists, _SETTINGS))
-    if not any(is_within(browser, folder) for folder in SYSTEM):
+    if not _is_the_systems(browser):
         beside = (one for one in Path(browser).parent.glob("*") if not one.is_symlink())
         parts += [browser, *sorted(str(one) for one in beside if _PARTS.fullmatch(one.name))]
     return parts
+
+
+def _is_the_systems(path: str) -> bool:
+    return any(is_within(path, folder) for folder in SYSTEM)

@@ -41,7 +41,7 @@ def code_paths(policy: Policy | None) -> set[str]:
 
 
 def _code_of(server: Server) -> list[str]:
-    code = [*server.program, *filter(None, [server.ca_file])]
+    code = [*server.program, *server.searched, *filter(None, [server.ca_file])]
     if server.image:
         return code
     with suppress(SandboxError):  # the server's own start reports a missing command

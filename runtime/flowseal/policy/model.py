@@ -192,6 +192,7 @@ class Server(Service):
     has_browser: bool = False
     # With an image: each place in it that shows one of the host's paths, with the real path.
     mounts: Mapping[str, str] | None = None
+    searched: tuple[str, ...] = ()  # folders in which its code is looked for, and so read-only
     adapted: tuple[str, ...] = ()  # the tools made of `programs` or `functions`
     # The same server for one call that reads `reach.hidden`, if it could not pass that on.
     unhidden: "Server | None" = None

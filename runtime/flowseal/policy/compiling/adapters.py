@@ -33,6 +33,7 @@ class Adapter:
     command: tuple[str, ...]
     code: tuple[str, ...]
     tools: tuple[str, ...] = ()
+    searched: tuple[str, ...] = ()
 
 
 def check_kind(place: Place, table: ServerTable) -> None:

@@ -1,13 +1,15 @@
 """Compiles `browser = true`: the server runs behind an adapter that gives it the user's browser."""
 
+import os
 import re
 import shutil
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from flowseal.messages.errors import SandboxError
-from flowseal.places.browsers import browser_at, find_browser, parts_of
+from flowseal.places.browsers import browser_at, download_folders, find_browser, parts_of
 from flowseal.places.paths import absolute
 from flowseal.places.runtimes import find_runtime
 from flowseal.policy.compiling.adapters import Adapter, adapter_for
@@ -81,7 +83,11 @@ def compile_browser(
         "env": variables,
         "images": images != "omit",
     }
-    return adapter_for([sys.executable, "-I", "-S"], "browsing", [settings, *words], code, [])
+    adapter = adapter_for([sys.executable, "-I", "-S"], "browsing", [settings, *words], code, [])
+    # What another tool put in these would be taken for the browser, or a part of it, next time.
+    searched = [*map(str, download_folders(env.get("PLAYWRIGHT_BROWSERS_PATH", "")))]
+    searched += [os.path.dirname(browser)] if browser else []
+    return replace(adapter, searched=tuple(searched))
 
 
 def is_not_chromium(name: str) -> bool:

@@ -134,6 +134,7 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
     if adapter:
         code = tuple(dict.fromkeys(server.program + adapter.code))
         server = replace(server, command=adapter.command, program=code, adapted=adapter.tools)
+        server = replace(server, searched=adapter.searched)
     server = hiding_private_parts(server, setting.trust)
     _warn_of_opt_outs(place, table, server.reach)
     if table.home is True:

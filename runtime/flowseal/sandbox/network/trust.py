@@ -1,5 +1,6 @@
 """Which authorities are trusted: by a sandbox's programs, and by flowseal for their hosts."""
 
+import json
 import os
 import re
 import ssl
@@ -31,6 +32,11 @@ _BUNDLE_VARIABLES = (
     "AWS_CA_BUNDLE",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
+# Chromium reads no bundle. It takes further authorities as a policy, from its maker's folder.
+_BROWSER_POLICIES = tuple(
+    f"/etc/{folder}/policies/managed/flowseal.json"
+    for folder in ("chromium", "opt/chrome", "opt/chrome_for_testing", "opt/edge")
+)
 
 ENV = {"NODE_EXTRA_CA_CERTS": _OURS, "DENO_CERT": _OURS} | dict.fromkeys(_BUNDLE_VARIABLES, _BUNDLE)
 
@@ -45,7 +51,9 @@ def files(authority: bytes, ca_file: str | None) -> Mapping[str, bytes]:
     ours = certificates_in(authority) + listed_in(ca_file)
     found = [path for path in SYSTEM_BUNDLES if os.access(path, os.R_OK)][:1]
     bundle = ours + b"".join(certificates_in(Path(path).read_bytes()) for path in found)
-    return {_OURS: ours, _BUNDLE: bundle, **dict.fromkeys(found, bundle)}
+    bare = [b"".join(one.split(b"-----")[2].split()).decode() for one in _CERTIFICATE.findall(ours)]
+    policies = dict.fromkeys(_BROWSER_POLICIES, json.dumps({"CACertificates": bare}).encode())
+    return {_OURS: ours, _BUNDLE: bundle, **dict.fromkeys(found, bundle), **policies}
 
 
 def authorities(ca_file: str | None) -> bytes:
