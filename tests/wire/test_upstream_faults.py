@@ -101,6 +101,13 @@ async def test_a_reply_that_output_broke_into_fails_its_call_and_a_logged_one_do
         await broken
 
 
+@pytest.mark.parametrize("spelt", [str, float])
+async def test_an_id_that_comes_back_as_another_type_still_answers(tool, spelt):
+    asked = tool.ask()
+    await tool.say(id=spelt((await tool.hear())["id"]), result={})
+    assert await asked == {}
+
+
 async def test_broken_text_in_a_result_still_answers_the_call(tool):
     asked = tool.ask()
     await tool.hear()

@@ -42,6 +42,8 @@ _VERSION, _ID = rb'"jsonrpc"\s*:\s*"2.0"', rb'"id"\s*:\s*([0-9]{1,18})'
 _LEADING_ID = re.compile(rb"\s*\{\s*(?:%s\s*,\s*)?%s" % (_VERSION, _ID))
 _TRAILING_ID = re.compile(rb"%s\s*(?:,\s*%s\s*)?\}\s*$" % (_ID, _VERSION))
 
+_SPELT_ID = re.compile(r"([0-9]{1,18})(?:\.0)?")
+
 _OFFER = {"capabilities": {}, "clientInfo": rpc.IMPLEMENTATION}
 _STATELESS_META = {
     rpc.REVISION_KEY: rpc.STATELESS_REVISION,
@@ -105,7 +107,8 @@ class Upstream:
         self._loop = asyncio.get_running_loop()
         self._on_note, self._on_change = on_note, on_change
         # So that another conversation's reply, or a page's text, in the tool's log answers nothing.
-        self._ids = itertools.count((1 << 29) + secrets.randbelow(1 << 29))
+        # Six digits survive a tool that keeps them as a float.
+        self._ids = itertools.count(100_000 + secrets.randbelow(400_000))
         self._pending: dict[int, _Pending] = {}
         self._abandoned: set[int] = set()
         self._cancelled, self._cancelled_at = 0, 0.0  # the latest
@@ -321,6 +324,8 @@ class Upstream:
         """Acts on a message. False if it belongs in the notes."""
         method, number = message.get("method"), message.get("id")
         if method is None:
+            if found := _SPELT_ID.fullmatch(str(number)):  # the SDKs' clients take "7" and 7.0
+                number = int(found[1])
             return ("result" in message or "error" in message) and self._settle(number, message)
         if not isinstance(method, str) or "jsonrpc" not in message:
             return False
