@@ -166,7 +166,8 @@ async def test_an_ordinary_user_browses_where_a_sandbox_may_have_no_unix_socket(
             refused = await client.call_tool("browser_navigate", {"url": DEVELOPMENT})
             assert refused.is_error and ":3000 was not reached" in said(refused)
             assert not web.site.got("localhost:3000") and "flowseal hosts" in said(refused)
-            done = web.rig.cli("hosts", "playwright", "--accept")
+            assert web.rig.cli("hosts", "playwright", "--accept").returncode == 1
+            done = web.rig.cli("hosts", "playwright", "--accept", "localhost:3000")
             assert done.returncode == 0, done.stdout + done.stderr
             assert "Kettles" in await succeed(client, "browser_navigate", url=DEVELOPMENT)
             await succeed(client, "browser_close")

@@ -15,7 +15,7 @@ from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.cli.policy.suggest import FIX, MAX_PROPOSALS, Proposal, applied, fault_in
 from flowseal.cli.reports import admin
-from flowseal.flow import Host
+from flowseal.flow import ANYONE, Host
 from flowseal.flow.hosts import literal_address
 from flowseal.frontends.client.blocking import Client
 from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
@@ -24,6 +24,7 @@ from flowseal.places.folders import StateFolder, policy_path
 from flowseal.policy import values
 from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy, Server
+from flowseal.policy.routes import is_local_or_literal
 from flowseal.setup.importing.saved import Saved, newline_of, write_whole
 from flowseal.state.tables import open_state
 
@@ -53,7 +54,8 @@ def hosts(
         with Client("default", policy, state) as client:
             client.list_tools()
         tried = _tried(entry, folder)
-    warnings = {host: why for host in tried if (why := _reason_against(host, loaded))}
+    reasons = {host: _reason_against(host, tried[host], entry, loaded) for host in tried}
+    warnings = {host: why for host, why in reasons.items() if why}
     chosen = [*map(_host, named)] if named else [one for one in tried if one not in warnings]
     lines = [f"{server} was refused these hosts:" if tried else f"{server} was refused no host."]
     lines += (f"  {one}{warnings.get(one, '')}" for one in tried)
@@ -66,7 +68,7 @@ def hosts(
         say("\n".join(map(printable, lines)))
     if accept:
         if not chosen:
-            raise FlowsealError("Nothing was accepted. Call one of its tools, or name a HOST:PORT.")
+            raise FlowsealError("Nothing was accepted. Name a HOST:PORT, or first call a tool.")
         if not (named or json) and sys.stdin.isatty() and not typer.confirm("Accept?"):
             raise FlowsealError("Nothing was accepted.")
         _accept(path, entry, chosen, tried, trust=trust)
@@ -120,12 +122,14 @@ def _likely_ports(host: Host, server: Server) -> Iterator[Host]:
     return (Host(host.name, port) for port in sorted(ports or {host.port}) if 0 < port < 1 << 16)
 
 
-def _reason_against(host: Host, policy: Policy) -> str:
+def _reason_against(host: Host, is_private: bool, server: Server, policy: Policy) -> str:
     address = literal_address(host.name)
     if policy.trust.distrusts(host):
         return "  (untrusted, so accepted only by name)"
     if address and address.is_link_local:
         return "  (where a cloud keeps its machines' credentials, so accepted only by name)"
+    if ANYONE in server.reach.network and (is_private or is_local_or_literal(host)):
+        return "  (any page that it opens could then reach this too, so accepted only by name)"
     return ""
 
 
