@@ -65,6 +65,18 @@ def test_a_lock_gives_the_same_files_from_another_registry_until_it_is_updated(t
         assert install(rig) == "old\n"
 
 
+def test_the_users_constraints_shape_the_lock(tmp_path):
+    with Rig(tmp_path) as rig, Registry() as registry:
+        registry.settle_in(rig)
+        (tmp_path / "constraints.txt").write_text("part<1.1\nunrelated>2\n")
+        rig.env["PIP_CONSTRAINT"] = str(tmp_path / "constraints.txt")
+        publish_tool(registry, "pypi")
+        publish_part(registry, "pypi", "1.0.0", "old")
+        publish_part(registry, "pypi", "1.1.0", "new")
+        rig.write_policy('servers.one = { package = "pypi:tool==1.0.0", command = ["tool"] }')
+        assert install(rig) == "old\n"
+
+
 def test_a_lock_cannot_name_an_index_and_a_damaged_one_is_named(tmp_path):
     with Rig(tmp_path) as rig, Registry() as registry:
         registry.settle_in(rig)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from flowseal.places.locks import spelled
 from flowseal.places.packages import Package
 from flowseal.places.runtimes import find_runtime
-from flowseal.setup.install.pypi_settings import read_pypi_settings
+from flowseal.setup.install.pypi_settings import PypiSettings, read_pypi_settings
 from flowseal.setup.install.settings import InstallError, Settings, hosts_of, text_of
 from flowseal.setup.install.workshop import StepFailed, Workshop
 
@@ -50,7 +50,8 @@ class Pypi:
     async def _compile(self, shop: Workshop, wanted: Sequence[str], option: str) -> str:
         (shop.folder / "wanted.in").write_text("\n".join(wanted))
         arguments = ["pip", "compile", "--no-header", "--no-annotate", option, "wanted.in"]
-        await self._fetch(shop, [*arguments, "--python", self.interpreter, "-o", "pinned.txt"])
+        arguments += ["--python", self.interpreter, "-o", "pinned.txt"]
+        await self._fetch(shop, arguments, self._settings)
         answer = shop.folder / "pinned.txt"  # which a build may have replaced
         return text_of(answer) if answer.is_file() and not answer.is_symlink() else ""
 
@@ -64,14 +65,16 @@ class Pypi:
         await self._run(shop, [*venv, "--python", self.interpreter, "."], None)
         arguments = ["pip", "install", "--link-mode=copy", "--python", "bin/python"]
         (shop.folder / "locked.txt").write_text(_requirements(lock))
-        await self._fetch(shop, [*arguments, "--require-hashes", "-r", "locked.txt"])
+        # The lock has met the user's constraints, and uv would want a hash for each of them.
+        settings = replace(self._settings, constraints="")
+        await self._fetch(shop, [*arguments, "--require-hashes", "-r", "locked.txt"], settings)
         (shop.folder / "locked.txt").unlink(missing_ok=True)
         # A read-only copy caches no bytecode. With -S, no package's .pth file runs.
         await shop.run([self.interpreter, "-I", "-S", "-c", _COMPILE], None)
         return lock
 
-    async def _fetch(self, shop: Workshop, arguments: list[str]) -> None:
-        private, plain = (self._settings.for_step(logins=logins) for logins in (True, False))
+    async def _fetch(self, shop: Workshop, arguments: list[str], settings: PypiSettings) -> None:
+        private, plain = (settings.for_step(logins=logins) for logins in (True, False))
         if private != plain:
             try:
                 return await self._run(shop, [*arguments, "--no-build"], private)
@@ -79,7 +82,7 @@ class Pypi:
                 if not _NEEDS_A_BUILD.search(" ".join(str(error).split())):
                     raise
         try:
-            return await self._run(shop, arguments, self._settings.for_build())
+            return await self._run(shop, arguments, settings.for_build())
         except StepFailed as error:
             if private == plain:
                 raise

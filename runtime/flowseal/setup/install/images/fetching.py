@@ -95,7 +95,7 @@ class _Repository:
                 f"{registry}`. An image that you built must be pushed to a registry first"
             )
         if answer.status_code == 404:
-            raise Refused(f"{registry} has no {path[:90]} of that name. Check the name and the tag")
+            raise Refused(f"{registry} does not have it. Check its name, and its tag or digest")
         if answer.status_code != 200:
             raise Refused(f"{registry} answered with HTTP status {answer.status_code}. Try later")
         return answer
