@@ -10,13 +10,6 @@ TOKEN = "ghp_Zq3Xv8Kd1Lm6Tn0Rb5Wc9Yh2Fs7Gj4Pa8Ue1"
 API, WHEN = "https://api.github.com", "2026-03-02T10:00:00Z"
 SHA = "6dcb09b5b57875f334f61aebed695e2e4193db5e"
 IN = "/repos/([^/]+/[^/]+)"
-# The server has no setting for its API's address. This changes only the scheme and host of each
-# request, so the broker reads what GitHub would get.
-DETOUR = """
-const direct = fetch;
-globalThis.fetch = (url, options) =>
-  direct(String(url).replace("https://api.github.com", process.env.MOCK_URL), options);
-"""
 
 
 def _links(base, *names):

@@ -2,11 +2,15 @@
 
 import json
 import tomllib
+from contextlib import closing, contextmanager
 from uuid import uuid4
 
 import tomlkit
 
+from clients.island import Island
 from flowseal.policy.reading.profiles import profiles
+from support.certificates import Authority
+from support.rig import Rig
 
 # These tests provoke many blocks for one recipient, and each must be judged on its own.
 DECLASSIFIER = "[declassifier]\nretries = 1000\n"
@@ -58,10 +62,25 @@ class Agent:
         assert listed - own == set(profiles()[profile]["tools"])
 
 
+@contextmanager
+def rig_that_finds(api, folder, *names):
+    """One whose whole network is this mock, over TLS and under the vendor's own names.
+
+    They lead to loopback, so the server's table needs `allow_private`.
+    """
+    authority = Authority(folder)
+    servers = {443: (api.RequestHandlerClass, authority.server_context(*names))}
+    with closing(Island(folder, names, servers)) as island, Rig(folder) as rig:
+        vars(island.server(443)).update(received=api.received, answer=api.answer)
+        rig.prefix, rig.may_fork = island.command(folder), False
+        rig.env["SSL_CERT_FILE"] = authority.ca_file
+        yield rig
+
+
 def start_imported(rig, entry, **changes):
     """Imports a client's entry as the server `it`, and starts the broker.
 
-    `changes` are keys for the server's table, to lead it to a mock. Gives the table as imported.
+    `changes` are keys to add to the server's table. Gives the table as imported.
     """
     config = rig.folder / "client.json"
     config.write_text(json.dumps({"mcpServers": {"it": entry}}))

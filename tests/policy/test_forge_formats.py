@@ -1,5 +1,6 @@
 """What the GitHub and Atlassian profiles read out of a call's arguments."""
 
+import json
 import posixpath
 from urllib.parse import unquote
 
@@ -8,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowseal.egress.web import paths
+from flowseal.flow.values import leaves
+from flowseal.policy.formats.atlassian import read_atlassian
 from flowseal.policy.formats.embeds import read_embeds
-from flowseal.policy.formats.github import read_files, read_repository
+from flowseal.policy.formats.github import read_changes, read_files, read_repository
 from flowseal.policy.requests import RequestRule, opened_by
 
 SEEDED = settings(derandomize=True, max_examples=200, deadline=None)
@@ -97,3 +100,27 @@ def test_an_argument_opens_no_path_but_its_own(given, asked):
 @pytest.mark.parametrize("arguments", [{}, {"repo": ""}, {"repo": ["a"]}, {"repo": True}])
 def test_a_rule_stays_shut_without_its_argument(arguments):
     assert opened_by(arguments, [RequestRule("POST", "/repos/{args.repo}/*")]) == []
+
+
+def test_a_graphql_request_makes_one_named_change_or_none():
+    close = "mutation($input:CloseIssueInput!){closeIssue(input: $input){issue{id,state}}}"
+    assert read_changes(close) == ["closeIssue"]
+    assert read_changes("query($owner:String!){repository(owner: $owner){id}}") == []
+    for other in [f"query a{{id}} {close}", f"{close[:-1]},addComment(input: $input){{id}}}}"]:
+        with pytest.raises(ValueError, match="several"):
+            read_changes(other)
+
+
+_KEYS = st.sampled_from(["issues", "parent", "issuelinks", "own", "counts", "borrowed", "a"])
+_VALUES = st.recursive(st.integers(), lambda x: st.lists(x, max_size=3) | st.dictionaries(_KEYS, x))
+
+
+@settings(SEEDED, max_examples=60)
+@given(st.dictionaries(_KEYS, _VALUES, max_size=3))
+def test_an_atlassian_result_loses_nothing_and_owns_nothing_borrowed(value):
+    def numbers(within):
+        return sorted(leaf for _, leaf in leaves(within) if leaf is not None)
+
+    found = read_atlassian(json.dumps(value))
+    assert numbers(found) == numbers(value)
+    assert not {"parent", "issuelinks"} & {key for key, _ in leaves(found["own"])}

@@ -58,6 +58,9 @@ def records_of(call: Invocation, result: JsonObject, *, changed_files: bool) -> 
     if rule and rule.kind == "write" and not label.public:
         # The result repeats what now stands in that place.
         label = Label(readers=label.readers | readers_at(rule.place, call.scope, call.service))
+    if rule and rule.public_if and not (rule.records or rule.owner):
+        # The rule speaks of the whole result, and so of a file that comes as a resource.
+        label = _label(call, rule, None, label) or label
     found, left = _covered(call, rule, formatted(result, rule.format if rule else None))
     others = [{**p, "text": None} if p["type"] == "text" else p for p in result.get("content", [])]
     others += _images_in(left if result.get("structuredContent") else None)

@@ -9,9 +9,10 @@ They raise ValueError for whatever they do not understand.
 
 from collections.abc import Callable
 
+from flowseal.policy.formats.atlassian import read_atlassian
 from flowseal.policy.formats.drive import read_permissions
 from flowseal.policy.formats.embeds import read_embeds
-from flowseal.policy.formats.github import read_files, read_repository
+from flowseal.policy.formats.github import read_changes, read_files, read_repository
 from flowseal.policy.formats.gmail import read_gmail
 from flowseal.policy.formats.headers import read_headers
 from flowseal.policy.formats.mail import read_folders, read_mail_names
@@ -33,6 +34,7 @@ def _of_text(read: Callable[[str], Json]) -> Callable[[Json], Json]:
 
 
 FORMATS: dict[str, Callable[[Json], Json]] = {
+    "atlassian": read_atlassian,
     "csv": _of_text(read_csv),
     "headers": _of_text(read_headers),
     "gmail": _of_text(read_gmail),
@@ -46,6 +48,7 @@ ARGUMENT_FORMATS: dict[str, Callable[[Json], Json]] = {
     "embeds": read_embeds,
     "github-files": read_files,
     "github-repository": read_repository,
+    "graphql-changes": _of_text(read_changes),
     "imap-folders": read_folders,
     "mail-names": read_mail_names,
     "notion-edit": read_notion_edit,

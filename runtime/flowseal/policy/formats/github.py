@@ -15,6 +15,8 @@ _DOCUMENT = re.compile(
     r"(?i)\.(?:md|mdx|markdown|mdown|mkdn?|rst|a(?:scii)?doc|asc|textile|rdoc|org|creole"
     r"|(?:media)?wiki|pod|ipynb)(?:[?#]|\Z)"
 )
+# As GitHub's own server writes them: one field, with no other that takes arguments.
+_MUTATION = re.compile(r"mutation\(\$input:\w+!\)\{(\w+)\(input: ?\$input\)\{[\w,{}]*\}\}")
 
 
 def read_repository(value: Json) -> Json:
@@ -54,3 +56,12 @@ def read_files(files: Json) -> Json:
         elif _DOCUMENT.search(path):
             documents.append(file.get("content"))
     return {"workflows": workflows, "documents": documents}
+
+
+def read_changes(query: str) -> Json:
+    """The mutations in a GraphQL request. None can be made without that word."""
+    if "mutation" not in query:
+        return []
+    if not (found := _MUTATION.fullmatch(query)):
+        raise ValueError("it may make several changes")
+    return [found[1]]

@@ -18,7 +18,9 @@ Document = dict[str, Any]
 # Merged name by name, so that a policy can add one variable or replace one rule.
 _BY_NAME = ("env", "secrets", "limits", "tools", "places")
 _ABOUT = "about"  # for people and for `flowseal import`; no key of a server
-_IF_ON = re.compile(r"\{([A-Z][A-Z0-9_]*|places)\?([^{}]*)\}")
+_OF_A_PROGRAM = ("command", "package", "companions", "secrets")  # not of a server at a URL
+_IF_ON = re.compile(r"\{([A-Z][A-Z0-9_]*|places|image)\?([^{}]*)\}")
+_PATH_IN = re.compile(r"\{([A-Z][A-Z0-9_]*)/\}")
 _OFF = ("", "0", "false", "no")
 
 
@@ -72,7 +74,9 @@ def _runs_an_image(table: Document) -> bool:
 
 
 def _merged(profile: Document, table: Document) -> Document:
-    merged = {key: value for key, value in profile.items() if key != _ABOUT} | table
+    unused = _OF_A_PROGRAM if "url" in table else ()
+    profile = {key: value for key, value in profile.items() if key not in (_ABOUT, *unused)}
+    merged = profile | table
     for key in _BY_NAME:
         if isinstance(table.get(key), dict):
             merged[key] = profile.get(key, {}) | table[key]
@@ -118,13 +122,20 @@ def _with_paths(profile: Document, table: Document, base: str) -> Document:
 def _with_switches(value: Any, table: Document) -> Any:
     """Anywhere in a profile, {NAME?text} is the text if the policy switches that variable on.
 
-    {places?text} is the text if the policy lists any places.
+    {places?text} is the text if the policy lists any places, and {image?text} if it runs an image.
+    {NAME/} is the path of the URL in that variable, with no last slash.
     """
+    env, secrets = (table.get(key) for key in ("env", "secrets"))
+
+    def path_in(found: re.Match[str]) -> str:
+        url = str(env.get(found[1], "")) if isinstance(env, dict) else ""
+        return re.sub(r"^[^/]*(//[^/]*)?|[?#].*", "", url.strip()).rstrip("/")
 
     def text_if_on(found: re.Match[str]) -> str:
         if found[1] == "places":
             return found[2] if table.get("places") else ""
-        env, secrets = (table.get(key) for key in ("env", "secrets"))
+        if found[1] == "image":
+            return found[2] if _runs_an_image(table) else ""
         given = isinstance(env, dict) and env.get(found[1], "") not in _OFF
         return found[2] if given or (isinstance(secrets, dict) and found[1] in secrets) else ""
 
@@ -132,7 +143,7 @@ def _with_switches(value: Any, table: Document) -> Any:
         return {key: _with_switches(item, table) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_switches(item, table) for item in value]
-    return _IF_ON.sub(text_if_on, value) if isinstance(value, str) else value
+    return _PATH_IN.sub(path_in, _IF_ON.sub(text_if_on, value)) if isinstance(value, str) else value
 
 
 def _with_cache(place: Place, name: str, table: Document) -> Document:

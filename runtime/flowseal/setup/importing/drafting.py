@@ -57,6 +57,7 @@ def draft_server(name: str, call: Invocation, private: Sequence[Path]) -> Draft:
         from_mcp_remote(call)
     if call.url:
         draft = draft_remote(call)
+        profiled.recognise_remote(draft)
     elif run:
         draft = _draft_container(name, call, run)
     else:
@@ -82,6 +83,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     program = [] if wanted else [_program(call.argv.pop(0), call, paths)]
     profiled.lift_bearer_token(profile, call.env)
     profiled.lift_saved_limits(profile, call.env)
+    profiled.lift_urls(profile, call.argv, call.env)
     options, scripts = browsers.take_settings(call, draft) if profile.get("browser") else ([], [])
     take_databases(call, draft, paths, " ".join([name, wanted.name if wanted else "", *program]))
     code = _take_env(call, draft, paths, profile)
@@ -124,6 +126,7 @@ def _draft_container(name: str, call: Invocation, run: Run) -> Draft:
     table, paths = draft.table, containers.Inside(call, places=draft.table["mounts"])
     own = table["env"]
     profiled.lift_bearer_token(profile, call.env)
+    profiled.lift_urls(profile, call.argv, call.env)
     take_databases(call, draft, paths, f"{name} {run.image.repository}")
     _take_env(call, draft, paths, profile)
     table["env"] |= own

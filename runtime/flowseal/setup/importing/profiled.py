@@ -35,6 +35,15 @@ def profile_for(wanted: Wanted | None, argv: Sequence[str]) -> str | None:
     return None
 
 
+def recognise_remote(draft: Draft) -> None:
+    """A vendor's own copy of a server has that server's rules, and its host is the custodian."""
+    url = draft.table["url"].partition("?")[0]
+    for name, profile in profiles().items():
+        for known in profile.get("about", {}).get("urls", []):
+            if f"{url}/".startswith(f"{known}/"):
+                draft.table |= {"profile": name, "custodians": ["/".join(known.split("/")[:3])]}
+
+
 def further_arguments(profile: Document, arguments: list[str], paths: Sequence[str]) -> list[str]:
     """The entry's arguments, less those that the profile's command gives already."""
     given = profile["command"][1:]
@@ -74,6 +83,14 @@ def lift_saved_limits(profile: Document, env: dict[str, str]) -> None:
     for key, name in saved["variables"].items():
         if isinstance(values := settings.get(key), list):
             env.setdefault(name, ",".join(map(str, values)))
+
+
+def lift_urls(profile: Document, argv: Sequence[str], env: dict[str, str]) -> None:
+    """A custodian that an option names goes into its variable too, where the profile looks."""
+    words = [part for word in argv for part in word.split("=", 1)]
+    for rule in profile.get("about", {}).get("custodians_from_env", []):
+        if rule.get("option") in words[:-1]:
+            env[rule["url"]] = words[words.index(rule["option"]) + 1]
 
 
 def add_custodians(profile: Document, draft: Draft) -> None:
@@ -129,7 +146,7 @@ def bind_secrets(profile: Document, draft: Draft) -> None:
         elif kept := [host for host in terms.get("hosts", []) if host.split(":")[0] in hosts]:
             secret["hosts"] = kept
         elif len(set(hosts)) > 1:
-            secret["hosts"] = list(dict.fromkeys(hosts))
+            secret["hosts"] = _own_hosts(profile, draft, name) or list(dict.fromkeys(hosts))
     if exposed:
         draft.notes.append(
             f"No host is known for {', '.join(exposed)}, so the tool gets the real value "
@@ -139,6 +156,13 @@ def bind_secrets(profile: Document, draft: Draft) -> None:
     for name in declared if draft.secrets else ():
         if name not in draft.secrets:
             draft.table.setdefault("env", {}).setdefault(name, "")
+
+
+def _own_hosts(profile: Document, draft: Draft, secret: str) -> list[str | None]:
+    """Of the custodians whose `secrets` start as this one's name does."""
+    rules = profile.get("about", {}).get("custodians_from_env", [])
+    own = [rule for rule in rules if "secrets" in rule and secret.startswith(rule["secrets"])]
+    return [urlsplit(url).hostname for url in _custodians(own, draft.table.get("env", {}))]
 
 
 def open_needs(profile: Document, settled: set[str]) -> list[str]:
