@@ -63,6 +63,11 @@ def test_links_lead_where_they_would_inside(tmp_path):
     assert os.readlink(root / "lib") == "/usr/lib"
 
 
+def test_a_layer_may_be_empty_or_end_with_its_last_byte_as_umocis_do(tmp_path):
+    unpadded = layer(file("a", "text"), compress=lambda data: data.rstrip(b"\0"))
+    assert (unpack(tmp_path, b"", layer(), unpadded) / "a").read_text() == "text"
+
+
 def test_nothing_special_is_made(tmp_path):
     special = [
         entry(f"n{i}", kind, devmajor=1, devminor=3) for i, kind in enumerate((b"3", b"4", b"6"))
@@ -133,9 +138,10 @@ def test_no_mix_of_entries_leads_out(entries):
         (layer(file("a/" * 101 + "x")), "nested over 100"),
         (layer(entry("h", tarfile.XHDTYPE, bytes(2 << 20))), "header of over 1 MiB"),
         (layer(file("a", os.urandom(400).hex()))[:-200], "not a whole tar"),
+        (layer(file("a", "x" * 900), compress=bytes)[:1000], "not a whole tar"),
         (b"no tar at all", "not a whole tar"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_too_large_or_damaged_is_refused(tmp_path, data, reason):
     with pytest.raises(Refused, match=reason):

@@ -103,6 +103,9 @@ class Installer:
             began = time.monotonic()
             try:
                 await self._fill(package, folder)
+            except (InstallError, SandboxError, OSError):
+                self._progress(f"Could not install {package} ({self._done + 1}/{self._asked}).")
+                raise
             finally:
                 self._under_way.remove(package)
                 self._done += 1

@@ -35,9 +35,10 @@ class _Rationed(io.RawIOBase):
 
     def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream, self.left = stream, _HEADER_BYTES
+        self.may_end = True  # some builders leave out the zeros after the last file
 
     def read(self, size: int = -1) -> bytes:
-        data = self._stream.read(size)
+        data = self._stream.read(size) or (bytes(size) if self.may_end else b"")
         self.left -= len(data)
         if self.left < 0:
             raise Refused(f"a layer has a header of over {_HEADER_BYTES >> 20} MiB")
@@ -61,7 +62,9 @@ class Tree:
                     while member := archive.next():
                         source.left = max(member.size, 0) + _HEADER_BYTES
                         self._count(member)
+                        source.may_end = False
                         self._add(archive, member)
+                        source.may_end = True
                         archive.members.clear()  # type: ignore[attr-defined]
         except (tarfile.TarError, EOFError, ValueError, RecursionError, zlib.error, zstd.ZstdError):
             raise Refused("a layer is not a whole tar archive") from None
