@@ -212,3 +212,12 @@ def test_no_text_breaks_the_readers():
             assert addresses_in(found.settings) and isinstance(found.written("new"), str)
         with suppress(ValueError):
             assert values.custodian(text).is_database
+
+
+def test_a_container_gets_the_same(tmp_path):
+    url = "postgresql://app:s3%40t@host.docker.internal:5432/shop"
+    entry = {"command": "docker", "args": ["run", "-i", "--rm", "mcp/postgres", url]}
+    saved = Saved(tmp_path / ".mcp.json", json.dumps({"mcpServers": {"one": entry}}))
+    result = draft_server("one", read_invocation(read_config(saved).entries[0]), [])
+    assert custodians(result) == [f"postgres://app{KEPT}localhost:5432"]
+    assert result.table["profile"] == "postgres" and "s3" not in str(result.table)

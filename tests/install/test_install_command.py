@@ -150,6 +150,18 @@ def test_a_failed_script_leaves_no_folder_and_is_quoted(rig):
     assert not [path for path in (rig.folder / "servers").iterdir() if path.is_dir()]
 
 
+def test_an_optional_package_that_fails_to_build_is_left_out(rig):
+    with Registry() as registry:
+        registry.settle_in(rig)
+        registry.add_npm("extra", "1.0.0", {}, scripts={"install": "exit 3"})
+        own = {"scripts": {"install": "touch built"}, "optionalDependencies": {"extra": "1.0.0"}}
+        registry.add_npm("tool", "1.0.0", COMMAND, bin={"tool": "cli.js"}, **own)
+        code, row = install(rig, "npm:tool@1.0.0")
+    assert code == 0, row
+    modules = installed(rig)[0] / "node_modules"
+    assert (modules / "tool/built").exists() and not (modules / "extra").exists()
+
+
 def test_a_package_cannot_point_its_runtime_at_the_users_files(rig):
     with Registry() as registry:
         registry.settle_in(rig)

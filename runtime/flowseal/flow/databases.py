@@ -6,7 +6,7 @@ from flowseal.flow.values import strings
 from flowseal.wire.json import Json
 
 # Quoted text is searched too, since a database can run that. A comment may stand for any space.
-_STARTS = r"(?:\A|;|\*/|--[^\n\r]{0,999}[\n\r])\s{0,999}"
+_STARTS = r"(?:\A|[;\n\r]|\*/)[^\S\n\r]*+"
 _THEN = r"\b\s*+(?:/\*|--|#|%s)"
 _ALONE = re.compile(
     "|".join(

@@ -123,7 +123,8 @@ def _with_switches(value: Any, table: Document) -> Any:
     """Anywhere in a profile, {NAME?text} is the text if the policy switches that variable on.
 
     {places?text} is the text if the policy lists any places, and {image?text} if it runs an image.
-    {NAME/} is the path of the URL in that variable, with no last slash.
+    {NAME/} is the path of the URL in that variable, with no last slash. A list loses an item that
+    is left empty.
     """
     env, secrets = (table.get(key) for key in ("env", "secrets"))
 
@@ -142,7 +143,8 @@ def _with_switches(value: Any, table: Document) -> Any:
     if isinstance(value, dict):
         return {key: _with_switches(item, table) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_switches(item, table) for item in value]
+        switched = ((item, _with_switches(item, table)) for item in value)
+        return [new for old, new in switched if new or not old]
     return _PATH_IN.sub(path_in, _IF_ON.sub(text_if_on, value)) if isinstance(value, str) else value
 
 

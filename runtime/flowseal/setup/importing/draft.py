@@ -28,6 +28,8 @@ class Draft:
     """The secrets of which it is already settled who gets them."""
     new_folders: list[Path] = field(default_factory=list)
     new_files: list[Path] = field(default_factory=list)
+    copies: dict[Path, Path] = field(default_factory=dict)
+    """New folders, each with the one that it starts as a copy of."""
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -16,6 +16,7 @@ from flowseal.setup.importing import (
     git,
     node_projects,
     profiled,
+    qdrant,
     surroundings,
 )
 from flowseal.setup.importing.configs import Untakeable, at
@@ -86,7 +87,8 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     profiled.lift_urls(profile, call.argv, call.env)
     options, scripts = browsers.take_settings(call, draft) if profile.get("browser") else ([], [])
     take_databases(call, draft, paths, " ".join([name, wanted.name if wanted else "", *program]))
-    code = _take_env(call, draft, paths, profile)
+    code = qdrant.take_settings(call, draft, paths) if known == "qdrant" else []
+    code += _take_env(call, draft, paths, profile)
     arguments = _take_arguments(call.argv, draft, paths, folders="{paths}" in uses) + options
     if "{path}" in uses and not paths.write and not profile.get("custodians"):
         folder = xdg("XDG_DATA_HOME", ".local/share") / "data" / variable_for(name).lower()

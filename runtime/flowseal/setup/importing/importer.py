@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -236,6 +237,10 @@ def _make_paths(draft: Draft, undo: ExitStack) -> None:
         with suppress(FileExistsError):
             folder.mkdir(mode=0o700, parents=True)
             undo.callback(folder.rmdir)
+    for folder, source in draft.copies.items():
+        if not folder.exists():
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            shutil.copytree(source, folder, symlinks=True)
     for file in draft.new_files:
         with suppress(FileExistsError):
             file.touch(mode=0o600, exist_ok=False)

@@ -13,7 +13,7 @@ from flowseal.places.packages import Package
 from flowseal.places.runtimes import find_runtime
 from flowseal.setup.install.npm_settings import read_npm_settings
 from flowseal.setup.install.settings import InstallError, Settings, text_of, without_login
-from flowseal.setup.install.workshop import Workshop
+from flowseal.setup.install.workshop import StepFailed, Workshop
 
 _PROJECT = {"name": "server", "private": True}
 _QUIET = ("--no-audit", "--no-fund", "--no-update-notifier", "--no-progress", "--no-color")
@@ -59,7 +59,7 @@ class Npm:
         else:
             await self._fetch(shop, package.requirements)
         lock = package.lock or _lock_in(shop.folder)
-        await self._run(shop, ["rebuild"], self._settings.for_step(logins=False))
+        await self._build(shop, lock)
         await asyncio.to_thread(_link_commands, shop.folder)
         return lock
 
@@ -73,6 +73,18 @@ class Npm:
         if self._settings.has_logins:
             return replace(settings, env={**settings.env, **_NO_CODE})
         return settings
+
+    async def _build(self, shop: Workshop, lock: str) -> None:
+        """`npm install` does without an optional package that fails to build. `rebuild` stops."""
+        settings, packages = self._settings.for_step(logins=False), json.loads(lock).items()
+        optional = [at for at, p in packages if p.get("optional") and p.get("hasInstallScript")]
+        try:
+            await self._run(shop, ["rebuild"], settings)
+        except StepFailed:
+            if not optional:
+                raise
+            await shop.run(["rm", "-rf", "--", *optional], None)
+            await self._run(shop, ["rebuild"], settings)
 
     async def _run(self, shop: Workshop, arguments: list[str], settings: Settings) -> None:
         await shop.run([*self._npm, *_QUIET, f"--prefix={shop.folder}", *arguments], settings)
