@@ -62,6 +62,8 @@ def test_a_home_is_kept_beside_hosts_but_never_handed_to_a_new_one(stage):
     web, files = stage.decoy(), stage.server("files", write=[stage.folder])
     client = stage.start(header("none") + stage.server("todo", home=True)).client()
     saves(client, "todo", ".todo", SECRET)
+    accepted = stage.cli("hosts", "todo", "--accept", f"127.0.0.1:{web.port}")
+    assert accepted.returncode == 0 and "What it saved before is in" in accepted.stderr
     stage.stop()
 
     stage.start(header("none") + stage.networked("todo", web, home=True) + files)

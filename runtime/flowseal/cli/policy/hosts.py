@@ -12,7 +12,7 @@ import tomlkit
 import typer
 
 from flowseal.cli.options import JsonOption, PolicyOption, StateOption
-from flowseal.cli.output import say, say_json
+from flowseal.cli.output import say, say_json, warn
 from flowseal.cli.policy.suggest import FIX, MAX_PROPOSALS, Proposal, applied, fault_in
 from flowseal.cli.reports import admin
 from flowseal.flow import ANYONE, Host
@@ -74,6 +74,9 @@ def hosts(
         _accept(path, entry, chosen, tried, trust=trust)
         with suppress(BrokerUnavailable):
             admin(policy, state).reload()
+        for warning in load_policy(path, folder).warnings:  # such as that it has a new home
+            if warning not in loaded.warnings:
+                warn(warning)
     if json:
         accepted = [*map(str, chosen)] if accept else []
         say_json({"server": server, "tried": [*map(str, tried)], "accepted": accepted})
