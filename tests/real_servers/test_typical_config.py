@@ -1,7 +1,8 @@
-"""A typical config of 12 entries: one `flowseal import`, and then real calls through `flowseal mcp`.
+"""A typical config of 12 entries: one `flowseal import`, then real calls through `flowseal mcp`.
 
 It all runs in a network namespace, where each service has its real name and port, but lies on
-loopback. A public name may not lead there, so the four servers that reach one are told that it may.
+loopback. A public name may not lead there, so the four servers that reach one are told that it may,
+and to trust the test's certificates. Nothing else in the policy is touched.
 """
 
 import json
@@ -157,7 +158,7 @@ def furnish(home):
 def let_public_names_lie_on_loopback(rig):
     policy = tomllib.loads(rig.policy.read_text())
     for name, host in ON_LOOPBACK.items():
-        policy["servers"][name]["allow_private"] = [host]
+        policy["servers"][name] |= {"allow_private": [host], "ca_file": rig.env["SSL_CERT_FILE"]}
         if name in ("fetch", "playwright"):  # `allow_private` never widens their "*"
             policy["servers"][name]["network"] = ["*", host]
     rig.policy.write_text(tomlkit.dumps(policy))
@@ -168,7 +169,7 @@ async def test_eleven_entries_work_as_imported_and_the_last_after_one_command(wo
     furnish(home)
     (config := home / ".claude.json").write_text(json.dumps({"mcpServers": entries(home)}))
     done = rig.cli("import", config, "--rewrite")
-    print(done.stdout)
+    assert done.stdout.count(": starts, with") == 12, done
     assert list(json.loads(config.read_text())["mcpServers"]) == ["flowseal"], done
     left = config.read_text() + rig.policy.read_text() + done.stdout
     assert not [secret for secret in (KEY, TOKEN, "p%40ss") if secret in left]
