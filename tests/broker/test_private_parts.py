@@ -159,9 +159,9 @@ def test_a_sandbox_ends_when_a_file_that_it_sees_becomes_the_part(scene, server)
     (example := repo / ".env.example").write_text(f"ADMIN_PW={PASSWORD}")
     session = f"{server}-waits"
     assert not scene.client(session).call(f"{server}_read_file", {"path": str(example)}).is_error
-    assert session in scene.cli("status").stdout
+    assert session in {one.session for one in scene.admin.status().sandboxes}
     example.rename(repo / ".env")
-    eventually(lambda: session not in scene.cli("status").stdout)
+    eventually(lambda: session not in {one.session for one in scene.admin.status().sandboxes})
 
 
 def test_a_hard_link_to_it_is_hidden_too(scene):
