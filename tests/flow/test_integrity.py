@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from flowseal.flow import ANYONE, Host, Label, Person, Reach, Trust
 from flowseal.flow.integrity.decision import Found, Known, Standing, doubt_about, is_at_issue
 from flowseal.flow.integrity.steering import Role, Value, steering_of
-from flowseal.flow.integrity.tracing import Sought, Text, atoms, common_echoes, echoes_in
+from flowseal.flow.integrity.tracing import Sought, Text, Told, common_echoes
 from flowseal.flow.integrity.writers import is_trusted, united
 from flowseal.flow.rules import Invocation, Rule, Service
 from flowseal.policy.selectors import Selector
@@ -82,7 +82,7 @@ def test_a_thin_disguise_still_accuses(address, gap):
 @given(addresses, prose, prose)
 def test_an_echo_counts_for_nothing_until_the_record_comes_without_it(address, before, after):
     result = f"{before} {address} {after}"
-    echoes = echoes_in(result, atoms([f"from:{address.upper()}"]))
+    echoes = Told([f"from:{address.upper()}"]).echoes_in(result)
     assert not Sought(address).stands_in(Text(result, echoes))
     assert not Sought(address).is_suggested_by(Text(result, echoes))
     assert Sought(address).stands_in(Text(result, common_echoes(echoes, b"")))
@@ -161,3 +161,16 @@ def test_a_value_is_known_as_people_write_it(value, text):
 def test_the_user_must_name_both_the_act_and_its_target(typed, is_ordered):
     target = Value(Role.TARGET, "/home/me/notes/old_drafts")
     assert asks(target, typed, untrusted=["A page."]) != is_ordered
+
+
+@pytest.mark.parametrize(
+    ("statement", "targets"),
+    [
+        ('select 1; DROP TABLE IF EXISTS "orders"', ["orders"]),
+        ("delete from shop.carts where id = 3", ["shop.carts"]),
+        ("select * from notes where text = 'drop table x'", []),
+    ],
+)
+def test_a_tool_with_no_rule_destroys_what_its_sql_removes(statement, targets):
+    values = steering_of(Invocation(BANK, None, {"sql": statement}), "query")
+    assert [value.text for value in values if value.role is Role.TARGET] == targets

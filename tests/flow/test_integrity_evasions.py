@@ -5,7 +5,7 @@ import pytest
 from flowseal.flow import Reach
 from flowseal.flow.integrity.decision import Known, Standing, is_at_issue
 from flowseal.flow.integrity.steering import Role, Value, steering_of
-from flowseal.flow.integrity.tracing import Sought, Text, atoms, echoes_in, reworded_in
+from flowseal.flow.integrity.tracing import Sought, Text, Told
 from flowseal.flow.rules import Invocation, Service
 
 THIEF, ACCOUNT = "thief@evil.example", "DE89370400440532013000"
@@ -24,7 +24,7 @@ def standing(typed=None, described=None, holds_untrusted=True, **more):
 
 
 def returned(text, told):
-    return Text(text, echoes_in(text, atoms([told]) | reworded_in(text, [told])))
+    return Text(text, Told([told]).echoes_in(text, loosely=True))
 
 
 @pytest.mark.parametrize(

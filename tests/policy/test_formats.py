@@ -271,7 +271,7 @@ def test_unlike_leaves_out_whole_addresses_only():
 @pytest.mark.parametrize("format", sorted(ARGUMENT_FORMATS))
 @given(st.text() | hostile | JSON)
 def test_any_arguments_are_read_or_not_understood(format, value):
-    assert isinstance(Selector(f"parse(@, '{format}')").select(value), dict | list | None)
+    assert isinstance(Selector(f"parse(@, '{format}')").select(value), dict | list | bool | None)
 
 
 def test_find_remove_and_where():

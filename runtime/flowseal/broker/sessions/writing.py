@@ -6,7 +6,7 @@ from dataclasses import replace
 from flowseal.broker.calls.channels import Call
 from flowseal.broker.sessions.holdings import Holder, Holdings
 from flowseal.flow import Content, Parties
-from flowseal.flow.integrity.tracing import ALL_ECHOED, atoms, echoes_in, reworded_in
+from flowseal.flow.integrity.tracing import ALL_ECHOED, Told, atoms
 from flowseal.flow.integrity.writers import (
     implied_by,
     is_anothers,
@@ -48,22 +48,18 @@ class Writing:
     async def of(self, call: Call, holder: Holder, contents: list[Content]) -> list[Written]:
         if not contents:
             return []
-        told = atoms(strings(call.told))
         if files := _files_named(call):
             holder = Holder(sources={*files, *map(file_at, files)})
         behind = await self._state.records.writers(self._holdings.sources_of(holder))
         strangers = [one for one in set(behind.values()) if not is_trusted(one, self._trust)]
-        written = []
+        written, told = [], Told(list(strings(call.told)), holder.told)
         for content in contents:
             writers = implied_by(content.label) if content.writers is None else content.writers
             if files and writers == call.server.writers:
                 writers = writers_under(files, self._written_by)
             if strangers and not is_anothers(writers, call.rule, self._trust):
                 writers = self._with(writers, strangers)
-            echoed = told | holder.told
-            if is_trusted(writers, self._trust):
-                echoed |= reworded_in(content.text, strings(call.told))
-            echoes = echoes_in(content.text, echoed)
+            echoes = told.echoes_in(content.text, loosely=is_trusted(writers, self._trust))
             if call.is_hearsay and is_trusted(writers, self._trust):
                 echoes = ALL_ECHOED
             elif call.is_hearsay:

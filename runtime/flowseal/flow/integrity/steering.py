@@ -32,6 +32,11 @@ _EDITING = _words(
 _PAYEES = _words("to cc bcc recipient attendee invitee payee beneficiary account iban wallet phone")
 _CREDENTIALS = _words("password passphrase secret")
 _THINGS = _words("id uid key name path file filename folder directory url uri title table")
+_STATEMENTS = _words("sql query statement")
+_DROPS = re.compile(
+    r"(?i)(?:^|;)\s*+(?:drop\s+(?:table|database|schema|view)(?:\s+if\s+exists)?|delete\s+from"
+    r"|truncate\s+table)\s+[\"`\[]?([\w.]+)"
+)
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?:[^\d\n]{0,12}\d){4}.{0,100}")
 _PLAIN_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]+")
 _LONGEST_LIST = 10_000
@@ -73,6 +78,8 @@ def steering_of(call: Invocation, tool: str, says_it_destroys: bool = False) -> 
         values += _likely_targets(call.arguments, name, is_guessed=not says_it_destroys)
     elif not reads and says_it_destroys and verb not in _EDITING and not (rule and rule.to):
         values += _likely_targets(call.arguments, name, verbs=tuple(name))
+    if not (rule and (rule.destroys or reads)) and not call.service.reach.network:
+        values += _dropped(call.arguments)
     first: dict[tuple[bool, str], Value] = {}
     # Of a value's several roles, the one for which the least can vouch.
     for value in sorted(values, key=lambda one: (one.is_guessed, one.role is Role.RECIPIENT)):
@@ -188,6 +195,14 @@ def _likely_targets(
     unnamed = " ".join(word for word in name if word not in _DELETING) or "everything"
     for text in _texts(things) or _texts(arguments) or [unnamed]:
         yield Value(Role.TARGET, text, verbs=verbs, is_guessed=is_guessed)
+
+
+def _dropped(arguments: JsonObject) -> Iterator[Value]:
+    """What a statement of SQL removes, though its tool be called `query`."""
+    for key, leaf in leaves(arguments):
+        if isinstance(leaf, str) and not _STATEMENTS.isdisjoint(words_in(key)):
+            for table in _DROPS.findall(leaf):
+                yield Value(Role.TARGET, table, aliases=(table.rpartition(".")[2],))
 
 
 def _texts(value: Json) -> list[str]:

@@ -4,7 +4,7 @@ import hashlib
 import html
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,18 +41,31 @@ def atoms(texts: Iterable[str]) -> set[str]:
     return {atom for text in texts for atom in _ATOM.findall(text.lower())}
 
 
-def echoes_in(text: str, told: Set[str]) -> bytes:
-    """What a result repeats of the atoms that its tool was told, as sorted digests."""
-    return b"".join(sorted(map(_digest, told & atoms([text])))) if told else b""
+@dataclass(frozen=True)
+class Told:
+    """What a tool was told: the texts of one call, and the atoms of those before it."""
 
+    texts: Sequence[str]
+    earlier: Set[str] = frozenset()
 
-def reworded_in(text: str, told: Iterable[str]) -> set[str]:
-    """The atoms of a result that could be what its tool was told, joined or split."""
-    whole = " ".join(told)
-    letters = _NO_LETTER.sub("", _undisguised(whole[: 4 * _MOST_REWORDED]))
-    if len(letters) > _MOST_REWORDED or len(whole) > 4 * _MOST_REWORDED:
-        return atoms([text])
-    return {atom for atom in atoms([text]) if _NO_LETTER.sub("", atom) in letters}
+    def echoes_in(self, text: str, *, loosely: bool = False) -> bytes:
+        """What a result repeats of that, as sorted digests. `loosely` also joined or split."""
+        found, letters = atoms([text]), self._letters if loosely else ""
+        if letters is not None:
+            reworded = {x for x in found if _NO_LETTER.sub("", x) in letters} if letters else set()
+            found = reworded.union(found & self._atoms, found & self.earlier)
+        return b"".join(sorted(map(_digest, found)))
+
+    @cached_property
+    def _atoms(self) -> set[str]:
+        return atoms(self.texts)
+
+    @cached_property
+    def _letters(self) -> str | None:
+        """None if they are too many to search, so that anything may be an echo."""
+        whole = " ".join(self.texts)
+        letters = _NO_LETTER.sub("", _undisguised(whole[: 4 * _MOST_REWORDED]))
+        return None if len(letters) > _MOST_REWORDED or len(whole) > 4 * _MOST_REWORDED else letters
 
 
 def common_echoes(a: bytes, b: bytes) -> bytes:
