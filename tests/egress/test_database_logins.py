@@ -234,6 +234,18 @@ async def test_redis_neither_shows_its_password_nor_changes_user(redis):
     assert hashlib.sha256(PASSWORD.encode()).hexdigest().encode() not in said
 
 
+@slow
+async def test_redis_gets_no_name_that_it_would_read_as_another(redis):
+    # Redis hashes a whole name and compares it up to a NUL, so about one in 500 of these is CONFIG.
+    tries = [command([b"config\0%d" % n, b"get", b"requirepass"]) for n in range(5000)]
+    async with before("redis", "", redis[0]) as way:
+        for start in range(0, len(tries), 500):
+            said = await way.talk(b"".join(tries[start : start + 500]) + commands("QUIT"))
+            assert PASSWORD.encode() not in said and said.endswith(b"+OK\r\n")
+        said = await way.talk(commands("REPLICAOF NO ONE", "slaveof no one", "PING", "QUIT"))
+    assert said.count(b"flowseal refused") == 2 and b"+PONG" in said
+
+
 def in_mysql(way, user="app", then=lambda _: None, **options):
     def ask():
         login = {"user": user, "password": "placeholder", "database": "shop"}

@@ -33,6 +33,9 @@ def split_login(words: list[bytes]) -> tuple[bytes | None, list[bytes]]:
 
 def is_harmless(words: list[bytes]) -> bool:
     name, *rest = (word.lower() for word in words)
+    # Redis compares a name only up to a NUL. A replica sends its password to its primary.
+    if any(b"\0" in word for word in words) or name in (b"replicaof", b"slaveof"):
+        return False
     if name == b"config":
         # Settings can send the password to a file, or to a primary of the tool's choosing.
         return rest[:1] == [b"get"] and all(
