@@ -8,6 +8,7 @@ from flowseal.wire.json import Json
 # Quoted text is searched too, since a database can run that. A comment may stand for any space.
 _STARTS = r"(?:\A|[;\n\r]|\*/)[^\S\n\r]*+"
 _THEN = r"\b\s*+(?:/\*|--|#|%s)"
+_OPENS = r"\s*+(?:/\*|--|#|\()"
 _ALONE = re.compile(
     "|".join(
         (
@@ -15,7 +16,14 @@ _ALONE = re.compile(
             r"dblink|_fdw\b|\bhttp(?:_[a-z]++)?\"?" + _THEN % r"\(",
             r"\baws_(?:s3|lambda)\b|\butl_(?:http|tcp|smtp|inaddr)\b|\bopen(?:rowset|datasource)\b",
             r"\b(?:master|source)_host\b|\bprimary_conninfo\b|\b(?:replica|slave)of\b",
-            _STARTS + r"migrate\s++\S++\s++\d",
+            _STARTS + r"migrate[\s;]++[^\s;]++[\s;]++\d",
+            r"\b(?:dbms_(?:ldap|cloud|scheduler)|httpuritype|sp_(?:addlinkedserver|oacreate))\b",
+            r"\bsp_invoke_external_rest_endpoint\b|\bbulk\s++insert\b",
+            # ClickHouse's table functions and engines, and Neo4j's loaders.
+            r"\b(?:url|s3|gcs|hdfs|remote(?:secure)?|mysql|postgresql|mongodb|redis|[jo]dbc|kafka"
+            r"|azureblobstorage|iceberg|deltalake|hudi|executable)(?:cluster)?[`\"]?" + _OPENS,
+            r"\bload" + _THEN % r"csv\b|//",
+            r"\bapoc[`\s]*+\.[`\s]*+(?:load|import|export|bolt|cypher|periodic|do|es|ml|nlp)\b",
             # Its machine's files and programs.
             r"\b(?:lo_export|pg_file_write|outfile|dumpfile|load_file|sys_exec|xp_\w++)\b",
             # Code, and names or statements that are put together as it runs.
