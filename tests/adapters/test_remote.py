@@ -293,6 +293,8 @@ def test_a_server_may_be_asked_about_its_own_records_and_only_in_a_read(rig, hos
     for tool, text in (
         ("tracker_say", "post 4471"),
         ("tracker_find", "see HTTPS://elsewhere.example/4471"),
+        ("tracker_find", "elsewhere.example/?q=4471"),
+        ("tracker_find", "https:\\elsewhere.example/4471"),
         ("json_find", "another server, 4471"),
     ):
         assert client.call(tool, {"text": text}).block and text not in host.heard

@@ -4,6 +4,7 @@ Its host has those records already. They are kept from its other calls, which ma
 people. So each has a stand-in among its readers, for which only such a call is heard.
 """
 
+import re
 from dataclasses import replace
 
 from flowseal.flow.fetches import hearers_of
@@ -14,6 +15,8 @@ from flowseal.flow.rules import Invocation, Service
 from flowseal.flow.values import strings
 
 _SOURCE = "source|"  # no selector yields a name with "|"
+# What a server that fetches pages would complete to a URL.
+_LOOSE_URL = re.compile(r"\s*+(?:https?:|(?://)?(?:[\w-]++\.)++[\w-]++(?::\d++)?[/?#])")
 
 
 def is_stand_in(party: Party) -> bool:
@@ -33,7 +36,8 @@ def asking_about_its_own(call: Invocation, claims_to_read: bool) -> Parties:
     reads = call.rule.kind == "read" if call.rule else claims_to_read
     if not (service.remote and reads and reach.network <= {service.remote}):
         return frozenset()
-    links = (link for text in strings(call.arguments) for link in urls_in(text.lower()))
+    texts = [text.lower() for text in strings(call.arguments)]
+    links = [*filter(_LOOSE_URL.match, texts), *(link for text in texts for link in urls_in(text))]
     is_local = all(_is_at(one, service.remote) for link in links for one in hearers_of(link))
     return _stand_in(service) if is_local else frozenset()
 
