@@ -21,6 +21,7 @@ _REFERENCE = re.compile(
 )
 _REGISTRY = re.compile(r"(?:[a-z0-9][a-z0-9.-]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?")
 _MAX_LINKS, _MAX_VOLUMES = 40, 64
+_LONGEST_PATH, _DEEPEST_PATH = 1024, 32  # each folder on the way is planned by its whole path
 
 
 class Reference(NamedTuple):
@@ -77,7 +78,13 @@ def mount_point(path: str) -> str | None:
     """The plain spelling of a path in an image, if something else may be shown there."""
     plain = os.path.normpath("/" + path.lstrip("/"))
     is_free = plain != "/" and not any(is_within(plain, folder) for folder in KERNEL_FOLDERS)
-    return plain if is_free and path.startswith("/") and path.isprintable() else None
+    return (
+        plain if is_free and path.startswith("/") and path.isprintable() and _fits(plain) else None
+    )
+
+
+def _fits(path: str) -> bool:
+    return len(path) <= _LONGEST_PATH and path.count("/") <= _DEEPEST_PATH
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,13 +106,16 @@ class Image:
         def texts(key: str, kind: type = list) -> tuple[str, ...]:
             return tuple(_of(str, item) for item in _of(kind, config.get(key)))
 
+        cwd = os.path.normpath("/" + _of(str, config.get("WorkingDir")).lstrip("/"))
+        if not _fits(cwd):
+            raise ValueError("its working folder's name is too long")
         pairs = (item.partition("=") for item in texts("Env"))
         return cls(
             root=os.path.join(os.path.realpath(folder), ROOT),
             entrypoint=texts("Entrypoint"),
             cmd=texts("Cmd"),
             env={name: value for name, _, value in pairs if name},
-            cwd=os.path.normpath("/" + _of(str, config.get("WorkingDir")).lstrip("/")),
+            cwd=cwd,
             user=_of(str, config.get("User")).partition(":")[0] or "0",
             volumes=tuple(filter(None, map(mount_point, texts("Volumes", dict)[:_MAX_VOLUMES]))),
         )

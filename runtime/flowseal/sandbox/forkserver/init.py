@@ -10,6 +10,7 @@ import select
 import signal
 import socket
 import struct
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -95,6 +96,7 @@ def _isolate(start: Start) -> None:
         with step("map ids in the user namespace"):
             identity.map_self(os.open("/proc", os.O_PATH), *start.ids)
     pty = next(filter(os.isatty, start.stdio), None)
+    sys.meta_path.clear()  # any later import would run an image's code, with no filter
     proc = mounts.enter_root(start.plan, start.idmaps, spare, pty)
     for number, pipe in enumerate(start.stdio):
         if spare is not None:
