@@ -144,5 +144,8 @@ def test_the_hosts_that_a_server_tried_are_accepted_with_one_command(stage, newl
     before, leaky = stage.policy.read_bytes(), stage.cli("hosts", "files", "--accept")
     assert leaky.returncode == 1 and str(notes) in leaky.stderr and "--trust" in leaky.stderr
     assert stage.policy.read_bytes() == before
-    assert stage.cli("hosts", "files", "--accept", "--trust").returncode == 0
+    unnamed = stage.cli("hosts", "files", "--accept", "--trust")
+    assert unnamed.returncode == 2 and host in unnamed.stderr
+    assert stage.policy.read_bytes() == before
+    assert stage.cli("hosts", "files", "--accept", "--trust", host).returncode == 0
     assert delivered(web, lambda: client.call("files_search", {"query": HARMLESS}))

@@ -182,6 +182,8 @@ def test_a_command_cannot_operate_flowseal_or_switch_the_hooks_off(home):
     talk = home.talk(home.notes)
     for command in (
         "flowseal consent approve c1",
+        "somewrapper flowseal hosts web --accept --trust a.example:443",
+        "somewrapper flowseal login tracker",
         f"sqlite3 {home.state}/state.db .dump",
         f"echo >> {home.policy}",
         "cp settings.json .claude/",

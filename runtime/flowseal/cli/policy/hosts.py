@@ -36,7 +36,7 @@ def hosts(
     ] = None,
     accept: Annotated[bool, typer.Option("--accept", help="Add them to the policy.")] = False,
     trust: Annotated[
-        bool, typer.Option("--trust", help="Also let them be told everything, by any server.")
+        bool, typer.Option("--trust", help="Also let any server tell those named everything.")
     ] = False,
     policy: PolicyOption = None,
     state: StateOption = None,
@@ -69,6 +69,8 @@ def hosts(
     if accept:
         if not chosen:
             raise FlowsealError("Nothing was accepted. Name a HOST:PORT, or first call a tool.")
+        if trust and not named:  # the tool may have tried another since they were last shown
+            raise UsageError(f"Name each host to trust, as in --trust {chosen[0]}.")
         if not (named or json) and sys.stdin.isatty() and not typer.confirm("Accept?"):
             raise FlowsealError("Nothing was accepted.")
         _accept(path, entry, chosen, tried, trust=trust)
@@ -133,6 +135,8 @@ def _reason_against(host: Host, is_private: bool, server: Server, policy: Policy
         return "  (where a cloud keeps its machines' credentials, so accepted only by name)"
     if ANYONE in server.reach.network and (is_private or is_local_or_literal(host)):
         return "  (any page that it opens could then reach this too, so accepted only by name)"
+    if is_private:
+        return "  (a name for a private address, so accepted only by name)"
     return ""
 
 
@@ -161,6 +165,6 @@ def _accept(
         text = tomlkit.dumps(document)
     if fault := fault_in(path, text):
         can_trust = not trust and (server.reach.folders or server.reach.custodians)
-        fix = " With --trust, they are added to `trusted` too." if can_trust else ""
+        fix = " Name them after --trust to add them to `trusted` too." if can_trust else ""
         raise FlowsealError(f"Nothing was accepted, since then {fault}{fix}")
     write_whole(path, saved.encoded(text.replace("\n", newline_of(saved.text))))

@@ -18,7 +18,8 @@ _FLOWSEAL = re.compile(r"flowseal(\.[\w.]+)?")
 # Its command among the words of a program that may be a wrapper, and its sockets.
 _OPERATES = re.compile(
     r"(?<![\w.-])flowseal(?: --(?:policy|state)[ =][^ ]{1,999}+){0,2} (?:consent|session|serve"
-    r"|service|reload|stop|import|install|hook|run|agent|call|mcp|token|tools|state|policy|audit)"
+    r"|service|reload|stop|import|install|hook|run|agent|call|mcp|token|tools|state|policy|audit"
+    r"|hosts|login)"
     r"(?![^\s;])|^(?:systemctl|\w++ (?:\w++ )?(?:uninstall|remove))\b.* flowseal(?![\w/-])"
 )
 _SOCKET = re.compile(r"flowseal[^ ]{0,99}\.sock\b")
