@@ -40,6 +40,9 @@ def test_a_kept_home_outlives_a_restart_with_its_labels(stage):
     early, writer = stage.client("early"), stage.client("writer")
     early.call("todo_play", stage.scene("Six times seven is 42."))
     assert mails(early, mail)
+    own = {"content": [{"type": "text", "text": "43"}], "_meta": {"ifc": {"confidentiality": "x"}}}
+    (told := stage.client("told")).call("todo_play", stage.scene(own))
+    assert not mails(told, mail), "its own label still tightens"
 
     writer.call("inbox_read_mail", stage.inbox((MARK, SECRET)))
     saves(writer, "todo", ".todo", SECRET)

@@ -287,7 +287,7 @@ class Pipeline:
             changed = allowed is not None and holder.changes > allowed.changes_before
             return _contents(call, answer, invocation, changed_files=changed)
 
-        return await self.labelling.taint(call, holder, contents)
+        return await self.labelling.taint(call, holder, contents, answer.ifc)
 
     async def overhear(self, session: Session, running: Running, method: Method, text: str) -> None:
         """For what a sandbox lets its session know outside any call."""

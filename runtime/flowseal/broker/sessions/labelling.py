@@ -16,6 +16,7 @@ from flowseal.broker.sessions.writing import Writing, Written
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import PUBLIC, USER_ALONE, Content, Label, RecordId, joined
 from flowseal.flow.labels import people_of
+from flowseal.flow.provenance import as_its_server_says
 from flowseal.flow.sources import page_of, source_of
 from flowseal.messages.errors import SessionRevoked
 from flowseal.policy.model import Policy
@@ -23,6 +24,7 @@ from flowseal.state.log import Entry
 from flowseal.state.records import LABEL_ORIGIN, show_id
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
+from flowseal.wire.json import Json
 
 # How a result is split depends on whether its call is then seen to have changed a file.
 Contents = Callable[[], list[Content]]
@@ -44,9 +46,11 @@ class Labelling:
         self._writing = Writing(policy, state, holdings)
         self._links_can_be_read = not (policy.consent.mail and policy.consent.mail.unread)
 
-    async def taint(self, call: Call, holder: Holder, contents: Contents) -> list[RecordId]:
+    async def taint(
+        self, call: Call, holder: Holder, contents: Contents, ifc: Json = None
+    ) -> list[RecordId]:
         """Gives the records of these contents. When it returns, the session's taint is on disk."""
-        labelled, inherited = await self._labelled(call, holder, contents)
+        labelled, inherited = await self._labelled(call, holder, contents, ifc)
         if not labelled:
             _refuse_if_ended(call.session)
             return []
@@ -103,13 +107,13 @@ class Labelling:
         state.after_commit(partial(self._declassifier.prepare, private))
 
     async def _labelled(
-        self, call: Call, holder: Holder, contents: Contents
+        self, call: Call, holder: Holder, contents: Contents, ifc: Json = None
     ) -> tuple[list[Written], set[RecordId]]:
         """The contents under their final labels, and the records that come with reading them."""
         await self._files.after_call(holder)
         found = contents()
         if found and call.rule is None and homes.has_no_source_yet(call.server):
-            found = [replace(one, label=PUBLIC) for one in found]
+            found = [as_its_server_says(replace(one, label=PUBLIC), ifc) for one in found]
         if found and not holder.covers.hold():
             found = [replace(one, label=USER_ALONE) for one in found]
         if any(content.label.public for content in found):
