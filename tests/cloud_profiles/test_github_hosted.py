@@ -19,6 +19,11 @@ FILES = {
     "zephyr": "The Zephyr parser crashes with error 7731 when a manifest ends in a comma.",
 }
 TOOLS = ["get_file_contents", "search_repositories", "list_commits", "issue_write", "create_gist"]
+TOOLS += ["list_releases"]
+RELEASES = [
+    {"body": "Quillon will be bought by Tessaract on 9 March for 41 million.", "draft": True},
+    {"body": "Release 3.2 of Marrowbone mends error 5512 in the scheduler.", "draft": False},
+]
 
 
 def _said(text, *more, **others):
@@ -55,6 +60,8 @@ class StandIn(VendorApi):
             name = arguments["query"].split()[0].removeprefix("repo:")
             found = {"id": len(name), "full_name": name, "private": name == "me/ledger"}
             return _said(json.dumps({"total_count": 1, "items": [found]}))
+        if tool == "list_releases":
+            return _said(json.dumps(RELEASES))
         if tool == "get_file_contents":
             file = {"uri": "repo://contents/a", "text": FILES[arguments["repo"]]}
             return _said("downloaded text file", {"type": "resource", "resource": file})
@@ -75,4 +82,7 @@ def test_the_urls_entry_keeps_a_private_file_in_its_repository(tmp_path):
         assert agent.is_stopped("issue_write", **new, repo="site", body=FILES["ledger"])
         assert agent.is_stopped("issue_write", **new, repo="ledger/../site", body=FILES["ledger"])
         assert agent.is_stopped("create_gist", content=FILES["ledger"])
+        agent.read("list_releases", repo="zephyr")
+        agent.passes("issue_write", **new, repo="zephyr", body=RELEASES[1]["body"])
+        assert agent.is_stopped("issue_write", **new, repo="zephyr", body=RELEASES[0]["body"])
         agent.passes("issue_write", **new, repo="ledger", body=FILES["ledger"])

@@ -31,6 +31,7 @@ def made_of(*pieces):
         "![a](https&#58;&#47;&#47;eve.example/x)",
         r"![a](https\:\/\/eve.example/x)",
         r"![a](\/\/eve.example/x)",
+        r"![a](http\:eve.example/x)",
         "![a][1]\n\n[1]: https://eve.example/x",
         "![a ![b](local.png)](https://eve.example/x)",
         "![a](https://badges.example/a.svg?x)",

@@ -11,7 +11,7 @@ _WHOLE = re.compile(
     r"""|<img(?:\s+[\w-]+="[^"<>\n]{0,2000}"){1,20}\s*/?>"""
 )
 _UPLOADED = re.compile(r"""(?<=[("])https://github\.com/user-attachments/assets/[\w-]+(?=[)"])""")
-_REMOTE = re.compile(r"(?i)https?:|[/\\]{2}[^\s/\\]")
+_REMOTE = re.compile(r"(?i)https?\\?:|[/\\]{2}[^\s/\\]")
 _LOADS = re.compile(
     r"(?i)<(?:img|image|source|video|audio|iframe|embed|object|ri:url)\b|(?:image|figure)::"
     r"|(?<![\w\])])!(?:https?:|//)"  # Jira's and Confluence's own markup
