@@ -46,6 +46,8 @@ def made_of(*pieces):
 )
 def test_a_picture_from_another_host_is_noticed(text):
     assert read_embeds([{"body": f"{BADGE} {text}"}, BADGE])
+    escaped = "".join(f"\\u{ord(letter):04x}" for letter in text)
+    assert read_embeds([{"fields": f'{{"a": "", "a": "{escaped}"}}'}, None])
 
 
 @pytest.mark.parametrize(

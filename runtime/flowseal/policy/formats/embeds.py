@@ -1,7 +1,9 @@
 """Whether showing some Markdown or wiki text could fetch an address that its writer chose."""
 
 import html
+import json
 import re
+from collections.abc import Iterator
 
 from flowseal.flow.values import strings
 from flowseal.wire.json import Json
@@ -12,6 +14,7 @@ _WHOLE = re.compile(
 )
 _UPLOADED = re.compile(r"""(?<=[("])https://github\.com/user-attachments/assets/[\w-]+(?=[)"])""")
 _REMOTE = re.compile(r"(?i)https?\\?:|[/\\]{2}[^\s/\\]")
+_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 _LOADS = re.compile(
     r"(?i)<(?:img|image|source|video|audio|iframe|embed|object|ri:url)\b|(?:image|figure)::"
     r"|(?<![\w\])])!(?:https?:|//)"  # Jira's and Confluence's own markup
@@ -19,11 +22,19 @@ _LOADS = re.compile(
 )
 
 
+def _texts(value: Json) -> Iterator[str]:
+    """A server may take fields as JSON in a string, whose escapes could hide a picture."""
+    for text in strings(value):
+        yield text
+        if "\\" in text and text.lstrip().startswith(("{", "[")):
+            yield _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+
+
 def read_embeds(value: Json) -> Json:
     """For `[new, old]`. A picture that the old text had already tells its host nothing new."""
     if not (isinstance(value, list) and len(value) == 2):
         raise ValueError("not a new and an old text")
-    new, old = ("\n".join(strings(one)) for one in value)
+    new, old = ("\n".join(_texts(one)) for one in value)
     known = set(_WHOLE.findall(old))
 
     def unless_harmless(found: re.Match[str]) -> str:
