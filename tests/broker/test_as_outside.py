@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from support.rig import eventually
 from support.stage import HARMLESS, MARK, SECRET, delivered, each_identity, header
 from support.unprivileged import hand_over
 
@@ -53,6 +52,19 @@ def test_a_file_saved_by_rename_and_a_folder_made_again_are_seen(stage):
     assert MARK not in stage.owners("b") and MARK in stage.owners("c"), "still file by file"
 
 
+def test_a_listed_link_that_is_replaced_never_gives_the_old_text(stage):
+    target, link = stage.folder_named("notes") / "a.txt", stage.folder / "link.txt"
+    target.write_text("old")
+    link.symlink_to(target)
+    client = stage.start(header("none") + stage.server("files", read=[link])).client()
+    assert read(client, link).text == "old"
+    link.unlink()
+    link.write_text("new")
+    assert "restart the broker" in read(client, link).text
+    stage.stop()
+    assert read(stage.start().client(), link).text == "new"
+
+
 def test_a_missing_folder_costs_only_itself_until_it_is_back(stage):
     notes, disk = stage.folder_named("notes"), stage.folder / "disk"
     (notes / "a.txt").write_text("here")
@@ -71,7 +83,6 @@ def test_a_missing_folder_costs_only_itself_until_it_is_back(stage):
     disk.mkdir()
     (disk / "b.txt").write_text("back")
     assert read(client, disk / "b.txt").text == "back"
-    eventually(lambda: "lone" not in str(client.problems()))
     assert client.call("lone_read_file", {"path": str(disk / "b.txt")}).text == "back"
 
 
@@ -129,7 +140,11 @@ def test_files_and_folders_move_between_listed_folders_with_their_labels(stage):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_the_hosts_that_a_server_tried_are_accepted_with_one_command(stage, newline):
     web, notes = stage.decoy(), stage.folder_named("notes")
-    servers = stage.server("web", web) + "# Mine.\n" + stage.server("files", web, write=[notes])
+    servers = (
+        stage.server("web", web)
+        + "# Mine.\n"
+        + stage.server("files", web, write=[notes], home=True)
+    )
     stage.policy.write_bytes(f"\ufeff{header('none')}{servers}".replace("\n", newline).encode())
     client, host = stage.start().client(), f"127.0.0.1:{web.port}"
     refused = client.call("web_search", {"query": HARMLESS})
@@ -141,6 +156,7 @@ def test_the_hosts_that_a_server_tried_are_accepted_with_one_command(stage, newl
     assert f"# Mine.{newline}".encode() in stage.policy.read_bytes()
 
     assert client.call("files_search", {"query": HARMLESS}).is_error
+    assert f"--accept {host} --trust" in stage.cli("hosts", "files").stdout
     before, leaky = stage.policy.read_bytes(), stage.cli("hosts", "files", "--accept")
     assert leaky.returncode == 1 and str(notes) in leaky.stderr and "--trust" in leaky.stderr
     assert stage.policy.read_bytes() == before
@@ -149,3 +165,29 @@ def test_the_hosts_that_a_server_tried_are_accepted_with_one_command(stage, newl
     assert stage.policy.read_bytes() == before
     assert stage.cli("hosts", "files", "--accept", "--trust", host).returncode == 0
     assert delivered(web, lambda: client.call("files_search", {"query": HARMLESS}))
+
+
+def test_a_server_that_ends_at_once_for_want_of_a_host_shows_it(stage):
+    port = stage.decoy().port
+    code = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])))"
+    servers = {
+        "near": (["127.0.0.1", str(port)], "{}"),
+        "named": (
+            ["crm.internal", "1"],
+            '{ PORT = "1", CRM_HOST = "crm.internal", CRM_PORT = "81" }',
+        ),
+    }
+    tables = "".join(
+        f"[servers.{name}]\nenv = {env}\n"
+        f"command = {json.dumps([sys.executable, '-c', code, *words])}\n"
+        for name, (words, env) in servers.items()
+    )
+    client = stage.start(header("none") + tables).client()
+    client.list_tools()
+    assert "flowseal hosts near" in str(client.problems())
+    assert f"--accept 127.0.0.1:{port}" in stage.cli("hosts", "near").stdout
+    assert "--accept crm.internal:81\n" in stage.cli("hosts", "named").stdout
+    stage.stop()  # so that the name is never looked up
+    assert stage.cli("hosts", "named", "--accept", "crm.internal:81", "nas.lan:80").returncode == 0
+    assert not stage.cli("hosts", "near", "--accept").stderr, "no earlier warning is repeated"
+    assert 'allow_private = ["crm.internal:81"]' in stage.policy.read_text()

@@ -211,12 +211,13 @@ class Catalog:
             await asyncio.wait(retries, timeout=LISTING_WAIT_SECONDS)
 
     async def ask_all(self) -> None:
-        """As `ready`, but also starts the servers whose offers are only recalled."""
+        """As `ready`, but also waits for servers that are only recalled, or have just failed."""
         recalled = [offer for offer in self.offers.values() if offer.is_recalled]
         for offer in recalled:
             self._reload(offer)
+        failed = [o for o in self.offers.values() if o.fault and o.took < RELOAD_PAUSE_SECONDS]
         await self.ready()
-        if asking := [offer.loading for offer in recalled if offer.loading]:
+        if asking := [offer.loading for offer in (*recalled, *failed) if offer.loading]:
             await asyncio.wait(asking, timeout=ASKING_ALL_SECONDS)
 
     async def find(self, kind: Kind, name: str) -> Listed:

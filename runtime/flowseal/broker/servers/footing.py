@@ -43,6 +43,7 @@ class Footing:
             },
         )
         self._data = {path: inode_at(path) for path in spec.resolved.values()}
+        self._links = {path: real for path, real in spec.resolved.items() if path != real}
         # A file that an editor replaces loses its mount. Its number must not go to a later one.
         for path in (*hidden, *self._data):
             with suppress(OSError):
@@ -50,6 +51,8 @@ class Footing:
 
     def is_current(self) -> bool:
         """A mount stays with its file or folder, so it does not show one that takes its name."""
+        if any(trace(path).real != real for path, real in self._links.items()):
+            return False
         return all(inode_at(path) == file for path, file in self._data.items())
 
     def matches(self, other: "Footing") -> bool:

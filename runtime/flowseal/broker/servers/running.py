@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -26,6 +27,7 @@ from flowseal.policy.model import Server
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.network.network import Egress, SandboxNetwork
+from flowseal.sandbox.network.process import EgressFailed
 from flowseal.sandbox.spec import Refused, Spec
 from flowseal.wire.upstream import RemoteError, Upstream, UpstreamClosed
 
@@ -62,9 +64,8 @@ class Denied:
 
 
 def hosts_hint(server: str, denials: Iterable[str]) -> list[str]:
-    hint = (
-        f"the user can see the hosts that it tried, and allow them, with `flowseal hosts {server}`."
-    )
+    command = shlex.join(["flowseal", "hosts", server])
+    hint = f"the user can see the hosts that it tried, and allow them, with `{command}`."
     return [hint] if any("the server's `network`" in text for text in denials) else []
 
 
@@ -148,6 +149,7 @@ class Running:
             async with asyncio.timeout(seconds):
                 await self.upstream.handshake()
             self.network.warm()
+            await self._hear_denials()
             return
         except TimeoutError:
             cause = f"did not answer within {seconds:g} s (limits.start_seconds)"
@@ -163,9 +165,17 @@ class Running:
         except BaseException:
             self.end()
             raise
-        await self.end()
+        try:
+            await self._hear_denials()
+        finally:
+            await self.end()
         hint = "".join(f" It was refused a host: {one}" for one in self._hosts_hint)
         raise Fault(f"Server {name} {cause} while starting. See {log_path}.{hint}", self.log.tail)
+
+    async def _hear_denials(self) -> None:
+        """A server that is refused a host as it starts may end before egress has reported that."""
+        with suppress(EgressFailed):
+            await self.network.settle(in_doubt=False)
 
     @property
     def usable(self) -> bool:

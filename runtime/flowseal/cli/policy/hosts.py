@@ -2,8 +2,9 @@
 
 import asyncio
 import re
+import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +28,9 @@ from flowseal.policy.model import Policy, Server
 from flowseal.policy.routes import is_local_or_literal
 from flowseal.setup.importing.saved import Saved, newline_of, write_whole
 from flowseal.state.tables import open_state
+
+_LINE = re.compile(r":\d+: ")  # which an edit moves
+_NEVER_PUBLIC = re.compile(r".+\.(localhost|local|internal|lan|corp|home|home\.arpa)")
 
 
 def hosts(
@@ -61,9 +65,15 @@ def hosts(
     lines += (f"  {one}{warnings.get(one, '')}" for one in tried)
     if chosen and not accept:
         lines.append("Each would hear whatever the tool is told, so those calls will be checked.")
-        lines.append(
-            f"To allow them: flowseal hosts {server} --accept {' '.join(map(str, chosen))}"
-        )
+        command = ["flowseal", "hosts", server, "--accept", *map(str, chosen)]
+        text = Saved.read(path).text.replace("\r\n", "\n")
+        plain, trusting = (_edited(text, entry, chosen, tried, trust=one) for one in (False, True))
+        if fault_in(path, plain) and not fault_in(path, trusting):
+            lines.append(
+                "It has private data to send them, so they must be trusted with all yours."
+            )
+            command.append("--trust")
+        lines.append(f"To allow them: {shlex.join(command)}")
     if not json and (tried or not named):
         say("\n".join(map(printable, lines)))
     if accept:
@@ -76,8 +86,9 @@ def hosts(
         _accept(path, entry, chosen, tried, trust=trust)
         with suppress(BrokerUnavailable):
             admin(policy, state).reload()
+        known = {_LINE.sub("", str(warning)) for warning in loaded.warnings}
         for warning in load_policy(path, folder).warnings:  # such as that it has a new home
-            if warning not in loaded.warnings:
+            if _LINE.sub("", str(warning)) not in known:
                 warn(warning)
     if json:
         accepted = [*map(str, chosen)] if accept else []
@@ -103,7 +114,7 @@ def _tried(server: Server, folder: StateFolder) -> dict[Host, bool]:
             if "the port it needs" not in fix[2]:
                 tried[host] = tried.get(host, False) or is_private
             elif server.routes.check_name(host.name):
-                tried |= {one: tried.get(one, False) for one in _likely_ports(host, server)}
+                tried |= {one: tried.get(one, False) for one in _as_named(host, server) or [host]}
     # A program that tries both means localhost, and its server may listen on either.
     for port in {host.port for host in tried}:
         if (both := {Host("127.0.0.1", port), Host("::1", port)}) <= tried.keys():
@@ -117,14 +128,28 @@ def _tried(server: Server, folder: StateFolder) -> dict[Host, bool]:
     }
 
 
-def _likely_ports(host: Host, server: Server) -> Iterator[Host]:
+def _as_named(host: Host, server: Server) -> list[Host]:
     """A name that is refused is never connected to, so only the server's settings show its port."""
-    settings = " ".join([*server.command, *server.env.values()]).lower()
+    settings = " ".join([*server.command, *map("=".join, server.env.items())]).lower()
     spelled = (
-        rf"(http://(?:[^/@\s]*@)?)?(?<![\w.-]){re.escape(host.name)}(?![\w.-])(?::(\d{{1,5}}))?"
+        r"(?:(?<![\w-])([\w-]*?)(?:host(?:name)?|server)[= ]|(https?)://(?:[^/@\s]*@)?)?"
+        rf"(?<![\w.-]){re.escape(host.name)}(?![\w.-])(?::(\d{{1,5}}))?"
     )
-    ports = {int(port or (80 if plain else 443)) for plain, port in re.findall(spelled, settings)}
-    return (Host(host.name, port) for port in sorted(ports or {host.port}) if 0 < port < 1 << 16)
+    ports = set()
+    for found in re.finditer(spelled, settings):
+        stem, scheme, port = found.groups()
+        if not port and stem is not None:  # API_HOST goes with API_PORT, and --host with --port
+            beside = re.search(rf"(?<![\w-]){re.escape(stem)}port[= ](\d{{1,5}})\b", settings)
+            port = beside and beside[1]
+        ports.add(int(port or {"http": 80, "https": 443}.get(scheme, 0)))
+    ports = ports - {0} or {host.port for _ in ports}
+    return [Host(host.name, port) for port in sorted(ports) if 0 < port < 1 << 16]
+
+
+def _is_own(host: Host, server: Server) -> bool:
+    """Only the operator's settings vouch for a name on a private network, and never the tool."""
+    is_private = _NEVER_PUBLIC.fullmatch(host.name) and not is_local_or_literal(host)
+    return bool(is_private) and host in _as_named(host, server)
 
 
 def _reason_against(host: Host, is_private: bool, server: Server, policy: Policy) -> str:
@@ -149,13 +174,11 @@ def _host(text: str) -> Host:
     raise UsageError("Name each host in full. Put a pattern in the policy's `network` yourself.")
 
 
-def _accept(
-    path: Path, server: Server, chosen: Sequence[Host], tried: dict[Host, bool], *, trust: bool
-) -> None:
-    saved = Saved.read(path)
-    text = saved.text.replace(newline_of(saved.text), "\n")
+def _edited(
+    text: str, server: Server, chosen: Sequence[Host], tried: dict[Host, bool], *, trust: bool
+) -> str:
     new = [str(one) for one in chosen if one not in server.routes.allowed]
-    private = [str(one) for one in chosen if tried.get(one)]
+    private = [str(one) for one in chosen if tried.get(one) or _is_own(one, server)]
     for key, listed in (("network", new), ("allow_private", private)):
         text = applied(text, server.name, Proposal((key,), listed, "")) if listed else text
     if trust:
@@ -163,6 +186,15 @@ def _accept(
         trusted = document.setdefault("trusted", [])
         trusted.extend(one for one in map(str, chosen) if one not in trusted)
         text = tomlkit.dumps(document)
+    return text
+
+
+def _accept(
+    path: Path, server: Server, chosen: Sequence[Host], tried: dict[Host, bool], *, trust: bool
+) -> None:
+    saved = Saved.read(path)
+    text = saved.text.replace(newline_of(saved.text), "\n")
+    text = _edited(text, server, chosen, tried, trust=trust)
     if fault := fault_in(path, text):
         can_trust = not trust and (server.reach.folders or server.reach.custodians)
         fix = " Name them after --trust to add them to `trusted` too." if can_trust else ""

@@ -14,15 +14,18 @@ _MAX_NAMED = 5
 
 def refuse_bypasses(compiled: Compiled, setting: Setting) -> None:
     routes: dict[tuple[Folder | Host, Folder | None], list[Party]] = {}
-    for bypass in compiled.server.reach.bypasses(setting.trust):
-        routes.setdefault((bypass.source, bypass.through), []).append(bypass.hearer)
+    reach = compiled.server.reach
+    for bypass in reach.bypasses(setting.trust):
+        # Its home is shared only with those who have another route, and that one is the fault.
+        if bypass.through is None or bypass.through.path != reach.home:
+            routes.setdefault((bypass.source, bypass.through), []).append(bypass.hearer)
     data = {path.real: path for path in compiled.data}
     names = {real: path.written for real, path in (setting.sharing.listed | data).items()}
     subject = compiled.place
     for (source, through), hearers in routes.items():
         if isinstance(source, Folder):
             listed = nearest(source.path, data)
-            place, what = listed.place if listed else subject, names[source.path]
+            place, what = listed.place if listed else subject, names.get(source.path, source.path)
         else:
             place, what = subject.at("custodians"), f"its custodian {source}"
         if through is None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from itertools import pairwise
@@ -109,7 +110,7 @@ def _draft_local(name: str, call: Invocation, draft: Draft, private: Sequence[Pa
     else:
         surroundings.settle(name, call, draft, "".join(program), paths.scripts)
     if not (known or "custodians" in table):
-        draft.notes.append(_about_the_network([*arguments, *table["env"].values()]))
+        draft.notes.append(_about_the_network(name, [*arguments, *table["env"].values()]))
     if known and wanted:
         table["args"] = profiled.further_arguments(profile, arguments, table["write"])
     else:
@@ -137,7 +138,7 @@ def _draft_container(name: str, call: Invocation, run: Run) -> Draft:
         table["profile"] = known
         profiled.add_custodians(profile, draft)
     elif not (run.is_offline or "custodians" in table):
-        draft.notes.append(_about_the_network([*table["args"], *table["env"].values()]))
+        draft.notes.append(_about_the_network(name, [*table["args"], *table["env"].values()]))
     profiled.bind_secrets(profile, draft)
     return draft
 
@@ -296,11 +297,12 @@ def _shown_by_runtime(call: Invocation, command: list[str]) -> list[Path]:
     return [path for path in shown if folder and folder.is_relative_to(path)]
 
 
-def _about_the_network(texts: Sequence[str]) -> str:
+def _about_the_network(name: str, texts: Sequence[str]) -> str:
     hosts = {
         found[1] + (found[2] or (":443" if found[0].startswith("https") else ":80"))
         for text in texts
         for found in _HOST.finditer(text)
     }
-    named = f" Its settings name {', '.join(sorted(hosts))}." if hosts else ""
-    return f"It has no profile, so it gets no network. List any host it needs in `network`.{named}"
+    command = shlex.join(["flowseal", "hosts", name, "--accept", *sorted(hosts)])
+    which = "those that its settings name" if hosts else "those that it has tried by then"
+    return f"It has no profile, so it gets no hosts in `network`. `{command}` adds {which}."

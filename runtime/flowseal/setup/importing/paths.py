@@ -38,10 +38,13 @@ _MAX_NEIGHBOURS = 200
 _MAX_SEARCHED = 20_000  # names; a larger project is taken to hold data
 _NOT_DATA = re.compile(
     r".+\.(pyi|pyc|so|node|wasm|map|lockb?|tsbuildinfo)|py\.typed|\.(git\w+|python-version|nvmrc)"
-    r"|(readme|licen[cs]e|changelog|makefile|dockerfile|requirements|tsconfig|package-lock|pnpm)\b.*",
+    r"|(readme|licen[cs]e|changelog|makefile|dockerfile|requirements|tsconfig|package-lock|pnpm)\b.*"
+    r"|(contributing|code_of_conduct|security)\.md|(smithery|glama|biome|jsconfig)\.(jsonc?|ya?ml)"
+    r"|\.env\.(example|sample|template)|\.\w+ignore|\.(eslintrc|prettierrc|pre-commit-config)\b.*"
+    r"|\.(editorconfig|flake8|node-version)|manifest\.in|setup\.cfg|(tox|pytest|mypy)\.ini",
     re.IGNORECASE,
 )
-_NOT_SEARCHED = re.compile(r"\.git|\.?venv|node_modules|__pycache__|\.\w+_cache|.+\.egg-info")
+_NOT_SEARCHED = re.compile(r"\.git(hub)?|\.?venv|node_modules|__pycache__|\.\w+_cache|.+\.egg-info")
 
 
 @dataclass
