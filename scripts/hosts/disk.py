@@ -57,10 +57,12 @@ done
 
 
 def system_disk(folder: Path, models: Path) -> Path:
-    """Debian 12, the kernels, this Python's packages and the models. Made once for each folder."""
+    """Debian 12, the kernels, this Python's packages and the models. Kept until those packages change."""
     disk, root = folder / "system.img", folder / "base"
-    if disk.exists():
+    packages, site = Path(sysconfig.get_path("purelib")), root / _SITE[1:]
+    if disk.exists() and _installed(site) == _installed(packages):
         return disk
+    disk.unlink(missing_ok=True)
     if not (root / "etc/os-release").exists() or (root / "debootstrap").exists():
         options = ("--variant=minbase", f"--include={_PACKAGES}")
         _run(*_OWN_NAMESPACES, "debootstrap", *options, "bookworm", root)
@@ -71,8 +73,8 @@ def system_disk(folder: Path, models: Path) -> Path:
         (root / name).write_text(text)
     shutil.copy(Path(__file__).with_name("console.py"), root / "opt")
     _run(*_OWN_NAMESPACES, "chroot", root, "sh", "-ec", _SET_UP)
-    site = root / _SITE[1:]
-    _run("cp", "-aT", sysconfig.get_path("purelib"), site)
+    shutil.rmtree(site)
+    _run("cp", "-aT", packages, site)
     for editable in site.glob("*flowseal*.pth"):
         editable.write_text(f"{CODE}/runtime\n")
     _run("cp", "-aT", models.resolve(), root / MODELS[1:])
@@ -95,6 +97,10 @@ def code_disk(folder: Path, commit: str) -> Path:
         compileall.compile_dir(f"{tree}/runtime", quiet=1, ddir=f"{CODE}/runtime")
         _run("tar", "-cf", disk, "-C", tree, "--mode=a+rX,go-w", ".")
     return disk
+
+
+def _installed(site: Path) -> set[str]:
+    return {record.name for record in site.glob("*.dist-info")}
 
 
 def _unpack_kernel(series_package: str, root: Path) -> None:
