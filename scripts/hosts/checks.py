@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from scripts.hosts.calls import SECRET
-from scripts.hosts.disk import CODE, MODELS, VENV
+from scripts.hosts.disk import CODE, MODELS, USER, VENV
 from scripts.hosts.guest import Guest, Outcome
 
 _CALLS = f"{VENV}/bin/python -P {CODE}/scripts/hosts/calls.py"
@@ -51,7 +51,7 @@ class Role(NamedTuple):
         """Follows the last step that `service install` prints, unless the service runs."""
         if self.shell(guest, f"systemctl {self.manager} is-active flowseal").status:
             if self.manager == "--user":
-                LOGIN.must(guest, "loginctl enable-linger || true")
+                guest.as_root(f"loginctl enable-linger {USER}")
             written = self.must(guest, f"{_WRITE_POLICY}flowseal service install --json")
             self.must(guest, json.loads(written)["next"][-1])
 

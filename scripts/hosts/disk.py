@@ -57,7 +57,7 @@ done
 
 
 def system_disk(folder: Path, models: Path) -> Path:
-    """Debian 12, the kernels, this Python's packages and the models. Kept until those packages change."""
+    """Debian 12, the kernels, the models and this Python's packages. Kept until those change."""
     disk, root = folder / "system.img", folder / "base"
     packages, site = Path(sysconfig.get_path("purelib")), root / _SITE[1:]
     if disk.exists() and _installed(site) == _installed(packages):

@@ -69,7 +69,7 @@ def install(
         *(f"Give the service ${name} in an EnvironmentFile; it may hold a key." for name in keys),
         f"On Ubuntu 24.04 and later: sudo cp {shlex.quote(str(profile))} /etc/apparmor.d/flowseal "
         "&& sudo apparmor_parser -r /etc/apparmor.d/flowseal",
-        *([] if system else ["To have it run while you are logged out: loginctl enable-linger"]),
+        *([] if system else ['To keep it after you log out: sudo loginctl enable-linger "$USER"']),
         *([f"End the broker that runs now: {stop}"] if folder.is_claimed() else []),
         f"{control} daemon-reload && {control} enable --now flowseal",
     ]
