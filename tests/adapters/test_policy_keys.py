@@ -19,7 +19,7 @@ def load(tmp_path_factory):
 
     def load(text):
         file.write_text(text)
-        return load_policy(file)
+        return load_policy(file, is_strict=True)
 
     return load
 
