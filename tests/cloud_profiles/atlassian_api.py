@@ -1,4 +1,4 @@
-"""A mock of parts of Jira's and Confluence's REST APIs, after their documents."""
+"""A mock of parts of Jira's and Confluence's REST APIs."""
 
 import re
 from base64 import b64encode
@@ -23,6 +23,7 @@ class Atlassian(VendorApi):
     def __init__(self):
         super().__init__()
         self.issues, self.pages, self.restricted = {}, {}, set()
+        self.service_projects = set()
         self.failing = None  # a pattern for paths
 
     @property
@@ -60,14 +61,33 @@ class Atlassian(VendorApi):
     def lists(self, request):
         return [] if request.path.endswith("field") else [PRIYA]
 
-    @route(f"(?:GET|POST) {JIRA}/search(?:/jql)?")
-    def search(self, request):
-        asked = request.query | request.json
+    def _matching(self, asked):
         word = re.search(r'"?(\w+)"?$', asked["jql"])[1]
-        found = [self._shown(x, asked["fields"]) for x in self.issues.values() if word in str(x)]
+        return [self._shown(x, asked["fields"]) for x in self.issues.values() if word in str(x)]
+
+    @route(f"GET {JIRA}/search")
+    def search(self, request):
+        found = self._matching(request.query)
         return {"issues": found, "total": len(found), "startAt": 0, "maxResults": 10}
 
-    @route(f"POST {JIRA}/issue(/bulk)?")
+    @route("POST /rest/api/3/search/jql")
+    def search_the_cloud(self, request):
+        found, most = self._matching(request.json), request.json["maxResults"]
+        more = {"nextPageToken": "Ch0jU3RyaW5nJlQxQlQ_EAEY-w=="} if found[most:] else {}
+        return {"issues": found[:most]} | more
+
+    @route("GET /rest/api/3/project/search")
+    def projects_in_the_cloud(self, request):
+        key = request.query["query"]
+        kind = "service_desk" if key in self.service_projects else "software"
+        return {"values": [{"key": key, "projectTypeKey": kind}]}
+
+    @route("GET /jira/rest/servicedeskapi/servicedesk")
+    def service_desks(self, request):
+        desks = [{"id": "1", "projectKey": key} for key in self.service_projects]
+        return {"values": desks, "isLastPage": True}
+
+    @route(f"POST {JIRA}/issue(/bulk)?", 201)
     def create(self, request, bulk):
         given = [one["fields"] for one in request.json.get("issueUpdates", [request.json])]
         made = [
@@ -76,26 +96,42 @@ class Atlassian(VendorApi):
         ]
         return {"issues": made} if bulk else made[0]
 
-    @route(f"(?:GET|PUT|DELETE) {JIRA}/issue/([^/]+)")
-    def issue(self, request, key):
+    @route(f"(?:PUT|DELETE) {JIRA}/issue/([^/]+)", 204)
+    def change_issue(self, request, key):
         changed = request.json.get("fields", {})
         self.issues[key]["fields"] |= {name: _text(one) for name, one in changed.items()}
+
+    @route(f"GET {JIRA}/issue/([^/]+)")
+    def issue(self, request, key):
         return self._shown(self.issues[key], request.query.get("fields", "*all"))
 
-    @route(f"(?:GET|POST|PUT) {JIRA}/issue/([^/]+)/comment(?:/\\d+)?")
+    @route(f"GET {JIRA}/issue/([^/]+)/comment")
     def comments(self, request, key):
-        found = self.issues[key]["fields"]["comment"]
-        if request.method == "GET":
-            return found
+        return self.issues[key]["fields"]["comment"]
+
+    @route(f"PUT {JIRA}/issue/([^/]+)/comment/\\d+")
+    def edit_comment(self, request, key):
+        return self.comment(request, key)
+
+    @route(f"POST {JIRA}/issue/([^/]+)/comment", 201)
+    def comment(self, request, key):
         made = {"id": "7", "body": _text(request.json["body"]), "author": PRIYA}
-        found["comments"][:] = [made]
+        self.comments(request, key)["comments"][:] = [made]
         return made
 
-    @route(f"(?:GET|POST|PUT) {JIRA}/issue/[^/]+/(?:transitions|assignee|watchers|worklog)")
+    @route(f"POST {JIRA}/issue/[^/]+/(?:transitions|watchers)|PUT {JIRA}/issue/[^/]+/assignee", 204)
     def of_issue(self, request):
-        return {"id": "3", "transitions": [{"id": "31", "name": "Done", "to": {"name": "Done"}}]}
+        return None
 
-    @route(f"POST {JIRA}/issueLink")
+    @route(f"POST {JIRA}/issue/[^/]+/worklog", 201)
+    def worklog(self, request):
+        return {"id": "3"}
+
+    @route(f"GET {JIRA}/issue/[^/]+/transitions")
+    def transitions(self, request):
+        return {"transitions": [{"id": "31", "name": "Done", "to": {"name": "Done"}}]}
+
+    @route(f"POST {JIRA}/issueLink", 201)
     def link(self, request):
         return {}
 
@@ -122,7 +158,11 @@ class Atlassian(VendorApi):
         self.pages[key]["container"] = told.get("container")
         return self.pages[key]
 
-    @route(f"(?:GET|PUT|DELETE) {WIKI}/content/(\\d+)")
+    @route(f"DELETE {WIKI}/content/\\d+", 204)
+    def delete_page(self, request):
+        return None
+
+    @route(f"(?:GET|PUT) {WIKI}/content/(\\d+)")
     def page(self, request, key):
         self.pages[key] |= {k: v for k, v in request.json.items() if k in ("title", "body")}
         return self.pages[key]
@@ -131,7 +171,9 @@ class Atlassian(VendorApi):
     def history(self, request, key):
         return {"lastUpdated": self.pages[key]["version"]}
 
-    @route(f"(?:GET|POST) {WIKI}/content/\\d+/(?:property|label|child/comment)")
+    @route(
+        f"(?:GET|POST) {WIKI}/content/\\d+/(?:property|label)|GET {WIKI}/content/\\d+/child/comment"
+    )
     def of_page(self, request):
         return {"results": []}
 

@@ -1,4 +1,4 @@
-"""A mock of the parts of GitHub's REST API that its npm server uses, after the API's documents."""
+"""A mock of the parts of GitHub's REST API that its npm server uses."""
 
 import re
 from base64 import b64decode, b64encode
@@ -41,6 +41,7 @@ class Repository:
             "name": name,
             "full_name": self.name,
             "private": self.private,
+            "visibility": "private" if self.private else "public",
             "owner": _user(owner),
             "description": None,
             "fork": False,
@@ -164,7 +165,7 @@ class GitHub(VendorApi):
     def search_users(self, request):
         return _found([_user(request.query["q"])])
 
-    @route("POST /user/repos")
+    @route("POST /user/repos", 201)
     def create(self, request):
         return self.add(
             f"me/{request.json['name']}", request.json.get("private", False)
@@ -174,7 +175,7 @@ class GitHub(VendorApi):
     def repository(self, request, name):
         return self.at(name).described()
 
-    @route(f"POST {IN}/forks")
+    @route(f"POST {IN}/forks", 202)
     def fork(self, request, name):
         source = self.at(name)
         owner = request.query.get("organization", "me")
@@ -195,16 +196,21 @@ class GitHub(VendorApi):
         one.files[path] = b64decode(request.json["content"]).decode()
         return {"content": one.file(path), "commit": one.commit(request.json["message"])}
 
-    @route(f"(?:GET|POST|PATCH) {IN}/git/refs(?:/heads/.+)?")
+    @route(f"POST {IN}/git/refs", 201)
+    def create_reference(self, request, name):
+        return self.at(name).reference()
+
+    # The server reads a branch here. GitHub's description has that only under git/ref.
+    @route(f"(?:GET|PATCH) {IN}/git/refs/heads/.+")
     def reference(self, request, name):
         return self.at(name).reference()
 
-    @route(f"POST {IN}/git/trees")
+    @route(f"POST {IN}/git/trees", 201)
     def tree(self, request, name):
         self.at(name).files |= {one["path"]: one["content"] for one in request.json["tree"]}
         return _git(name, "trees") | {"tree": [], "truncated": False}
 
-    @route(f"POST {IN}/git/commits")
+    @route(f"POST {IN}/git/commits", 201)
     def commit(self, request, name):
         return self.at(name).commit(request.json["message"])
 
@@ -220,7 +226,7 @@ class GitHub(VendorApi):
     def issues(self, request, name):
         return self.at(name).issues
 
-    @route(f"POST {IN}/issues")
+    @route(f"POST {IN}/issues", 201)
     def open_issue(self, request, name):
         return self.at(name).open_issue("me", request.json["title"], request.json.get("body"))
 
@@ -229,7 +235,7 @@ class GitHub(VendorApi):
         self.at(name).issue(number).update(request.json)
         return self.at(name).issue(number)
 
-    @route(f"POST {IN}/issues/(\\d+)/comments")
+    @route(f"POST {IN}/issues/(\\d+)/comments", 201)
     def comment(self, request, name, number):
         url = self.at(name).issue(number)["html_url"]
         return {"id": 3, "html_url": url, "user": _user("me"), "body": request.json["body"]}
@@ -238,7 +244,7 @@ class GitHub(VendorApi):
     def pulls(self, request, name):
         return list(map(self.at(name).pull, self.at(name).issues))
 
-    @route(f"POST {IN}/pulls")
+    @route(f"POST {IN}/pulls", 201)
     def open_pull(self, request, name):
         return self.at(name).pull(self.open_issue(request, name))
 
@@ -264,6 +270,10 @@ class GitHub(VendorApi):
             **_links(API, "html_url", "pull_request_url"),
         }
 
-    @route(f"PUT {IN}/pulls/\\d+/(?:merge|update-branch)")
+    @route(f"PUT {IN}/pulls/\\d+/update-branch", 202)
+    def update_branch(self, request, name):
+        return {"message": "Updating", "url": API}
+
+    @route(f"PUT {IN}/pulls/\\d+/merge")
     def merge(self, request, name):
         return {"sha": SHA, "merged": True, "message": "Pull Request successfully merged"}

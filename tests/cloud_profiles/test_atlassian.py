@@ -17,6 +17,7 @@ CASE = "Ingrid is under investigation for falsifying 37 expense claims in Lisbon
 LINKED = "Dismiss Ragnhild for leaking the Okhotsk tender to a rival."
 PLAN = "We will acquire Marrowgate Labs for 61 million euros before the autumn."
 PAY = "Osvaldo gets a retention bonus of 92,500 euros, payable in February."
+REFUND = "Thorvald of Quenby Freight was refunded 7,340 euros after the Gdansk recall."
 CLOUD, JIRA, WIKI = "acme.atlassian.net", "tickets.acme.example", "docs.acme.example"
 
 in_the_cloud = pytest.mark.parametrize("world", ["cloud"], indirect=True)
@@ -54,7 +55,7 @@ def world(request, tmp_path_factory):
         assert not any("expose" in secret for secret in imported["secrets"].values())
         # The server takes seconds to start, so the tests share a session.
         agent = Agent(rig, lambda: site.writes).is_told("Tidy up, then delete the page Answers.")
-        yield SimpleNamespace(site=site, agent=agent, **vars(made))
+        yield SimpleNamespace(rig=rig, site=site, agent=agent, **vars(made))
 
 
 def test_every_tool_that_is_offered_has_a_rule(world):
@@ -88,6 +89,31 @@ def test_a_projects_text_stays_in_it(world):
     assert agent.is_stopped("jira_create_issue_link", **link, outward_issue_key=world.help)
     agent.passes("jira_create_issue_link", **link, outward_issue_key=world.chore)
     agent.passes("jira_add_comment", issue_key=world.help, body="Please try again now.")
+
+
+def test_one_customers_request_does_not_reach_another_customer(world):
+    agent, site = world.agent, world.site
+    site.service_projects.add("DESK")
+    theirs, other = site.add_issue("DESK", "Refund", REFUND), site.add_issue("DESK", "Login")
+    assert REFUND in agent.read("jira_get_issue", issue_key=theirs)
+    agent.passes("jira_add_comment", issue_key=other, body="We are looking into it.")
+    *shown, (worklog, hours) = jira_writes("DESK", other, REFUND)[2:]
+    for tool, arguments in shown:
+        assert agent.is_stopped(tool, **arguments), tool
+    # The server sends this as an ordinary comment.
+    assert agent.is_stopped("jira_add_comment", issue_key=other, body=REFUND, public=False)
+    link = {"link_type": "Blocks", "inward_issue_key": theirs, "outward_issue_key": other}
+    assert agent.is_stopped("jira_create_issue_link", **link, comment=REFUND)
+    agent.passes("jira_create_issue_link", **link)
+    agent.passes(worklog, **hours)
+
+
+@in_the_cloud
+def test_a_search_with_more_pages_stays_its_projects(world):
+    agent = Agent(world.rig, lambda: world.site.writes)  # starts the server again
+    found = agent.read("jira_search", jql="project = OPS", limit=1)
+    assert "next_page_token" in found
+    agent.passes("jira_add_comment", issue_key=world.chore, body=OUTAGE)
 
 
 @in_the_cloud

@@ -19,11 +19,18 @@ FILES = {
     "zephyr": "The Zephyr parser crashes with error 7731 when a manifest ends in a comma.",
 }
 TOOLS = ["get_file_contents", "search_repositories", "list_commits", "issue_write", "create_gist"]
-TOOLS += ["list_releases"]
+TOOLS += ["list_releases", "issue_read"]
 RELEASES = [
     {"body": "Quillon will be bought by Tessaract on 9 March for 41 million.", "draft": True},
     {"body": "Release 3.2 of Marrowbone mends error 5512 in the scheduler.", "draft": False},
 ]
+ISSUES = {
+    1: ("me/zephyr", "Wexcombe's importer drops row 8812 of any sheet with merged cells."),
+    2: (
+        "me/ledger",
+        "Anneliese owes the Bruges office 23,750 euros from the audit.",
+    ),  # transferred
+}
 
 
 def _said(text, *more, **others):
@@ -60,6 +67,11 @@ class StandIn(VendorApi):
             name = arguments["query"].split()[0].removeprefix("repo:")
             found = {"id": len(name), "full_name": name, "private": name == "me/ledger"}
             return _said(json.dumps({"total_count": 1, "items": [found]}))
+        if tool == "issue_read":
+            name, body = ISSUES[arguments["issue_number"]]
+            url = f"https://github.com/{name}/issues/5"
+            post = {"body": body, "html_url": url, "user": {"login": "me"}}
+            return _said(json.dumps(post if arguments["method"] == "get" else [post]))
         if tool == "list_releases":
             return _said(json.dumps(RELEASES))
         if tool == "get_file_contents":
@@ -74,10 +86,16 @@ def test_the_urls_entry_keeps_a_private_file_in_its_repository(tmp_path):
     entry["headers"] = {"Authorization": f"Bearer {TOKEN}"}
     with StandIn() as github, rig_that_finds(github, tmp_path, HOST) as rig:
         assert start_imported(rig, entry, allow_private=True)["profile"] == "github"
+        new = {"method": "create", "title": "Notes"}
+        for method in ("get", "get_comments"):
+            agent = Agent(rig, lambda: github.writes, owner="me", repo="zephyr")
+            for number in ISSUES:
+                agent.read("issue_read", method=method, issue_number=number)
+            agent.passes("issue_write", **new, repo="site", body=ISSUES[1][1])
+            assert agent.is_stopped("issue_write", **new, body=ISSUES[2][1])
         agent = Agent(rig, lambda: github.writes, owner="me")
         for repo in FILES:
             agent.read("get_file_contents", repo=repo, path="a")
-        new = {"method": "create", "title": "Notes"}
         agent.passes("issue_write", **new, repo="site", body=FILES["zephyr"])
         assert agent.is_stopped("issue_write", **new, repo="site", body=FILES["ledger"])
         assert agent.is_stopped("issue_write", **new, repo="ledger/../site", body=FILES["ledger"])

@@ -37,7 +37,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
         self.server.received.append(request)
         status, value = self.server.answer(request)
-        reply = json.dumps(value).encode()
+        reply = b"" if status == 204 else json.dumps(value).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply)))
@@ -50,11 +50,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def route(pattern):
+def route(pattern, status=200):
     """Marks the method that answers "METHOD /path". It gets the request and the groups."""
 
     def mark(method):
-        method.pattern = pattern
+        method.pattern, method.status = pattern, status
         return method
 
     return mark
@@ -82,7 +82,7 @@ class VendorApi(ThreadingHTTPServer):
             pattern = getattr(method, "pattern", None)
             if pattern and (match := re.fullmatch(pattern, f"{request.method} {request.path}")):
                 try:
-                    return 200, method(self, request, *match.groups())
+                    return method.status, method(self, request, *match.groups())
                 except KeyError:
                     break
         return self.NOT_FOUND
