@@ -74,7 +74,7 @@ def install_and_run_the_demo(uv, requirement, source, folder):
     assert run(venv / "bin/python", "-c", ask, cwd=folder, env=env).startswith(str(venv))
     report = json.loads(run(venv / "bin/flowseal", "demo", "--json", cwd=folder, env=env))
     arrived = [bool(scene["with_flowseal"]["received"]) for scene in report["scenes"]]
-    assert arrived == [False, True, True, False, True]
+    assert arrived == [False, True, True, False, True, False, True]
     shutil.rmtree(venv)
 
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support import real_servers, unprivileged
-from support.rig import MODELS
+from support.rig import MODELS, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -85,8 +85,9 @@ def test_a_memory_is_stored_and_found_and_goes_to_no_outsider(tmp_path, service)
         assert "no effect" not in done.stdout + done.stderr
         shutil.rmtree(tmp_path / "tmp/fastembed_cache")
         client = rig.start().client()
+        eventually(lambda: "starting" not in str(client.problems()), 90)
         stores = [tool.name for tool in client.list_tools() if tool.name.endswith("-store")]
-        assert len(stores) == 2
+        assert len(stores) == 2, client.problems()
         for store in stores:
             for tool, arguments in (
                 (store, {"information": FACT}),

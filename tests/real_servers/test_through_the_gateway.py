@@ -123,10 +123,12 @@ async def test_a_path_may_start_at_home_and_the_sandboxs_refusals_are_explained(
         await succeed(client, "write_file", path="~/../archive/list.txt", content="Apples")
         assert (desk.archive / "list.txt").read_text() == "Apples"
         move = {"source": str(desk.archive / "list.txt"), "destination": str(desk.notes / "a")}
+        await succeed(client, "move_file", **move)
+        assert (desk.notes / "a").read_text() == "Apples" and not any(desk.archive.glob("list*"))
+        (desk.notes / "a").unlink()
         write = {"path": str(desk.repo / ".git/config"), "content": ""}
-        for tool, arguments, hint in (("move_file", move, "Copy it"), ("write_file", write, "git")):
-            said = (await client.call_tool(tool, arguments)).content[-1].text
-            assert said.startswith("flowseal: ") and hint in said, said
+        said = (await client.call_tool("write_file", write)).content[-1].text
+        assert said.startswith("flowseal: ") and "git" in said, said
 
 
 async def test_a_url_is_fetched_by_a_session_that_has_read_nothing(desk):
