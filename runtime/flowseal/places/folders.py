@@ -45,6 +45,11 @@ class StateFolder:
         return self.path / "sign-in.sock"
 
     @property
+    def people_socket(self) -> Path:
+        """Takes the same credentials as the network port."""
+        return self.path / "people.sock"
+
+    @property
     def hook_socket(self) -> Path:
         return self.path / "hook.sock"
 

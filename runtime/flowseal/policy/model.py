@@ -55,6 +55,18 @@ class BrokerSettings:
 
 
 @dataclass(frozen=True, slots=True)
+class PeopleSettings:
+    """Who may sign in over the network besides the user, and how much each may ask."""
+
+    allowed: Parties = frozenset()
+    issuer: str | None = None
+    audience: str = ""
+    ca_file: str | None = None
+    calls_per_minute: int = 600
+    max_people: int = 100
+
+
+@dataclass(frozen=True, slots=True)
 class ConsentSettings:
     """How long an approval lasts, and how long a request, or its denial, stands."""
 
@@ -254,6 +266,7 @@ class Policy:
     shared: Mapping[str, Parties] = field(default_factory=dict)  # `[paths]`, by real path
     written_by: Mapping[str, Parties] = field(default_factory=dict)  # likewise
     integrity: IntegritySettings = field(default_factory=IntegritySettings)
+    people: PeopleSettings = PeopleSettings()
 
     @property
     def credentials(self) -> Path:
