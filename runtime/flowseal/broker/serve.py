@@ -17,6 +17,7 @@ from grpc_health.v1.health import aio as health
 
 from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.network.ports import Ports
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
 from flowseal.broker.rpc.hooks import HookService
@@ -47,6 +48,7 @@ def serve(
     folder: StateFolder,
     variation: Variation | None = None,
     shared_socket: Path | None = None,
+    ports: Ports | None = None,
 ) -> None:
     """`shared_socket` is a second agent socket, which any user who has a token can use."""
 
@@ -55,14 +57,18 @@ def serve(
             with suppress(OSError):
                 sign()
             lifetime = Lifetime(folder, state, variation or Variation())
-            await _serve(policy, lifetime, hook_socket, shared_socket)
+            await _serve(policy, lifetime, hook_socket, shared_socket, ports or Ports())
 
     with claim(folder) as sign, _open_for_hooks(folder.hook_socket) as hook_socket:
         asyncio.run(with_state())
 
 
 async def _serve(
-    policy: Policy, lifetime: Lifetime, hook_socket: socket.socket, shared_socket: Path | None
+    policy: Policy,
+    lifetime: Lifetime,
+    hook_socket: socket.socket,
+    shared_socket: Path | None,
+    ports: Ports,
 ) -> None:
     loop = asyncio.get_running_loop()
     tasks: set[asyncio.Task[None]] = set()

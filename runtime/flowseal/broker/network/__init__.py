@@ -1,0 +1,1 @@
+"""Who a caller on the network is, and how much it may ask. Runs in the broker."""
