@@ -20,7 +20,7 @@ class Folder:
 class Bypass:
     """A way for a server to move data from `source` to `hearer`, with no call to check.
 
-    `through` is the writable folder that the hearer can see, or None for the network.
+    `through` is the writable folder that the hearer can see, or None for a host or an account.
     """
 
     source: Folder | Host
@@ -37,6 +37,9 @@ class Reach:
     # Parts of its folders that are shared with fewer, and that its sandbox therefore cannot see.
     hidden: tuple[Folder, ...] = ()
     databases: frozenset[Host] = frozenset()  # among its custodians
+    # Others who use the same account. A read leaves traces there too, such as a running query.
+    sharers: Parties = frozenset()
+    is_personal: bool = False  # it is told, or given something of, the person who signed in
 
     @property
     def can_deliver(self) -> bool:
@@ -55,12 +58,15 @@ class Reach:
         if recipients is None:
             recipients = frozenset({ANYONE} if self.custodians else ())
         sharers = (folder.shared_with for folder in self.folders if folder.writable)
-        return recipients.union(self.network, *sharers)
+        return recipients.union(self.network, self.sharers, *sharers)
 
     def own_label(self) -> Label | None:
         """The label of a result that no rule covers; None if the server has no source of data."""
         if not (self.has_private_source or self.network):
             return None
+        if self.sharers and not self.is_personal:
+            folders = (folder.shared_with for folder in self.folders)
+            return Label(readers=reduce(intersect, folders, self.sharers))
         if self.holds_secret:
             return USER_ALONE
         if self.folders and not (self.network or self.custodians):
@@ -71,10 +77,10 @@ class Reach:
         """Every pair of a source and a hearer who may not read it."""
         sources: list[tuple[Folder | Host, Label]] = [
             *((folder, Label(readers=folder.shared_with)) for folder in self.folders),
-            *((custodian, USER_ALONE) for custodian in sorted(self.custodians, key=str)),
+            *((host, Label(readers=self.sharers)) for host in sorted(self.custodians, key=str)),
         ]
         hearers: list[tuple[Party, Folder | None]] = [
-            *((host, None) for host in sorted(self.network, key=str)),
+            *((party, None) for party in sorted(self.network | self.sharers, key=str)),
             *((p, f) for f in self.folders if f.writable for p in sorted(f.shared_with, key=str)),
         ]
         return [

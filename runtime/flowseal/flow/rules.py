@@ -66,6 +66,8 @@ class Service:
     # Who could have written what its sources hold, and whether the policy says so in those words.
     writers: Parties = frozenset({ANYONE})
     writers_are_stated: bool = False
+    # Those who can change its sources through this policy, whatever a rule says.
+    other_writers: Parties = frozenset()
     user: Parties = frozenset()
 
 

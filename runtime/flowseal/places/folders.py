@@ -5,6 +5,7 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from flowseal.places import names
 
@@ -28,13 +29,31 @@ def models_folder() -> Path:
     return Path(os.path.abspath(os.path.expanduser(name)))
 
 
+class Named(Protocol):
+    """A person, with the one spelling of their name."""
+
+    @property
+    def key(self) -> str: ...
+
+
 @dataclass(frozen=True, slots=True)
 class StateFolder:
     path: Path
+    above: "StateFolder | None" = None  # the broker's, if this is one person's
 
     @classmethod
     def find(cls, given: str | os.PathLike[str] | None = None) -> "StateFolder":
         return cls(Path(names.state(given)))
+
+    def of_person(self, person: Named) -> "StateFolder":
+        """For their servers' homes and logs. Like all of the broker's folder, no tool sees it."""
+        name = hashlib.sha256(person.key.encode(errors="surrogatepass")).hexdigest()[:32]
+        return StateFolder(self.top.path / "people" / name, self.top)
+
+    @property
+    def top(self) -> "StateFolder":
+        """The broker's own."""
+        return self.above or self
 
     @property
     def agent_socket(self) -> Path:

@@ -19,11 +19,12 @@ def hidden_paths(policy: Policy | None, state: StateFolder) -> tuple[str, ...]:
     usual = xdg("XDG_STATE_HOME", ".local/state"), xdg("XDG_CONFIG_HOME", ".config")
     credentials = "/run/credentials", f"/run/user/{os.geteuid()}/credentials"
     others = *usual, *credentials, os.environ.get("CREDENTIALS_DIRECTORY", "")
-    hidden = [state.path, *(place for place in others if os.path.exists(str(place)))]
+    hidden = [state.top.path, *(place for place in others if os.path.exists(str(place)))]
     if policy is not None:
-        hidden += [policy.path, *(source.file for source in policy.secret_sources if source.file)]
+        sources = (*policy.secret_sources, *policy.unused_secrets)
+        hidden += [policy.path, *(source.file for source in sources if source.file)]
         # Where `flowseal service install` has systemd load credentials from.
-        if any(source.credential for source in policy.secret_sources):
+        if any(source.credential for source in sources):
             hidden.append(policy.credentials)
     return tuple(map(str, hidden))
 
@@ -32,11 +33,14 @@ def code_paths(policy: Policy | None) -> set[str]:
     """Whoever can change the broker's code, or a server's, can act as it."""
     models = policy.declassifier.models if policy else models_folder()
     ours = Path(__file__).parents[1], sys.prefix, sys.base_prefix, models, servers_folder()
-    code = set(map(str, ours)).union(*map(_code_of, policy.servers.values() if policy else ()))
-    if policy and any(server.package for server in policy.servers.values()):
+    servers = (*policy.servers.values(), *policy.left_out) if policy else ()
+    code = set(map(str, ours)).union(*map(_code_of, servers))
+    if policy and any(server.package for server in servers):
         code.add(str(lock_path(policy.path)))
     if policy and policy.consent.mail and policy.consent.mail.ca_file:
         code.add(policy.consent.mail.ca_file)
+    if policy and policy.people.ca_file:
+        code.add(policy.people.ca_file)
     return code
 
 

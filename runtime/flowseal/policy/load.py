@@ -1,30 +1,47 @@
 """Loads a policy file, or refuses it with everything that is wrong."""
 
 import os
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from flowseal.flow import ANYONE, Trust
+from flowseal.flow import ANYONE, Person, Trust, includes
+from flowseal.flow.separation import STAND_IN, name_of
 from flowseal.places.folders import StateFolder, models_folder
 from flowseal.places.locks import lock_path, read_locks
-from flowseal.places.paths import absolute
+from flowseal.places.paths import absolute, nearest
+from flowseal.policy import values
 from flowseal.policy.compiling.adapters import KINDS, check_kind
 from flowseal.policy.compiling.bypasses import refuse_bypasses, refuse_data_as_program
 from flowseal.policy.compiling.consent import compile_consent
 from flowseal.policy.compiling.folders import Sharing
+from flowseal.policy.compiling.people import (
+    compile_people,
+    refuse_common_accounts,
+    refuse_common_paths,
+    uses_of,
+    writable_by_all,
+)
 from flowseal.policy.compiling.realms import check_realms
 from flowseal.policy.compiling.rules import check_lookups, check_rule
 from flowseal.policy.compiling.servers import Setting, compile_server
 from flowseal.policy.compiling.writers import compile_integrity, compile_written_by
 from flowseal.policy.limits import Layers
-from flowseal.policy.model import BrokerSettings, DeclassifierSettings, Policy
+from flowseal.policy.model import BrokerSettings, ConsentSettings, DeclassifierSettings, Policy
 from flowseal.policy.reading.fields import base_url
-from flowseal.policy.reading.problems import Findings, Place, PolicyError
+from flowseal.policy.reading.placeholder import PLACEHOLDER, fill
+from flowseal.policy.reading.problems import Findings, Place, PolicyError, quoted
 from flowseal.policy.reading.profiles import apply_profiles
-from flowseal.policy.reading.schema import DeclassifierTable
+from flowseal.policy.reading.schema import DeclassifierTable, PolicyTable
 from flowseal.policy.reading.source import parse_toml, read_text
 from flowseal.policy.reading.validation import Validated, validate
 
 __all__ = ["PolicyError", "load_policy"]
+
+_MADE_UP = Person(STAND_IN)
 
 
 def load_policy(
@@ -34,39 +51,72 @@ def load_policy(
     *,
     is_strict: bool = False,
     lock: Path | None = None,
+    person: Person | None = None,
 ) -> Policy:
     """Reads the file and the paths that it names, and starts nothing. Raises PolicyError.
 
     `text` is taken in place of what the file holds. Unless strict, a missing path is a warning.
+    With a `person` who signed in, it is their policy, and `state` is their folder.
     """
     text = read_text(path) if text is None else text
-    findings = Findings(path, text, is_strict)
-    top = Place(findings)
     document = parse_toml(path, text)
+    load = partial(_load, path, text, is_strict, lock or lock_path(path))
+    if person or "people" not in document:
+        return load(document, state, person)
+    # A fault in what people get must stop the broker's start, not each person's first call.
+    theirs = load(deepcopy(document), state and state.of_person(_MADE_UP), _MADE_UP)
+    return replace(load(document, state, None), for_people=theirs)
+
+
+def _load(
+    path: Path,
+    text: str,
+    is_strict: bool,
+    lock: Path,
+    document: dict[str, Any],
+    state: StateFolder | None,
+    person: Person | None,
+) -> Policy:
+    name = _name(person or _first_user(document)) if "people" in document else None
+    findings = Findings(path, PLACEHOLDER.sub(name, text) if name else text, is_strict)
+    top = Place(findings)
     apply_profiles(top, document)
+    if name:
+        fill(top, document, name)
     valid = validate(document, top)
     table = valid.table
     _check_servers(top, valid)
 
+    consent = compile_consent(top.at("consent"), table)
+    if person:
+        _admit(top, table, person)
+        table = table.model_copy(update={"user": [person]})
     trust = Trust(frozenset(table.user), frozenset(table.trusted), frozenset(table.untrusted))
     if ANYONE in trust.trusted:
         top.at("trusted").warn('has "*", so anyone who is not `untrusted` may be told all.')
-    consent = compile_consent(top.at("consent"), table)
+    people = compile_people(top, table, trust)
     written_by = compile_written_by(top.at("paths"), table.paths)
-    sharing, locks = Sharing(top.at("paths"), table.paths), _locks(top, lock or lock_path(path))
-    setting = Setting(trust, consent, sharing, written_by, state, locks)
+    common = writable_by_all(top, table) if people.allowed else frozenset()
+    written_by |= {one: people.allowed.union(nearest(one, written_by) or ()) for one in common}
+    sharing, locks = Sharing(top.at("paths"), table.paths), _locks(top, lock)
+    setting = Setting(trust, consent, sharing, written_by, state, locks, people.allowed, common)
     servers = [
-        compile_server(top.at("servers", name), name, server, setting)
-        for name, server in table.servers.items()
+        compile_server(top.at("servers", key), key, server, setting)
+        for key, server in table.servers.items()
     ]
+    uses = uses_of(top, table, servers, setting) if people.allowed else []
     # Without the lists of who may read what, the flow check would name leaks that are none.
     if all(valid.whole(key) for key in ("user", "trusted", "paths")):
+        refuse_common_paths(uses, name or "", setting)
         for compiled in servers:
             refuse_bypasses(compiled, setting)
+            own = table.servers[compiled.server.name]
+            if people.allowed and not own.oauth and valid.whole(*compiled.place.keys):
+                refuse_common_accounts(compiled, own, setting)
         refuse_data_as_program(servers, setting)
 
     check_realms(top, table, [one.server for one in servers])
-    return Policy(
+    whole = Policy(
         path=path.absolute(),
         trust=trust,
         declassifier=_declassifier(top.at("declassifier"), table.declassifier),
@@ -80,8 +130,43 @@ def load_policy(
         integrity=compile_integrity(
             top.at("integrity"), table, setting.sharing.parties, (x.server for x in servers)
         ),
+        people=people,
+        person=person,
+        lots=tuple(dict.fromkeys(use.lots for use, _ in uses if use.lots)),
         warnings=findings.conclude(),
     )
+    if person:  # Only the operator can run `flowseal login`, or serve the owners' page.
+        without_page = replace(consent, mail=None)
+        return _without(whole, [k for k, one in table.servers.items() if one.oauth], without_page)
+    if name == STAND_IN:
+        return _without(whole, [x.server.name for x in servers if x.place.is_personal], consent)
+    return whole
+
+
+def _first_user(document: dict[str, Any]) -> Person | None:
+    """What is malformed is left for the schema."""
+    match document.get("user"):
+        case [str(first), *_]:
+            with suppress(ValueError):
+                return values.person(first)
+    return None
+
+
+def _name(person: Person | None) -> str:
+    return STAND_IN if person is None or person is _MADE_UP else name_of(person)
+
+
+def _admit(top: Place, table: PolicyTable, person: Person) -> None:
+    if person is not _MADE_UP and not includes({*table.people.allowed, *table.user}, person):
+        top.at("people", "allowed").error(f"does not have {quoted(person.name)}. Add them.")
+
+
+def _without(policy: Policy, names: list[str], consent: ConsentSettings) -> Policy:
+    servers = {name: one for name, one in policy.servers.items() if name not in names}
+    left_out = tuple(policy.servers[name] for name in names)
+    kept = replace(policy, servers=servers, consent=consent, left_out=left_out)
+    used = set(kept.secret_sources)
+    return replace(kept, unused_secrets=tuple(s for s in policy.secret_sources if s not in used))
 
 
 def _locks(top: Place, path: Path) -> dict[str, str]:

@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from flowseal.flow import Host, Parties, Trust
+from flowseal.flow import Host, Parties, Person, Trust
 from flowseal.flow.integrity.decision import Known
 from flowseal.flow.rules import Rule, Service
+from flowseal.flow.separation import Lots
 from flowseal.places.folders import models_folder
 from flowseal.places.logins import LoginFile
 from flowseal.places.packages import Package
@@ -134,6 +135,7 @@ class SecretSource:
     hosts: Parties
     expose: bool
     in_url: bool = False  # the source is a database's URL, or a password as a URL spells it
+    is_personal: bool = False  # its `file` has `{user}`
 
     @property
     def origin(self) -> str:
@@ -213,6 +215,8 @@ class Server(Service):
     view: Literal["usual", "unhidden", "live"] = "usual"
     hide: tuple[str, ...] = ()
     only: tuple[str, ...] = ("*",)
+    # The person's own writable paths, each with the folder that must exist for it to be made.
+    to_make: tuple[tuple[str, str], ...] = ()
     may_lose_files: bool = False  # nothing says whether what it saves in its home matters
 
     def shows(self, tool: str) -> bool:
@@ -267,6 +271,12 @@ class Policy:
     written_by: Mapping[str, Parties] = field(default_factory=dict)  # likewise
     integrity: IntegritySettings = field(default_factory=IntegritySettings)
     people: PeopleSettings = PeopleSettings()
+    person: Person | None = None  # None: it is the operator's own
+    for_people: "Policy | None" = None  # in the operator's: that of a made-up person
+    lots: tuple[Lots, ...] = ()  # wherever each person has a path of their own
+    # What the file has only for others. Its secrets are still hidden, and its code read-only.
+    left_out: tuple[Server, ...] = ()
+    unused_secrets: tuple[SecretSource, ...] = ()
 
     @property
     def credentials(self) -> Path:

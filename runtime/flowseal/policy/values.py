@@ -81,6 +81,16 @@ def party(text: str) -> Party:
     return person(text)
 
 
+def addresses(text: str) -> Person | Domain:
+    """One mail address, or all of one domain."""
+    found = party(text) if "@" in text else None
+    if isinstance(found, Domain) or (isinstance(found, Person) and found.domain):
+        return found
+    raise ValueError(
+        f'has {quoted(text)}. List mail addresses, or whole domains like "*@example.org".'
+    )
+
+
 def endpoint(text: str) -> Host | Subdomains:
     try:
         return parse_endpoint(re.sub(r" ?: ?", ":", " ".join(text.split())))

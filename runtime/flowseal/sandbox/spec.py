@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from flowseal.flow.separation import Lots
 from flowseal.policy.limits import Limits
 from flowseal.sandbox.forkserver.pacing import Refused as Refused
 
@@ -39,6 +40,8 @@ class Spec:
     limits: Limits = field(default_factory=Limits)
     hidden_unless_listed: tuple[str, ...] = ()
     """Other servers' data: invisible, except for what this spec lists at or inside them."""
+    lots: tuple[Lots, ...] = ()
+    """Where each person has a path: invisible, except for the data that this spec lists there."""
     private_parts: tuple[str, ...] = ()
     """Hidden paths that stay so when replaced: the folders around them keep their first names."""
     resolved: Mapping[str, str] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
+from flowseal.flow.separation import USER
 from flowseal.flow.stores import within
 from flowseal.messages.errors import SandboxError
 from flowseal.places.images import KERNEL_FOLDERS
@@ -40,9 +41,9 @@ def plan_view(
     for path in (one for one in spec.write if one not in missing):
         layout.show(_listed(spec, path), "write")
     for path in spec.program:
-        layout.show(_listed(spec, path), "read")
+        layout.show(_code(spec, _listed(spec, path)), "read")
     for path in runtime:
-        route = trace(path)
+        route = _code(spec, trace(path))
         # Code that a system folder already shows needs no mount, and gains no rights.
         layout.show(route, "read", lend=not layout.is_system(route.real))
     layout.hide(spec)
@@ -84,6 +85,17 @@ def _listed(spec: Spec, path: str) -> Route:
         ) from None
     if _is_kernels(route.real):
         raise SandboxError(f"{path} belongs to the kernel, and cannot be shared with a tool")
+    return route
+
+
+def _code(spec: Spec, route: Route) -> Route:
+    """A person's tool could point code in their lot at anything, so not even their own will do."""
+    for lots in spec.lots:
+        if route.real == lots.parent or any(map(lots.hold, (route.real, *route.links))):
+            raise SandboxError(
+                f"its code in {route.real} is mixed with people's own files, {lots.of(USER)}. "
+                "Move one or the other"
+            )
     return route
 
 
@@ -163,7 +175,8 @@ class _Layout:
         shown = [path for path in self._lent if self._rules[path] != "cover"]
         parts = [path for path in spec.private_parts if self.access_to(path)]
         aliases = protected.other_names([*(route.real for route in hidden), *parts], shown)
-        others = [trace(path) for path in spec.hidden_unless_listed]
+        parents = (lots.parent for lots in spec.lots)
+        others = [trace(path) for path in (*spec.hidden_unless_listed, *parents)]
         routes = [*hidden, *map(trace, aliases), *(r for r in others if r.real not in self._rules)]
         for route in sorted(routes, key=lambda route: route.real):
             self._pinned.update(route.links)

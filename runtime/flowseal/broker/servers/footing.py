@@ -32,7 +32,7 @@ class Footing:
         self._facts = (
             (_entry(server), guarded_requests(server), _values(server, secrets)),
             (_stamps(server), {path: inode_at(path) for path in shown}, hidden),
-            _touching(spec.hidden_unless_listed, shown),
+            _touching((*spec.hidden_unless_listed, *(lots.parent for lots in spec.lots)), shown),
             _touching(spec.private_parts, shown),
             _touching(spec.read_only, writable),
             # Any other name of a hidden file is hidden too, wherever it lies.

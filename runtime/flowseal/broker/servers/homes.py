@@ -1,6 +1,7 @@
 """What a server finds under `~`, and what becomes of the files that it saves there."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -21,6 +22,10 @@ _MOST_SEARCHED = 32  # folders, and names in each, after every call
 
 
 def make(server: Server) -> None:
+    """Its home, and the folders that it writes for this person alone."""
+    for path, parent in server.to_make:
+        with suppress(OSError):  # the sandbox's start says what is missing
+            os.close(_made_in(parent, Path(path).relative_to(parent).parts))
     if (home := server.reach.home) is None:
         return
     try:
@@ -36,8 +41,8 @@ def make(server: Server) -> None:
 
 def furnished(spec: Spec, server: Server) -> Spec:
     """A sandbox that is trusted with more than the server's hearers leaves nothing in its home."""
+    make(server)  # the user may have removed it
     if server.reach.home and not server.routes.only and server.view != "unhidden":
-        make(server)  # the user may have removed it
         return replace(spec, furniture=replace(spec.furniture, kept={HOME: server.reach.home}))
     links = {f"{HOME}/{name}": path for name, path in _shortcuts(server).items()}
     return replace(spec, furniture=replace(spec.furniture, links=links))
@@ -78,16 +83,23 @@ def _shortcuts(server: Server) -> dict[str, str]:
 
 
 def _link(home: str, name: str, target: str) -> None:
-    """Follows no link, since the server may have made any in its home."""
     *above, last = name.split("/")
-    folder = os.open(home, os.O_PATH | os.O_DIRECTORY)
+    folder = _made_in(home, above)
     try:
-        for part in above:
-            with suppress(FileExistsError):
-                os.mkdir(part, 0o700, dir_fd=folder)
-            inner = os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            os.close(folder)
-            folder = inner
         os.symlink(target, last, dir_fd=folder)
     finally:
         os.close(folder)
+
+
+def _made_in(top: str, names: Sequence[str]) -> int:
+    """Makes and opens each folder in the last. Follows no link, since a tool may have made any."""
+    folder = os.open(top, os.O_PATH | os.O_DIRECTORY)
+    for name in names:
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(name, 0o700, dir_fd=folder)
+            inner = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+        finally:
+            os.close(folder)
+        folder = inner
+    return folder

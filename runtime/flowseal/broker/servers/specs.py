@@ -37,6 +37,7 @@ def specs_for(policy: Policy, state: StateFolder) -> dict[str, Spec]:
                 *(p for p in _foreign_data(server, policy) if p in policy.private_parts),
                 *(part.path for part in server.reach.hidden),
             ),
+            lots=policy.lots,
             does_without=True,
             read_only=tuple(sorted(code)),
         )

@@ -58,7 +58,7 @@ def writers_under(paths: Iterable[str], written_by: Mapping[str, Parties]) -> Pa
 def uncovered_writers(service: Service, rule: Rule | None) -> Parties:
     """Of a result, or the part of one, whose writers no selector gives."""
     if rule and rule.written_by is not None:
-        return rule.written_by
+        return rule.written_by | service.other_writers
     if rule and (rule.writers or rule.owner):  # people write there, and this does not say who
         return UNKNOWN
     if rule and rule.public and not (service.reach.network or service.writers_are_stated):
@@ -77,7 +77,8 @@ def covered_writers(
     """The user's name is no proof where the rule says that anybody could have put it there."""
     writers = _named_writers(call, rule, record, label, base)
     is_users = any(includes(call.service.user, one) for one in writers)
-    return UNKNOWN if is_users and _is_forgeable(call, rule, record) else writers
+    is_forged = is_users and _is_forgeable(call, rule, record)
+    return UNKNOWN if is_forged else writers | call.service.other_writers
 
 
 def _is_forgeable(call: Invocation, rule: Rule, record: Json) -> bool:

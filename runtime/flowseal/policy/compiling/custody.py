@@ -8,6 +8,7 @@ from pathlib import Path
 from flowseal.flow import ANYONE, Host, Parties, Party, Person
 from flowseal.flow.people import parse_people
 from flowseal.places.paths import absolute
+from flowseal.policy.compiling.folders import ListedPath
 from flowseal.policy.compiling.network import own_hosts
 from flowseal.policy.model import SecretSource
 from flowseal.policy.reading.problems import Place
@@ -124,6 +125,10 @@ def compile_source(place: Place, name: str, table: SourceTable) -> SecretSource 
         return None
     file = Path(absolute(table.file, place.folder)) if table.file else None
     source = SecretSource(name, table.env, file, table.credential, frozenset(), expose=False)
+    if table.file and place.at("file").template:
+        if reason := ListedPath.at(place.at("file"), table.file).absence():
+            place.at("file").warn(reason)
+        return replace(source, is_personal=True)
     if (table.env and not os.environ.get(table.env)) or (file and not os.path.exists(file)):
         place.warn(f"comes from {source.origin}, which is missing here.")
     return source

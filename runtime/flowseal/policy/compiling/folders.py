@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 from flowseal.flow import Folder, Parties, Party, includes
 from flowseal.flow.parties import intersect
+from flowseal.flow.separation import Lots
 from flowseal.places.paths import absolute, ancestors, nearest
 from flowseal.policy.compiling.unlisted_parts import history_of, matching, namesakes
+from flowseal.policy.reading.placeholder import PLACEHOLDER
 from flowseal.policy.reading.problems import Place, quoted
 from flowseal.policy.reading.schema import FolderTable
 
@@ -24,8 +26,24 @@ class ListedPath:
         path = absolute(written, place.folder)
         return cls(place, written, path, os.path.realpath(path))
 
+    @property
+    def lots(self) -> Lots | None:
+        """If it was written with `{user}`, the first name that has it, in the folder above that."""
+        template = self.place.template or ""
+        if not (found := PLACEHOLDER.search(template)):
+            return None
+        start = template.rfind("/", 0, found.start()) + 1
+        parent = os.path.realpath(absolute(template[:start] or ".", self.place.folder))
+        return Lots(parent, template[start:].partition("/")[0])
+
     def absence(self) -> str | None:
-        """Why the path cannot be used, with the fix; None if it can."""
+        """Why the path cannot be used, with the fix; None if it can, or can for some people."""
+        if lots := self.lots:
+            fault = (
+                f"names {quoted(self.place.template or '')}, but there is no folder {lots.parent} "
+                "to hold each person's. Create it, or correct the path."
+            )
+            return None if os.path.isdir(lots.parent) else fault
         shown = quoted(self.written)
         if self.written != self.absolute:
             shown += f" ({self.absolute})"
@@ -63,11 +81,11 @@ class Sharing:
             self.listed.setdefault(path.real, path)
         for path in self.listed.values():
             # A mistyped entry would leave a shared folder counted as private, or the reverse.
-            if reason := path.absence():
-                if self._leaves_out_a_sharer(path) and any(mark in path.written for mark in "*?[{"):
-                    path.place.error(self._fix_for_pattern(path))
-                else:
-                    path.place.warn(reason)
+            is_pattern = any(mark in path.written for mark in "*?[{")
+            if is_pattern and not os.path.exists(path.absolute) and self._leaves_out_a_sharer(path):
+                path.place.error(self._fix_for_pattern(path))
+            elif reason := path.absence():
+                path.place.warn(reason)
         for part in self.private_parts():
             self._look_for_copies(self.listed[part])
 

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from flowseal.flow import ANYONE, Parties, Reach, Trust
+from flowseal.flow.integrity.writers import united
 from flowseal.flow.rules import place_key
+from flowseal.flow.stores import folders_of, sharing_data_with
 from flowseal.places.folders import StateFolder
 from flowseal.places.packages import Package
 from flowseal.places.paths import absolute, is_within
@@ -43,6 +45,8 @@ class Setting:
     written_by: Mapping[str, Parties]
     state: StateFolder | None
     locks: Mapping[str, str]
+    allowed: Parties  # to sign in
+    writable_by_all: frozenset[str]  # of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +87,14 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         custodians=frozenset(table.custodian_hosts),
         databases=frozenset(one.host for one in table.custodians if one.is_database),
         holds_secret=bool(table.secrets or (oauth and oauth.login)),
+        sharers=in_realm(table.realm or name, table.shared_with),
+        is_personal=place.is_personal,
     )
+    if reach.sharers and not (reach.custodians or reach.network):
+        place.at("shared_with").error("is for an account at a host. Share a folder under [paths].")
+    is_written = any(map(sharing_data_with(setting.writable_by_all), folders_of(reach)))
+    other_writers = reach.sharers.union(setting.allowed if is_written else ())
+    writers = server_writers(name, table, reach, setting.written_by)
     routes = compile_routes(place, table, setting.trust.untrusted, setting.consent)
     check_requests(place, table)
     check_logins(place, table)
@@ -105,6 +116,11 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         read=_distinct(read),
         write=_distinct(write),
         resolved={path.absolute: path.real for path in listed},
+        to_make=tuple(
+            (path.real, lots.parent)
+            for path in write
+            if (lots := path.lots) and is_within(path.real, lots.parent)
+        ),
         limits=Limits(table.limits.memory, table.limits.processes, table.limits.scratch),
         call_seconds=table.limits.call_seconds,
         start_seconds=table.limits.start_seconds,
@@ -113,7 +129,8 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         routes=routes,
         custodians=tuple(dict.fromkeys(table.custodians)),
         tools=compile_rules(table, realm),
-        writers=server_writers(name, table, reach, setting.written_by),
+        writers=united([writers, other_writers]) if other_writers else writers,
+        other_writers=other_writers,
         writers_are_stated=table.written_by is not None,
         user=setting.trust.user,
         package=package,
@@ -151,17 +168,19 @@ def _distinct(paths: tuple[ListedPath, ...]) -> tuple[str, ...]:
 
 
 def _paths(place: Place, written: list[str], setting: Setting) -> tuple[ListedPath, ...]:
-    paths = tuple(ListedPath.at(place.at(i), text) for i, text in enumerate(written))
-    state = os.path.realpath(setting.state.path) if setting.state else None
-    for path in paths:
-        if state and is_within(path.real, state):
-            path.place.error(
-                f"names {quoted(path.written)}, in the state folder {state}, which no tool may "
-                "see. Use another path, or move the state folder with --state."
-            )
-        elif reason := path.absence():
-            path.place.lacks(reason)
-    return paths
+    return tuple(_checked(ListedPath.at(place.at(i), x), setting) for i, x in enumerate(written))
+
+
+def _checked(path: ListedPath, setting: Setting) -> ListedPath:
+    state = os.path.realpath(setting.state.top.path) if setting.state else None
+    if state and is_within(path.real, state):
+        path.place.error(
+            f"names {quoted(path.written)}, in the state folder {state}, which no tool may "
+            "see. Use another path, or move the state folder with --state."
+        )
+    elif reason := path.absence():
+        path.place.lacks(reason)
+    return path
 
 
 def _home(
@@ -171,10 +190,10 @@ def _home(
     if not isinstance(home, str):
         users = os.path.realpath(os.path.expanduser("~"))
         return tuple(path for path in write if home is None and path.real == users)[:1]
-    [path] = _paths(place, [home], setting)
+    path = _checked(ListedPath.at(place, home), setting)
     if os.path.isfile(path.real):
         place.error(f"names the file {quoted(home)}. Name a folder.")
-    return (replace(path, place=place),)
+    return (path,)
 
 
 def _cwd(place: Place, written: str | None, listed: tuple[ListedPath, ...]) -> str | None:
@@ -183,7 +202,7 @@ def _cwd(place: Place, written: str | None, listed: tuple[ListedPath, ...]) -> s
     path = ListedPath.at(place, written)
     if reason := path.absence():
         place.lacks(reason)
-    elif not os.path.isdir(path.real):
+    elif os.path.exists(path.real) and not os.path.isdir(path.real):
         place.error(f"names the file {quoted(written)}. Name a folder.")
     elif path.real not in ("/", "/tmp") and not any(is_within(path.real, p.real) for p in listed):
         place.warn("is outside the server's paths. Add it to `program`, `read` or `write`.")

@@ -12,6 +12,7 @@ from flowseal.policy.formats import FORMATS
 from flowseal.policy.limits import MIB
 from flowseal.policy.reading.problems import quoted
 from flowseal.policy.requests import RequestRule
+from flowseal.policy.routes import LOOPBACK_NAMES
 from flowseal.policy.selectors import Selector, SelectorError
 from flowseal.policy.values import custodian, host_or_endpoint
 
@@ -40,6 +41,9 @@ credential_name = _like(
 )
 variable_name = _like(
     r"[^\s=\0]+", 'cannot name a variable. Use a name like LANG, with no space or "=".'
+)
+audience = _like(
+    r"\s*+[!-~]{1,1000}\s*", 'has {}. Give the `aud` of the access tokens, like "flowseal".'
 )
 prefix = _like(
     r"\s*+[A-Za-z0-9_.-]{0,64}\s*",
@@ -144,6 +148,18 @@ def remote_url(text: str) -> str:
     if "@" in parts.netloc:
         raise ValueError("has a user name or password. Send it in `headers`, from `secrets`.")
     custodian(f"{parts.scheme}://{parts.netloc}")
+    return text
+
+
+def issuer(text: str) -> str:
+    """As it is spelled, last slash included, since a token's `iss` must equal it."""
+    text = text.strip()
+    found = re.fullmatch(r"(https?://[^\s/?#@]+)(/[^\s?#]*)?", text)
+    if not (found and text.isprintable() and len(text) <= 2000):
+        raise ValueError('is not an issuer. Write it like "https://login.example.org".')
+    origin = custodian(found[1])
+    if origin.scheme == "http" and origin.host.name not in LOOPBACK_NAMES:
+        raise ValueError("has no TLS, so the network could forge its keys. Use https://.")
     return text
 
 

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
+from flowseal.flow.separation import STAND_IN, USER
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.policy.reading.lines import Keys, lines_of
@@ -46,6 +47,8 @@ class Findings:
     def __init__(self, file: Path, text: str, is_strict: bool = False) -> None:
         self.file, self.is_strict = file, is_strict
         self._text = text
+        # Each text that held `{user}`, as it was written.
+        self.templates: dict[Keys, str] = {}
         self.errors: dict[tuple[Keys, str], None] = {}
         self.warnings: dict[tuple[Keys, str], None] = {}
 
@@ -56,7 +59,8 @@ class Findings:
         return tuple(map(str, self._located(self.warnings)))
 
     def _located(self, found: Iterable[tuple[Keys, str]]) -> list[Problem]:
-        problems = (Problem(self.file, self._line(keys), message) for keys, message in found)
+        said = ((self._line(keys), message.replace(STAND_IN, USER)) for keys, message in found)
+        problems = (Problem(self.file, line, message) for line, message in said)
         return sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
 
     @cached_property
@@ -85,6 +89,16 @@ class Place:
     def folder(self) -> str:
         """The policy's own, from which a relative path starts."""
         return str(self.findings.file.absolute().parent)
+
+    @property
+    def template(self) -> str | None:
+        """The text here as it was written, if it held `{user}`."""
+        return self.findings.templates.get(self.keys)
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether `{user}` is anywhere at or below this place."""
+        return any(keys[: len(self.keys)] == self.keys for keys in self.findings.templates)
 
     def at(self, *keys: str | int) -> "Place":
         return Place(self.findings, (*self.keys, *keys))

@@ -7,6 +7,7 @@ import tomllib
 from functools import cache
 from typing import Any
 
+from flowseal.flow.separation import USER
 from flowseal.places.folders import xdg
 from flowseal.places.images import ENTRYPOINT
 from flowseal.places.paths import absolute
@@ -66,7 +67,8 @@ def apply_profiles(top: Place, document: Document) -> None:
             if "{paths}" in profile["command"] and not (table.get("read") or table.get("write")):
                 place.warn("can see no folder. List some in `read` or `write`.")
             profile = _with_switches(_with_paths(profile, table, place.folder), table)
-            document["servers"][name] = _with_cache(place, name, _merged(profile, table))
+            merged = _merged(profile, table)
+            document["servers"][name] = _with_cache(place, name, merged, "people" in document)
 
 
 def _runs_an_image(table: Document) -> bool:
@@ -148,13 +150,15 @@ def _with_switches(value: Any, table: Document) -> Any:
     return _PATH_IN.sub(path_in, _IF_ON.sub(text_if_on, value)) if isinstance(value, str) else value
 
 
-def _with_cache(place: Place, name: str, table: Document) -> Document:
+def _with_cache(place: Place, name: str, table: Document, has_people: bool) -> Document:
     """In `env`, {cache} is a folder of this server's own. It is a data path like any other."""
     env, write = table["env"], table.get("write", [])
     if not (isinstance(env, dict) and isinstance(write, list) and "{cache}" in env.values()):
         return table
     digest = hashlib.sha256(ascii((place.folder, name)).encode()).hexdigest()[:16]
-    folder = xdg("XDG_CACHE_HOME", ".cache") / "servers" / digest
+    folder = (
+        xdg("XDG_CACHE_HOME", ".cache") / "servers" / (f"{digest}.people" if has_people else digest)
+    )
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -163,5 +167,6 @@ def _with_cache(place: Place, name: str, table: Document) -> Document:
             "Set XDG_CACHE_HOME to a folder that you can write.",
         )
         return table | {"env": {key: value for key, value in env.items() if value != "{cache}"}}
+    folder = folder / USER if has_people else folder
     env = {key: str(folder) if value == "{cache}" else value for key, value in env.items()}
     return table | {"env": env, "write": [*write, str(folder)]}

@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from flowseal.flow import Host, Party, Person
+from flowseal.flow import Domain, Host, Party, Person
 from flowseal.flow.rules import Kind
 from flowseal.places.packages import Package
 from flowseal.policy import values
@@ -24,6 +24,7 @@ from flowseal.policy.model import (
     BrokerSettings,
     ConsentSettings,
     DeclassifierSettings,
+    PeopleSettings,
 )
 from flowseal.policy.reading import fields
 from flowseal.policy.reading.lines import Keys
@@ -93,6 +94,17 @@ class BrokerTable(Table):
     log_days: _Days = BrokerSettings().log_days
 
 
+class PeopleTable(Table):
+    allowed: Annotated[
+        list[Annotated[Person | Domain, _parsed(values.addresses)]], Field(max_length=MAX_PEOPLE)
+    ] = []
+    issuer: Annotated[str, AfterValidator(fields.issuer)] | None = None
+    audience: Annotated[str, AfterValidator(fields.audience)] | None = None
+    ca_file: _Path | None = None
+    calls_per_minute: _Count = PeopleSettings().calls_per_minute
+    max_people: _Count = PeopleSettings().max_people
+
+
 class SandboxTable(Table):
     seccomp: Annotated[Mode, _ANY_CASE] = Layers().seccomp
     landlock: Annotated[Mode, _ANY_CASE] = Layers().landlock
@@ -104,7 +116,7 @@ class PathTable(Table):
 
 
 class FolderTable(Table):
-    shared_with: _List[_Party] | None = None
+    shared_with: _Parties | None = None
     written_by: _List[_Party] | None = None
 
 
@@ -268,6 +280,7 @@ class ServerTable(Table):
     mounts: Annotated[dict[_Path, _Path], Field(max_length=MAX_ENTRIES)] = {}
     limits: LimitsTable = Field(default_factory=LimitsTable)
     public: bool = False
+    shared_with: _Parties = []
     written_by: _List[_Party] | None = None
     network: _List[Annotated[Party, _parsed(values.network_entry)]] = []
     custodians: _List[Annotated[Custodian, _parsed(values.custodian)]] = []
@@ -306,6 +319,7 @@ class PolicyTable(Table):
     consent: ConsentTable = Field(default_factory=ConsentTable)
     integrity: IntegrityTable = Field(default_factory=IntegrityTable)
     broker: BrokerTable = Field(default_factory=BrokerTable)
+    people: PeopleTable = Field(default_factory=PeopleTable)
     sandbox: SandboxTable = Field(default_factory=SandboxTable)
     paths: Annotated[dict[_Path, FolderTable], Field(max_length=MAX_ENTRIES)] = {}
     servers: Annotated[dict[_Name, ServerTable], Field(max_length=MAX_ENTRIES)] = {}
