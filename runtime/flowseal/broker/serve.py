@@ -17,11 +17,13 @@ from grpc_health.v1.health import aio as health
 
 from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.network.listener import Listener
 from flowseal.broker.network.ports import Ports
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.sign_in import SignInService
+from flowseal.broker.rpc.statuses import SIZES
 from flowseal.broker.sessions import retention
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.places.folders import StateFolder, socket_target
@@ -31,14 +33,9 @@ from flowseal.state.tables import open_state
 from flowseal.v1.admin_pb2_grpc import add_AdminServicer_to_server
 from flowseal.v1.agent_pb2_grpc import add_AgentServicer_to_server
 from flowseal.v1.sign_in_pb2_grpc import add_SignInServicer_to_server
-from flowseal.wire.json import MAX_MESSAGE_BYTES
 
 _LAST_REPLIES_SECONDS = 0.1
 _WAITING_HOOKS = 1024
-_OPTIONS = [
-    (f"grpc.max_{direction}_message_length", MAX_MESSAGE_BYTES + (2 << 20))
-    for direction in ("send", "receive")
-]
 
 log = logging.getLogger("flowseal")
 
@@ -86,7 +83,7 @@ async def _serve(
             await retention.sweep(lifetime)
             sockets.callback(asyncio.create_task(retention.keep_up(lifetime)).cancel)
 
-            checks = await _listen(lifetime, hook_socket, shared_socket, sockets)
+            checks = await _listen(lifetime, hook_socket, shared_socket, ports, sockets)
             log.info("ready: policy %s, state %s", policy.path, lifetime.folder.path)
             _tell_systemd("READY=1")
 
@@ -165,16 +162,22 @@ async def _listen(
     lifetime: Lifetime,
     hook_socket: socket.socket,
     shared_socket: Path | None,
+    ports: Ports,
     sockets: AsyncExitStack,
 ) -> list[health.HealthServicer]:
     """Each service has a server of its own, so that no socket leads to another's methods."""
     folder, hooks = lifetime.folder, HookService(lifetime)
     with suppress(FlowsealError):  # the first decision tries again
         await hooks.catch_up()
-    sign_in, admin, agent = (grpc.aio.server(options=_OPTIONS) for _ in range(3))
+    sign_in, admin, agent = (grpc.aio.server(options=SIZES) for _ in range(3))
     add_SignInServicer_to_server(SignInService(lifetime), sign_in)
-    add_AdminServicer_to_server(AdminService(lifetime), admin)
+    add_AdminServicer_to_server(AdminService(lifetime), admin)  # type: ignore[abstract]
     add_AgentServicer_to_server(AgentService(lifetime, hooks), agent)
+    listener = Listener(lifetime, hooks)
+    if ports.listen and ports.tls:
+        from flowseal.broker.network.tls import server_credentials  # slow to import
+
+        listener.listen(ports.listen, server_credentials(ports.tls))
     if shared_socket is not None:
         _refuse_if_taken(shared_socket)
         _bind(agent, shared_socket, 0o666, sockets)
@@ -185,7 +188,10 @@ async def _listen(
     sockets.callback(hooked.close)
     _bind(sign_in, folder.sign_in_socket, 0o600, sockets)
     _bind(admin, folder.admin_socket, 0o600, sockets)
+    _bind(listener.server, folder.people_socket, 0o600, sockets)
     _bind(agent, folder.agent_socket, 0o600, sockets)
+    await listener.server.start()
+    sockets.push_async_callback(listener.server.stop, _LAST_REPLIES_SECONDS)
     checks = []
     for server, service in ((sign_in, "SignIn"), (admin, "Admin"), (agent, "Agent")):
         checks.append(check := health.HealthServicer())

@@ -92,3 +92,5 @@ def _before_any_command(
     for variable, value in (("FLOWSEAL_POLICY", policy), ("FLOWSEAL_STATE", state)):
         if value is not None:
             os.environ[variable] = str(value)
+    if state is not None:  # as when it follows the command
+        os.environ.pop("FLOWSEAL_URL", None)

@@ -18,6 +18,9 @@ StateOption = Annotated[
     ),
 ]
 SessionOption = Annotated[str, typer.Option("--session", metavar="NAME", help="Session to use.")]
+PersonOption = Annotated[
+    str | None, typer.Option("--person", metavar="ADDRESS", help="Act for one who signs in.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 LocalTrialOption = Annotated[
     bool,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, PersonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.cli.reports import say_message
 from flowseal.cli.sessions_on_disk import either_way
@@ -20,13 +20,14 @@ app = typer.Typer(help="See what each session holds, or start one afresh. Needs 
 @app.command("list")
 def list_sessions(
     every: Annotated[bool, typer.Option("--all", help="Also the older ones, like --json.")] = False,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Show whose records each session holds, the latest first."""
     most = 0 if every or json else SESSIONS_SHOWN
-    report = either_way(policy, state, lambda sessions: sessions.list_sessions(most))
+    report = either_way(policy, state, person, lambda sessions: sessions.list_sessions(most))
     if json:
         say_message(report)
     elif report.sessions:
@@ -47,12 +48,15 @@ def reset(
     forget_stores: Annotated[
         bool, typer.Option("--forget-stores", help="Also forget what paths and custodians hold.")
     ] = False,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Empty a session, revoke its tokens and end its sandboxes. A gateway stays connected."""
-    done = either_way(policy, state, lambda sessions: sessions.reset_session(name, forget_stores))
+    done = either_way(
+        policy, state, person, lambda sessions: sessions.reset_session(name, forget_stores)
+    )
     kept = done.records_in_stores
     if json:
         say_json({"reset": name, "records_in_stores": kept})

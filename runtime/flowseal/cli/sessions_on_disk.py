@@ -65,13 +65,18 @@ class OnDisk:
 
 
 def either_way(
-    policy: Path | None, state: Path | None, ask: Callable[[Admin | OnDisk], _Report]
+    policy: Path | None,
+    state: Path | None,
+    person: str | None,
+    ask: Callable[[Admin | OnDisk], _Report],
 ) -> _Report:
     """Through the broker, or without one. One that is starting or stopping is waited for."""
+    if type(broker := admin(policy, state, person)) is not Admin:
+        return ask(broker)  # Those sessions are not in this folder.
     folder, deadline = StateFolder.find(state), time.monotonic() + START_SECONDS
     while True:
         try:
-            return ask(admin(policy, state))
+            return ask(broker)
         except BrokerUnavailable:
             if confined_token() or time.monotonic() > deadline or _is_foreign(folder):
                 raise

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, PersonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
 from flowseal.cli.reports import admin, say_message
 from flowseal.places.folders import StateFolder
@@ -50,12 +50,13 @@ def restore(
 @app.command()
 def erase(
     owner: Annotated[str, typer.Argument(metavar="OWNER")],
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Erase the text of this owner's records, for good. Their labels stay in force."""
-    report = admin(policy, state).erase_owner(owner)
+    report = admin(policy, state, person).erase_owner(owner)
     if json:
         say_message(report)
     else:

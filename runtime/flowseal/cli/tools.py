@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, PersonOption, PolicyOption, StateOption
 from flowseal.cli.output import say
 from flowseal.cli.reports import admin, say_message
 from flowseal.messages.errors import FlowsealError, UsageError
@@ -17,9 +17,14 @@ app = typer.Typer(help="Review tools that are withheld because they are new or h
 
 
 @app.command()
-def diff(policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False) -> None:
+def diff(
+    person: PersonOption = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
+) -> None:
     """Show how each withheld definition differs from the pinned one."""
-    report = admin(policy, state).list_changes()
+    report = admin(policy, state, person).list_changes()
     if json:
         say_message(report)
     else:
@@ -31,11 +36,12 @@ def accept(
     server: Annotated[str, typer.Argument(metavar="SERVER")],
     names: Annotated[list[str] | None, typer.Argument(metavar="[TOOL]...")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Accept without asking.")] = False,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
 ) -> None:
     """Show a server's changes, all or those named, and pin them."""
-    broker = admin(policy, state)
+    broker = admin(policy, state, person)
     waiting = [change for change in broker.list_changes().changes if change.server == server]
     if unknown := set(names or ()) - {change.name for change in waiting}:
         raise UsageError(f"{min(unknown)} of {server} is not withheld. See `flowseal tools diff`.")

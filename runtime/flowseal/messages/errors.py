@@ -27,5 +27,9 @@ class SessionRevoked(FlowsealError):
     """The token is unknown, or its session was reset."""
 
 
+class TooMany(FlowsealError):
+    """A limit on a rate or a number was reached, so the request was not begun."""
+
+
 class SandboxError(FlowsealError):
     """A sandbox could not be started."""

@@ -20,6 +20,7 @@ class Bearer:
     roams: bool  # whether it reaches conversations' sessions too, and outlasts a reset
     is_named: bool  # whether its session was asked for
     speaks: bool  # whether its holder is believed about what the user says
+    is_leased: bool = False  # whether a front end on this machine got it for itself
 
 
 class Tokens:
@@ -65,7 +66,7 @@ class Tokens:
         for number, name, lease, roams, *flags in await self._database.run(query, _digest(token)):
             session = None if self._has_lapsed(lease) else await self._sessions.find(name)
             if session is not None and (roams or session.id == number):  # or it was just reset
-                return Bearer(session, bool(roams), *map(bool, flags))
+                return Bearer(session, bool(roams), *map(bool, (*flags, lease)))
         return None
 
     def _has_lapsed(self, lease: int) -> bool:

@@ -4,7 +4,11 @@ isort:skip_file
 The admin socket: what only the operator may do.
 
 It takes no token. It lies in the state folder, which only the broker's user can enter and no
-sandbox can see.
+sandbox can see. With the metadata `flowseal-person-bin: ADDRESS`, a method acts on that person's
+sessions, requests, definitions or records.
+
+The network port serves a person the methods in `OFFERED` (broker/network/listener.py), for their
+own state alone. The credential is given as in the Agent service, and `policy_path` is not read.
 """
 
 from collections import abc as _abc
@@ -114,20 +118,125 @@ class RevokeTokenResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     """The session that the token opened. Empty if it opened none."""
+    person: _builtins.str
+    """Or the person whose token it was."""
     def __init__(
         self,
         *,
         session: _builtins.str = ...,
+        person: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["person", b"person", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RevokeTokenResponse: _TypeAlias = RevokeTokenResponse  # noqa: Y015
+
+@_typing.final
+class IssuePersonTokenRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICY_PATH_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
+    APPROVES_FIELD_NUMBER: _builtins.int
+    SPEAKS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    policy_path: _builtins.str
+    person: _builtins.str
+    approves: _builtins.bool
+    """Its holder can answer questions and requests, and reset sessions, so no model may get at it."""
+    speaks: _builtins.bool
+    """As in IssueTokenRequest."""
+    seconds: _builtins.float
+    """How long it lasts. Above 0."""
+    def __init__(
+        self,
+        *,
+        policy_path: _builtins.str = ...,
+        person: _builtins.str = ...,
+        approves: _builtins.bool = ...,
+        speaks: _builtins.bool = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approves", b"approves", "person", b"person", "policy_path", b"policy_path", "seconds", b"seconds", "speaks", b"speaks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IssuePersonTokenRequest: _TypeAlias = IssuePersonTokenRequest  # noqa: Y015
+
+@_typing.final
+class IssuePersonTokenResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    person: _builtins.str
+    """As the broker spells the address."""
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        person: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["person", b"person", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IssuePersonTokenResponse: _TypeAlias = IssuePersonTokenResponse  # noqa: Y015
+
+@_typing.final
+class RevokePersonTokensRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICY_PATH_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
+    policy_path: _builtins.str
+    person: _builtins.str
+    def __init__(
+        self,
+        *,
+        policy_path: _builtins.str = ...,
+        person: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["person", b"person", "policy_path", b"policy_path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokePersonTokensRequest: _TypeAlias = RevokePersonTokensRequest  # noqa: Y015
+
+@_typing.final
+class RevokePersonTokensResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKENS_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    person: _builtins.str
+    def __init__(
+        self,
+        *,
+        tokens: _builtins.int = ...,
+        person: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["person", b"person", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokePersonTokensResponse: _TypeAlias = RevokePersonTokensResponse  # noqa: Y015
 
 @_typing.final
 class ListSessionsRequest(_message.Message):
@@ -859,7 +968,7 @@ class ConsentRequest(_message.Message):
     """Seconds since 1970."""
     expires: _builtins.float
     answered_by: _builtins.str
-    """"operator" or "owner", once answered."""
+    """"operator", "user", "owner" or "person ADDRESS", once answered."""
     owner_has_link: _builtins.bool
     """Whether a link was made for the owner. The log says whether it could be mailed."""
     destination_realm: _builtins.str

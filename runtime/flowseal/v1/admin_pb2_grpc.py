@@ -44,6 +44,16 @@ class AdminStub:
                 request_serializer=flowseal_dot_v1_dot_admin__pb2.RevokeTokenRequest.SerializeToString,
                 response_deserializer=flowseal_dot_v1_dot_admin__pb2.RevokeTokenResponse.FromString,
                 _registered_method=True)
+        self.IssuePersonToken = channel.unary_unary(
+                '/flowseal.v1.Admin/IssuePersonToken',
+                request_serializer=flowseal_dot_v1_dot_admin__pb2.IssuePersonTokenRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_admin__pb2.IssuePersonTokenResponse.FromString,
+                _registered_method=True)
+        self.RevokePersonTokens = channel.unary_unary(
+                '/flowseal.v1.Admin/RevokePersonTokens',
+                request_serializer=flowseal_dot_v1_dot_admin__pb2.RevokePersonTokensRequest.SerializeToString,
+                response_deserializer=flowseal_dot_v1_dot_admin__pb2.RevokePersonTokensResponse.FromString,
+                _registered_method=True)
         self.ListSessions = channel.unary_unary(
                 '/flowseal.v1.Admin/ListSessions',
                 request_serializer=flowseal_dot_v1_dot_admin__pb2.ListSessionsRequest.SerializeToString,
@@ -120,6 +130,19 @@ class AdminServicer:
     def RevokeToken(self, request, context):
         """Revokes one token. Revoking an unknown token is no error.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IssuePersonToken(self, request, context):
+        """Issues a token with which a person signs in. INVALID_ARGUMENT if the policy does not list them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokePersonTokens(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -220,6 +243,16 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.RevokeToken,
                     request_deserializer=flowseal_dot_v1_dot_admin__pb2.RevokeTokenRequest.FromString,
                     response_serializer=flowseal_dot_v1_dot_admin__pb2.RevokeTokenResponse.SerializeToString,
+            ),
+            'IssuePersonToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.IssuePersonToken,
+                    request_deserializer=flowseal_dot_v1_dot_admin__pb2.IssuePersonTokenRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_admin__pb2.IssuePersonTokenResponse.SerializeToString,
+            ),
+            'RevokePersonTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokePersonTokens,
+                    request_deserializer=flowseal_dot_v1_dot_admin__pb2.RevokePersonTokensRequest.FromString,
+                    response_serializer=flowseal_dot_v1_dot_admin__pb2.RevokePersonTokensResponse.SerializeToString,
             ),
             'ListSessions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSessions,
@@ -336,6 +369,60 @@ class Admin:
             '/flowseal.v1.Admin/RevokeToken',
             flowseal_dot_v1_dot_admin__pb2.RevokeTokenRequest.SerializeToString,
             flowseal_dot_v1_dot_admin__pb2.RevokeTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def IssuePersonToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Admin/IssuePersonToken',
+            flowseal_dot_v1_dot_admin__pb2.IssuePersonTokenRequest.SerializeToString,
+            flowseal_dot_v1_dot_admin__pb2.IssuePersonTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokePersonTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowseal.v1.Admin/RevokePersonTokens',
+            flowseal_dot_v1_dot_admin__pb2.RevokePersonTokensRequest.SerializeToString,
+            flowseal_dot_v1_dot_admin__pb2.RevokePersonTokensResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,7 +4,11 @@ isort:skip_file
 The admin socket: what only the operator may do.
 
 It takes no token. It lies in the state folder, which only the broker's user can enter and no
-sandbox can see.
+sandbox can see. With the metadata `flowseal-person-bin: ADDRESS`, a method acts on that person's
+sessions, requests, definitions or records.
+
+The network port serves a person the methods in `OFFERED` (broker/network/listener.py), for their
+own state alone. The credential is given as in the Agent service, and `policy_path` is not read.
 """
 
 from collections import abc as _abc
@@ -41,6 +45,9 @@ class AdminStub:
     """
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]
     """Revokes one token. Revoking an unknown token is no error."""
+    IssuePersonToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.IssuePersonTokenRequest, _admin_pb2.IssuePersonTokenResponse]
+    """Issues a token with which a person signs in. INVALID_ARGUMENT if the policy does not list them."""
+    RevokePersonTokens: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokePersonTokensRequest, _admin_pb2.RevokePersonTokensResponse]
     ListSessions: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListSessionsRequest, _admin_pb2.ListSessionsResponse]
     ResetSession: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ResetSessionRequest, _admin_pb2.ResetSessionResponse]
     """Revokes a session's tokens, ends its sandboxes and empties its taint. What paths and
@@ -77,6 +84,9 @@ class AdminAsyncStub(AdminStub):
     """
     RevokeToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]  # type: ignore[assignment]
     """Revokes one token. Revoking an unknown token is no error."""
+    IssuePersonToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.IssuePersonTokenRequest, _admin_pb2.IssuePersonTokenResponse]  # type: ignore[assignment]
+    """Issues a token with which a person signs in. INVALID_ARGUMENT if the policy does not list them."""
+    RevokePersonTokens: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokePersonTokensRequest, _admin_pb2.RevokePersonTokensResponse]  # type: ignore[assignment]
     ListSessions: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListSessionsRequest, _admin_pb2.ListSessionsResponse]  # type: ignore[assignment]
     ResetSession: _aio.UnaryUnaryMultiCallable[_admin_pb2.ResetSessionRequest, _admin_pb2.ResetSessionResponse]  # type: ignore[assignment]
     """Revokes a session's tokens, ends its sandboxes and empties its taint. What paths and
@@ -122,6 +132,21 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.RevokeTokenResponse, _abc.Awaitable[_admin_pb2.RevokeTokenResponse]]:
         """Revokes one token. Revoking an unknown token is no error."""
+
+    @_abc_1.abstractmethod
+    def IssuePersonToken(
+        self,
+        request: _admin_pb2.IssuePersonTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.IssuePersonTokenResponse, _abc.Awaitable[_admin_pb2.IssuePersonTokenResponse]]:
+        """Issues a token with which a person signs in. INVALID_ARGUMENT if the policy does not list them."""
+
+    @_abc_1.abstractmethod
+    def RevokePersonTokens(
+        self,
+        request: _admin_pb2.RevokePersonTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RevokePersonTokensResponse, _abc.Awaitable[_admin_pb2.RevokePersonTokensResponse]]: ...
 
     @_abc_1.abstractmethod
     def ListSessions(

@@ -7,6 +7,11 @@ Every RPC carries the metadata `authorization: Bearer TOKEN`. The token binds th
 session; only the admin and sign-in sockets issue it. An unknown or revoked token is
 UNAUTHENTICATED.
 
+The network port and `people.sock` serve all of it but Hook. They also take a person's token or an
+OIDC access token, which reaches all of that person's sessions: the one that the metadata
+`flowseal-session-bin` names in UTF-8, or else each call's origin chooses. A limit is
+RESOURCE_EXHAUSTED, and a database or issuer that does not answer is ABORTED.
+
 MCP payloads travel as UTF-8 JSON, so that what a tool said reaches the client unaltered.
 A payload may be 32 MiB.
 """
@@ -695,8 +700,11 @@ class ClientMessage(_message.Message):
 
     CALL_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
     cancel: _builtins.int
     """The id of a call to cancel. No result follows for it, unless one was already on its way."""
+    credential: _builtins.str
+    """On the network: the same person's renewed credential, for the calls that follow."""
     @_builtins.property
     def call(self) -> Global___CallRequest: ...
     def __init__(
@@ -704,12 +712,13 @@ class ClientMessage(_message.Message):
         *,
         call: Global___CallRequest | None = ...,
         cancel: _builtins.int = ...,
+        credential: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cancel", b"cancel", "message", b"message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cancel", b"cancel", "credential", b"credential", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cancel", b"cancel", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cancel", b"cancel", "credential", b"credential", "message", b"message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["call", "cancel"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["call", "cancel", "credential"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 

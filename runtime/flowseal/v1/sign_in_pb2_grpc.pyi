@@ -6,6 +6,9 @@ about a blocked call. It gives none of the operator's other rights.
 
 It takes no token. Like the admin socket, it lies in the state folder, which only the broker's
 user can enter and no sandbox can see.
+
+The network port serves ShowQuestion and AnswerQuestion alone, to a credential that may approve.
+That is given as in the Agent service, and `token` and `policy_path` are not read.
 """
 
 from collections import abc as _abc

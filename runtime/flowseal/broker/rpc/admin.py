@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from importlib.metadata import version
 
@@ -44,10 +45,13 @@ _ANSWERS: dict[int, Answer] = {
 
 
 class AdminService(AdminServicer):
-    def __init__(self, lifetime: Lifetime) -> None:
-        self._lifetime = lifetime
+    def __init__(self, lifetime: Lifetime, by: str = "operator") -> None:
+        """`by` is who answers, as the log is to say it."""
+        self._lifetime, self._by = lifetime, by
         self._began = time.monotonic()
-        self._serving = partial(serving, lifetime)
+
+    def _serving(self, named_policy: str, context: Context) -> AbstractAsyncContextManager[None]:
+        return serving(self._lifetime, named_policy, context)
 
     @property
     def _broker(self) -> Broker:
@@ -165,8 +169,8 @@ class AdminService(AdminServicer):
     async def ListConsents(
         self, request: pb.ListConsentsRequest, context: Context
     ) -> pb.ListConsentsResponse:
-        consents = self._broker.state.consents
         async with self._serving(request.policy_path, context):
+            consents = self._broker.state.consents
             if request.all:
                 listed = await consents.latest(1000)
             else:
@@ -189,7 +193,7 @@ class AdminService(AdminServicer):
         async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
             if not 0 <= request.seconds < 1e9:
                 raise UsageError("Give a number of seconds that is not negative.")
-            answer = request.id, request.answer, "operator", request.seconds or None
+            answer = request.id, request.answer, self._by, request.seconds or None
             return self._call(await broker.consent.answer_question(*answer))
 
     async def AnswerConsent(
@@ -201,7 +205,7 @@ class AdminService(AdminServicer):
             answered = await self._broker.consent.answer(
                 read_id(request.id, "c"),
                 _ANSWERS[request.answer],
-                "operator",
+                self._by,
                 request.seconds or None,
             )
             return await self._consent(answered, True)
@@ -220,7 +224,7 @@ class AdminService(AdminServicer):
                 cleared.append(shown := show_id(record))
                 labels = await state.records.labels([record])
                 owners = owners_of(labels.values(), self._broker.policy.trust)
-                note = "picture cleared by operator"
+                note = f"picture cleared by {self._by}"
                 await self._broker.journal.record(
                     Entry("consent", records=(shown,), note=note, owners=owners)
                 )

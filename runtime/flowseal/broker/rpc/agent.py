@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from functools import partial
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from functools import cache, partial
 
 import grpc
 
@@ -15,12 +15,12 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.following import Follower
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.outbox import Outbox
-from flowseal.broker.rpc.statuses import POLICY_REFUSED, Context
+from flowseal.broker.rpc.statuses import POLICY_REFUSED, Context, credential_in, status_of
 from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.hearing import hear_outsiders
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
-from flowseal.messages.errors import FlowsealError, PolicyRefused
+from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked
 from flowseal.messages.instructions import with_those_of
 from flowseal.policy import values
 from flowseal.state.records import show_id
@@ -28,7 +28,7 @@ from flowseal.state.sessions import Session
 from flowseal.state.tokens import Bearer
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentServicer
-from flowseal.wire import rpc
+from flowseal.wire import metadata, rpc
 from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject, dumps, loads
 from flowseal.wire.upstream import OnProgress
 
@@ -48,14 +48,14 @@ _DOES_NOT_SPEAK = (
     "program whose model cannot read its token, use: flowseal token issue --speaks SESSION"
 )
 
+_own_tools = cache(privacy_tools.definitions)
+
 log = logging.getLogger("flowseal")
 
 
 class AgentService(AgentServicer):
     def __init__(self, lifetime: Lifetime, hooks: HookService) -> None:
-        self._hooks = hooks
-        self._lifetime, self._tokens = lifetime, lifetime.state.tokens
-        self._own_tools = privacy_tools.definitions()
+        self._lifetime, self._hooks = lifetime, hooks
         self._streams: dict[Follower, str] = {}  # each with its token
 
     async def GetCatalog(self, request: pb.GetCatalogRequest, context: Context) -> pb.Catalog:
@@ -69,14 +69,14 @@ class AgentService(AgentServicer):
                     lists = await broker.router.lists(self._only_session(bearer, context))
                 theirs = await catalog.instructions(seconds if seconds > 0 else 0)
         except FlowsealError as error:
-            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+            await context.abort(grpc.StatusCode.ABORTED, self._told(error))
         instructions = with_those_of((one.name, one.prefix, text) for one, text in theirs)
         instructions = "\n".join([instructions, *catalog.logins_needed])
         if is_handshake:
             return pb.Catalog(instructions=instructions)
         edited = ["The policy was edited, but is refused. See `flowseal status`."]
         return pb.Catalog(
-            tools_json=dumps([*lists["tools"], *self._own_tools]),
+            tools_json=dumps([*lists["tools"], *_own_tools()]),
             prompts_json=dumps(lists["prompts"]),
             resource_templates_json=dumps(lists["resourceTemplates"]),
             instructions=instructions,
@@ -86,7 +86,7 @@ class AgentService(AgentServicer):
 
     def _only_session(self, bearer: Bearer, context: Context) -> Session | None:
         """A list names no conversation, so a client that has several sees what none has changed."""
-        streams = (one for one, token in self._streams.items() if token == _token(context))
+        streams = (one for one, token in self._streams.items() if token == credential_in(context))
         used = {session for stream in streams for session in stream.sessions.values()}
         return bearer.session if not bearer.roams else used.pop() if len(used) == 1 else None
 
@@ -104,7 +104,7 @@ class AgentService(AgentServicer):
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The audience {error}")
         except FlowsealError as error:
-            await context.abort(grpc.StatusCode.ABORTED, str(error))
+            await context.abort(grpc.StatusCode.ABORTED, self._told(error))
         if refusal is None:
             return pb.ReleaseResponse()
         return pb.ReleaseResponse(block=_block(refusal), explanation=refusal.text())
@@ -129,7 +129,7 @@ class AgentService(AgentServicer):
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The outsider {error}")
         except FlowsealError as error:
-            await context.abort(grpc.StatusCode.ABORTED, str(error))
+            await context.abort(grpc.StatusCode.ABORTED, self._told(error))
         return pb.HearResponse()
 
     async def Confirm(self, request: pb.ConfirmRequest, context: Context) -> pb.ConfirmResponse:
@@ -151,7 +151,7 @@ class AgentService(AgentServicer):
                 elif not broker.consent.questions.show(asked):
                     return pb.ConfirmResponse()
         except FlowsealError as error:
-            await context.abort(grpc.StatusCode.ABORTED, str(error))
+            await context.abort(grpc.StatusCode.ABORTED, self._told(error))
         return pb.ConfirmResponse(text=asked.text)
 
     async def Exchange(  # type: ignore[override]  # the stubs know only the generator form
@@ -159,7 +159,7 @@ class AgentService(AgentServicer):
     ) -> None:
         await self._bearer(context, connecting=True)
         # Left to the first write, this would be sent twice if the stream ended during that write.
-        await context.send_initial_metadata(())
+        await context.send_initial_metadata((metadata.ACCEPTED,))
         outbox = Outbox()
         follower = Follower(self._lifetime, outbox)
         calls: dict[int, asyncio.Task[None]] = {}
@@ -177,37 +177,61 @@ class AgentService(AgentServicer):
         writer = asyncio.create_task(outbox.deliver(context))
         relay = asyncio.create_task(follower.relay_updates())
         self._lifetime.watchers.add(follower.hear)
-        self._streams[follower] = _token(context)
+        self._streams[follower] = credential_in(context)
+        requests = self._requests(request_iterator, context, lambda: not calls and outbox.is_empty)
         try:
-            async for message in request_iterator:
+            async for message in requests:
                 if not message.HasField("call"):
                     if cancelled := calls.pop(message.cancel, None):
                         cancelled.cancel()
                     continue
                 await outbox.room()
-                # Asked for each call, so that revoking a token ends its open streams too.
-                bearer = await self._bearer(context)
-                if message.call.id in calls:
+                if (call := message.call).id in calls:
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
-                calls[message.call.id] = asyncio.create_task(answer(bearer, message.call))
+                try:
+                    # Asked for each call, so that revoking a token ends its open streams too.
+                    bearer = await self._bearer_of_call(context)
+                except SessionRevoked as error:
+                    await context.abort(status_of(error), str(error))
+                except FlowsealError as error:
+                    reply = failure(_METHODS.get(call.method, Method.CALL_TOOL), self._told(error))
+                    outbox.put(pb.BrokerMessage(result=_encoded(call.id, reply)))
+                else:
+                    calls[call.id] = asyncio.create_task(answer(bearer, call))
         finally:
             del self._streams[follower]
             self._lifetime.watchers.discard(follower.hear)
             for task in (writer, relay, *calls.values()):
                 task.cancel()
+            await requests.aclose()
+
+    async def _requests(
+        self,
+        incoming: AsyncIterator[pb.ClientMessage],
+        context: Context,
+        is_idle: Callable[[], bool],
+    ) -> AsyncGenerator[pb.ClientMessage, None]:
+        async for message in incoming:
+            yield message
+
+    def _told(self, error: FlowsealError) -> str:
+        return str(error)
 
     async def _bearer(self, context: Context, *, connecting: bool = False) -> Bearer:
-        token = _token(context)
+        token = credential_in(context)
         is_new = connecting or token not in self._streams.values()
-        if is_new and await self._tokens.bearer(token):
-            try:
+        try:
+            if is_new and await self._lifetime.state.tokens.bearer(token):
                 await asyncio.shield(self._lifetime.admit_client())
-            except PolicyRefused:
-                await context.abort(grpc.StatusCode.PERMISSION_DENIED, POLICY_REFUSED)
-        bearer = await self._tokens.bearer(token)
-        if bearer is None:
-            message = f"The token is unknown or revoked. {SESSION_WAS_RESET}"
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, message)
+            return await self._bearer_of_call(context)
+        except PolicyRefused:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, POLICY_REFUSED)
+        except FlowsealError as error:
+            await context.abort(status_of(error), str(error))
+
+    async def _bearer_of_call(self, context: Context) -> Bearer:
+        if (bearer := await self._lifetime.state.tokens.bearer(credential_in(context))) is None:
+            raise SessionRevoked(f"The token is unknown or revoked. {SESSION_WAS_RESET}")
         return bearer
 
     async def _answer(
@@ -235,7 +259,7 @@ class AgentService(AgentServicer):
         except BadCall as error:
             reply = Reply(error=(error.code, str(error)))
         except FlowsealError as error:
-            reply = failure(method, str(error))
+            reply = failure(method, self._told(error))
         except Exception:
             # The exception's own text could hold a record, so only the operator gets it.
             log.exception("A call failed inside the broker")
@@ -251,11 +275,6 @@ class AgentService(AgentServicer):
         if bearer.roams and asked and asked.status == "approved":
             return await conversations.joined(asked.members)
         return await conversations.of_call(bearer, request.origin, request.name, arguments)
-
-
-def _token(context: Context) -> str:
-    header = dict(context.invocation_metadata() or ()).get("authorization", "")
-    return str(header).removeprefix("Bearer ")
 
 
 def _arguments(request: pb.CallRequest) -> JsonObject:

@@ -19,6 +19,10 @@ class Outbox:
         self._has_room = asyncio.Event()
         self._has_room.set()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._unread
+
     def put(self, message: pb.BrokerMessage) -> None:
         parts = message.result.result_json, message.result.error.message, message.progress.message
         size = sum(map(len, (*parts, *message.resource_updated.uris))) + _OVERHEAD_BYTES

@@ -1,6 +1,7 @@
 """The sign-in socket's service: a front end's token, and a gateway's questions."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 
 from flowseal.broker.consent.wording import standing_offer
 from flowseal.broker.lifetime import Lifetime
@@ -13,18 +14,21 @@ from flowseal.v1.sign_in_pb2_grpc import SignInServicer
 
 
 class SignInService(SignInServicer):
-    def __init__(self, lifetime: Lifetime) -> None:
-        self._lifetime = lifetime
+    def __init__(self, lifetime: Lifetime, by: str = "user") -> None:
+        self._lifetime, self._by = lifetime, by
+
+    def _serving(self, named_policy: str, context: Context) -> AbstractAsyncContextManager[None]:
+        return serving(self._lifetime, named_policy, context)
 
     async def GetPolicyPath(
         self, request: pb.GetPolicyPathRequest, context: Context
     ) -> pb.GetPolicyPathResponse:
-        async with serving(self._lifetime, request.policy_path, context):
+        async with self._serving(request.policy_path, context):
             await refuse_if_stopping(self._lifetime, context)
         return pb.GetPolicyPathResponse(policy_path=str(self._lifetime.broker.policy.path))
 
     async def Open(self, request: pb.OpenRequest, context: Context) -> pb.OpenResponse:
-        async with serving(self._lifetime, request.policy_path, context):
+        async with self._serving(request.policy_path, context):
             if request.lease <= 0:
                 raise UsageError("A lease above 0 is needed. For none, use `flowseal token issue`.")
             if request.roams and request.speaks:
@@ -36,14 +40,14 @@ class SignInService(SignInServicer):
         return pb.OpenResponse(token=token)
 
     async def Close(self, request: pb.CloseRequest, context: Context) -> pb.CloseResponse:
-        async with serving(self._lifetime, request.policy_path, context):
+        async with self._serving(request.policy_path, context):
             await self._lifetime.state.tokens.revoke(request.token)
         return pb.CloseResponse()
 
     async def ShowQuestion(
         self, request: pb.ShowQuestionRequest, context: Context
     ) -> pb.ShowQuestionResponse:
-        async with serving(self._lifetime, request.policy_path, context):
+        async with self._serving(request.policy_path, context):
             await self._refuse_unless_gateway(request.token)
         broker = self._lifetime.broker
         question = broker.consent.questions.named(request.id)
@@ -56,14 +60,14 @@ class SignInService(SignInServicer):
         self, request: pb.AnswerQuestionRequest, context: Context
     ) -> pb.AnswerQuestionResponse:
         lifetime = self._lifetime
-        async with serving(lifetime, request.policy_path, context), lifetime.use() as broker:
+        async with self._serving(request.policy_path, context), lifetime.use() as broker:
             await self._refuse_unless_gateway(request.token)
             question = broker.consent.questions.named(request.id)
             if question is None or not question.shown_at or question.status == "denied":
                 raise UsageError("That question is no longer open.")
             can_last = question.always or question.lasting_values
             answer = "allow" if request.answer == "always" and not can_last else request.answer
-            await broker.consent.answer_question(request.id, answer, "user")
+            await broker.consent.answer_question(request.id, answer, self._by)
         return pb.AnswerQuestionResponse()
 
     async def _refuse_unless_gateway(self, token: str) -> None:
@@ -72,7 +76,7 @@ class SignInService(SignInServicer):
             raise UsageError("Only a gateway that signed in by itself can ask its user.")
 
     async def GetHome(self, request: pb.GetHomeRequest, context: Context) -> pb.GetHomeResponse:
-        async with serving(self._lifetime, request.policy_path, context):
+        async with self._serving(request.policy_path, context):
             if (bearer := await self._lifetime.state.tokens.bearer(request.token)) is None:
                 raise UsageError("The token is unknown or revoked.")
             home = homes.make(self._lifetime.folder, bearer.session.id)

@@ -1,4 +1,4 @@
-"""How the admin and sign-in services refuse a request."""
+"""What the services read from a request's metadata, and how they refuse one."""
 
 import os
 from collections.abc import AsyncIterator
@@ -8,15 +8,54 @@ from typing import Any
 import grpc
 
 from flowseal.broker.lifetime import Lifetime
-from flowseal.messages.errors import FlowsealError, PolicyRefused, UsageError
+from flowseal.messages.errors import (
+    BrokerUnavailable,
+    FlowsealError,
+    PolicyRefused,
+    SessionRevoked,
+    TooMany,
+    UsageError,
+)
+from flowseal.wire import metadata
+from flowseal.wire.json import MAX_MESSAGE_BYTES
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+SIZES = [
+    (f"grpc.max_{direction}_message_length", MAX_MESSAGE_BYTES + (2 << 20))
+    for direction in ("send", "receive")
+]
+_STATUSES = {
+    PolicyRefused: grpc.StatusCode.PERMISSION_DENIED,
+    UsageError: grpc.StatusCode.INVALID_ARGUMENT,
+    SessionRevoked: grpc.StatusCode.UNAUTHENTICATED,
+    TooMany: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    BrokerUnavailable: grpc.StatusCode.UNAVAILABLE,
+    FlowsealError: grpc.StatusCode.ABORTED,
+}
 
 # The error itself quotes the policy, which neither a model nor the holder of a token may read.
 POLICY_REFUSED = (
     "The edited policy was refused, so no client can connect until it is fixed. "
     "`flowseal status` shows the operator what is wrong."
 )
+
+
+def text_in(context: Context, key: str) -> str:
+    value = next((v for k, v in context.invocation_metadata() or () if k == key), "")
+    try:
+        return value.decode() if isinstance(value, bytes) else str(value)
+    except UnicodeError:
+        raise UsageError(f"The metadata {key} is not UTF-8.") from None
+
+
+def credential_in(context: Context) -> str:
+    header = text_in(context, metadata.CREDENTIAL)
+    return header[7:].strip() if header[:7].lower() == "bearer " else header
+
+
+def status_of(error: FlowsealError) -> grpc.StatusCode:
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 
 
 def other_policy(lifetime: Lifetime, named: str) -> str | None:
@@ -37,12 +76,8 @@ async def serving(lifetime: Lifetime, named_policy: str, context: Context) -> As
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, mismatch)
     try:
         yield
-    except PolicyRefused as error:
-        await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
-    except UsageError as error:
-        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
     except FlowsealError as error:
-        await context.abort(grpc.StatusCode.ABORTED, str(error))
+        await context.abort(status_of(error), str(error))
 
 
 async def refuse_if_stopping(lifetime: Lifetime, context: Context) -> None:

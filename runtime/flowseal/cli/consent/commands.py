@@ -8,7 +8,7 @@ import typer
 from flowseal.cli.audit.reading import seconds_in
 from flowseal.cli.consent.showing import show_call, show_request
 from flowseal.cli.consent.watching import Watch
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, PersonOption, PolicyOption, StateOption
 from flowseal.cli.output import say
 from flowseal.cli.reports import admin, say_message
 from flowseal.messages.errors import UsageError
@@ -23,12 +23,13 @@ app = typer.Typer(help="Answer questions about blocked calls, and requests to sh
 @app.command("list")
 def list_requests(
     all: Annotated[bool, typer.Option("--all", help="Also those denied or ended.")] = False,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Show the calls and requests that wait for an answer, and the approvals in force."""
-    report = admin(policy, state).list_consents(all)
+    report = admin(policy, state, person).list_consents(all)
     if json:
         # An agent cannot ask for these with `request_access`, so each is a request of itself.
         for call in (one for one in report.calls if one.owner):
@@ -56,18 +57,24 @@ def list_requests(
 
 
 @app.command()
-def watch(policy: PolicyOption = None, state: StateOption = None) -> None:
+def watch(
+    person: PersonOption = None, policy: PolicyOption = None, state: StateOption = None
+) -> None:
     """Show each question as it comes, and answer it with one key."""
     with suppress(KeyboardInterrupt):
-        Watch(admin(policy, state)).run()
+        Watch(admin(policy, state, person)).run()
 
 
 @app.command()
 def show(
-    id: Id, policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False
+    id: Id,
+    person: PersonOption = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Show one call's question, or one request with its records' text."""
-    report = admin(policy, state).list_consents(all=True)
+    report = admin(policy, state, person).list_consents(all=True)
     both: list[WaitingCall | ConsentRequest] = [*report.calls, *report.requests]
     found = next((one for one in both if one.id == id.strip().lower()), None)
     if found is None:
@@ -88,12 +95,13 @@ def approve(
             help="For a call: also approve the records that matched, or the values in doubt.",
         ),
     ] = False,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Allow one blocked call, or let a request's records go to its destination for a time."""
-    broker, seconds = admin(policy, state), _seconds(lasting)
+    broker, seconds = admin(policy, state, person), _seconds(lasting)
     if _is_call(id):
         _report(broker.answer_call(id, "always" if always or seconds else "allow", seconds), json)
     else:
@@ -102,10 +110,14 @@ def approve(
 
 @app.command()
 def deny(
-    id: Id, policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False
+    id: Id,
+    person: PersonOption = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Refuse a call or a request."""
-    broker = admin(policy, state)
+    broker = admin(policy, state, person)
     _report(
         broker.answer_call(id, "deny") if _is_call(id) else broker.answer_consent(id, "deny"), json
     )
@@ -113,10 +125,14 @@ def deny(
 
 @app.command()
 def revoke(
-    id: Id, policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False
+    id: Id,
+    person: PersonOption = None,
+    policy: PolicyOption = None,
+    state: StateOption = None,
+    json: JsonOption = False,
 ) -> None:
     """End an approval now. What was already sent stays sent."""
-    broker = admin(policy, state)
+    broker = admin(policy, state, person)
     _report(
         broker.answer_call(id, "deny") if _is_call(id) else broker.answer_consent(id, "revoke"),
         json,
@@ -126,12 +142,13 @@ def revoke(
 @app.command()
 def clear(
     records: Annotated[list[str], typer.Argument(metavar="RECORD...")],
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Say that a picture shows nothing private, so that it blocks no more calls."""
-    report = admin(policy, state).clear_pictures(records)
+    report = admin(policy, state, person).clear_pictures(records)
     if json:
         say_message(report)
     else:

@@ -8,15 +8,15 @@ from pathlib import Path
 import grpc
 
 from flowseal.frontends.client.autostart import ensure_broker
-from flowseal.frontends.client.channel import open_channel, open_door
+from flowseal.frontends.client.channel import Metadata, explain, open_channel, open_door
 from flowseal.frontends.client.confined import confined_token
+from flowseal.frontends.client.remote import Remote, find_remote
 from flowseal.frontends.client.sign_in import SignIn
 from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
 from flowseal.places.folders import StateFolder, named_policy
 from flowseal.places.leases import Lease
 
 PathName = str | os.PathLike[str]
-Metadata = tuple[tuple[str, str], ...]
 
 _REVOKE_SECONDS = 2
 
@@ -33,16 +33,21 @@ class Access:
         autostart: bool = True,
         roams: bool = False,
         speaks: bool = False,
+        remote: Remote | None = None,
     ) -> None:
-        """With `roams`, each call's origin chooses its session, unless a token is given."""
+        """With `roams`, each call's origin chooses its session, unless a token is given.
+
+        A `remote` broker, by default the one at FLOWSEAL_URL, goes by the credential alone.
+        """
         self._session, self._roams, self._speaks = session, roams, speaks
         self._policy = named_policy(policy)
         self._state = StateFolder.find(state)
         self._confined = confined_token()
+        self.remote = None if self._confined else remote or find_remote(state, token)
         self._token = (self._confined or token or os.environ.get("FLOWSEAL_TOKEN", "")).strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise UsageError("The token has characters that no token has. Copy it again.")
-        self.given = bool(self._token)
+        self.given = bool(self._token or self.remote)
         named_socket = os.environ.get("FLOWSEAL_SOCKET")
         if named_socket and not self.given:
             raise UsageError("FLOWSEAL_SOCKET is set, so FLOWSEAL_TOKEN must be set too.")
@@ -55,14 +60,28 @@ class Access:
     @property
     def session_to_confirm(self) -> str | None:
         """A session that the caller asked for, although a given token decides it."""
-        return self._session if self.given and self._session not in ("", "default") else None
+        is_named = self._session not in ("", "default")
+        return self._session if self.given and is_named and not self.remote else None
 
     def open(self) -> tuple[grpc.Channel, Metadata]:
+        if self.remote:
+            metadata = self.metadata()
+            return self.remote.open(), metadata
         channel = open_door() if self._confined else open_channel(self.reach()[0])
-        return channel, (("authorization", f"Bearer {self._token}"),)
+        return channel, self.metadata()
+
+    def metadata(self) -> Metadata:
+        if self.remote:
+            return self.remote.metadata(self._session)
+        return (("authorization", f"Bearer {self._token}"),)
+
+    def explain(self, error: grpc.RpcError) -> FlowsealError:
+        return self.remote.explain(error) if self.remote else explain(error)
 
     def reach(self) -> tuple[Path, str]:
         """The agent socket and the token, once a broker runs."""
+        if self.remote:
+            raise UsageError("This needs a broker on this machine. Unset FLOWSEAL_URL.")
         if self._autostart:
             ensure_broker(self._state, self._policy)
         if not self.given:

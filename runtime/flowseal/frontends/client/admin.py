@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from flowseal.frontends.client.channel import Service
+import grpc
+
+from flowseal.frontends.client.channel import Metadata, Service
 from flowseal.frontends.client.confined import confined_token
-from flowseal.messages.errors import BrokerUnavailable
+from flowseal.frontends.client.remote import Remote
+from flowseal.messages.errors import BrokerUnavailable, FlowsealError
+from flowseal.places.folders import StateFolder
 from flowseal.v1 import admin_pb2 as pb
+from flowseal.wire.metadata import PERSON
 
 
 class Admin(Service):
@@ -20,6 +25,17 @@ class Admin(Service):
                 "The user can run this command outside."
             )
         return self._state.admin_socket
+
+    def issue_person_token(
+        self, person: str, *, approves: bool = False, speaks: bool = False, seconds: float
+    ) -> pb.IssuePersonTokenResponse:
+        rights = {"approves": approves, "speaks": speaks, "seconds": seconds}
+        return self._ask(
+            "IssuePersonToken", pb.IssuePersonTokenResponse, True, person=person, **rights
+        )
+
+    def revoke_person_tokens(self, person: str) -> pb.RevokePersonTokensResponse:
+        return self._ask("RevokePersonTokens", pb.RevokePersonTokensResponse, person=person)
 
     def issue_token(
         self, session: str, handed_over: bool = False, speaks: bool = False
@@ -78,3 +94,29 @@ class Admin(Service):
 
     def stop(self) -> pb.StopResponse:
         return self._ask("Stop", pb.StopResponse)
+
+
+class AdminFor(Admin):
+    """The operator, acting on one person's sessions and requests."""
+
+    def __init__(self, state: StateFolder, policy: Path | None, person: str) -> None:
+        super().__init__(state, policy)
+        self._person = person
+
+    def _open(self) -> tuple[grpc.Channel, Metadata]:
+        return super()._open()[0], ((PERSON, self._person.encode(errors="surrogateescape")),)
+
+
+class RemoteAdmin(Admin):
+    """A person, acting on their own. The broker refuses what is the operator's."""
+
+    def __init__(self, remote: Remote) -> None:
+        super().__init__(StateFolder.find(None), None)
+        self._remote = remote
+
+    def _open(self) -> tuple[grpc.Channel, Metadata]:
+        metadata = self._remote.metadata()
+        return self._remote.open(), metadata
+
+    def _explain(self, error: grpc.RpcError) -> FlowsealError:
+        return self._remote.explain(error)

@@ -16,14 +16,16 @@ from flowseal.messages.errors import (
     FlowsealError,
     PolicyRefused,
     SessionRevoked,
+    TooMany,
     UsageError,
 )
 from flowseal.places.folders import StateFolder, socket_target
 
 _Answer = TypeVar("_Answer", bound=Message)
+Metadata = tuple[tuple[str, str | bytes], ...]
 
 OTHER_VERSION = "The running broker is of another version. Run: flowseal stop"
-_OPTIONS = (
+OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # A call is sent once: the tool may have acted on it even though no answer came.
     ("grpc.enable_retries", 0),
@@ -53,6 +55,12 @@ class Service(ABC):
     @abstractmethod
     def _socket(self) -> Path: ...
 
+    def _open(self) -> tuple[grpc.Channel, Metadata]:
+        return open_channel(self._socket()), ()
+
+    def _explain(self, error: grpc.RpcError) -> FlowsealError:
+        return explain(error)
+
     def _ask(
         self, method: str, answer: type[_Answer], /, timed: bool = True, **fields: object
     ) -> _Answer:
@@ -61,13 +69,15 @@ class Service(ABC):
             request = asking(policy_path=self._policy, **fields).SerializeToString()
         except UnicodeError:
             raise UsageError("A session's name and the policy's path must be UTF-8.") from None
+        channel, metadata = self._open()
         try:
-            with open_channel(self._socket()) as channel:
+            with channel:
                 rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes]
                 rpc = channel.unary_unary(f"/{self._DESCRIPTOR.full_name}/{method}")
-                return answer.FromString(rpc(request, timeout=self._timeout if timed else None))
+                timeout = self._timeout if timed else None
+                return answer.FromString(rpc(request, timeout=timeout, metadata=metadata))
         except grpc.RpcError as error:
-            raise explain(error) from None
+            raise self._explain(error) from None
 
 
 def listens(path: Path) -> bool:
@@ -90,12 +100,12 @@ def listens(path: Path) -> bool:
 def open_channel(path: Path) -> grpc.Channel:
     if not listens(path):
         raise BrokerUnavailable(f"No broker runs in {path.parent}. Start one: flowseal serve")
-    return grpc.insecure_channel(socket_target(path), _OPTIONS)
+    return grpc.insecure_channel(socket_target(path), OPTIONS)
 
 
 def open_door() -> grpc.Channel:
     """The agent socket, from inside `flowseal run`."""
-    return grpc.insecure_channel("ipv4:{}:{}".format(*DOOR), _OPTIONS)
+    return grpc.insecure_channel("ipv4:{}:{}".format(*DOOR), OPTIONS)
 
 
 def explain(error: grpc.RpcError) -> FlowsealError:
@@ -115,6 +125,8 @@ def explain(error: grpc.RpcError) -> FlowsealError:
         return BrokerUnavailable("The broker did not answer in time. See broker.log in its state.")
     if code == grpc.StatusCode.ABORTED:
         return FlowsealError(details)
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return TooMany(details)
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return FlowsealError(OTHER_VERSION)
     return FlowsealError(f"The broker failed: {details}")

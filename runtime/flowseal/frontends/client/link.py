@@ -16,12 +16,15 @@ from queue import SimpleQueue
 
 import grpc
 
-from flowseal.frontends.client.access import Access, Metadata
-from flowseal.frontends.client.channel import explain
+from flowseal.frontends.client.access import Access
+from flowseal.frontends.client.channel import Metadata, explain
 from flowseal.messages.errors import BrokerUnavailable, FlowsealError, PolicyRefused, UsageError
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentStub
+from flowseal.v1.sign_in_pb2 import AnswerQuestionRequest, ShowQuestionRequest, ShowQuestionResponse
+from flowseal.v1.sign_in_pb2_grpc import SignInStub
 from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, JsonObject, dumps
+from flowseal.wire.metadata import ACCEPTED
 
 Outcome = pb.CallResult | FlowsealError
 Cancel = Callable[[], None]
@@ -45,7 +48,7 @@ class _Waiter:
 class Link:
     def __init__(self, access: Access) -> None:
         self.on_news: Callable[[News], None] = lambda news: None
-        self._access, self.signed_in = access, access.signed_in
+        self._access = access
         self._lock = threading.Lock()
         self._stream: _Stream | None = None
         self._closed = False
@@ -87,6 +90,26 @@ class Link:
         request = pb.ConfirmRequest(question=question, answer=answer)
         with self._unary() as (stub, metadata):
             return stub.Confirm(request, metadata=metadata).text
+
+    def show_question(self, id: str) -> ShowQuestionResponse:
+        """Empty, or a FlowsealError, unless this client may put it to its user."""
+        if self._access.remote:
+            with self._connection() as (channel, metadata):
+                request = ShowQuestionRequest(id=id)
+                return SignInStub(channel).ShowQuestion(request, metadata=metadata)
+        if signed_in := self._access.signed_in():
+            return signed_in[0].show_question(signed_in[1], id)
+        return ShowQuestionResponse()
+
+    def answer_question(self, id: str, answer: str) -> None:
+        if self._access.remote:
+            with self._connection() as (channel, metadata):
+                request = AnswerQuestionRequest(id=id, answer=answer)
+                SignInStub(channel).AnswerQuestion(request, metadata=metadata)
+        elif signed_in := self._access.signed_in():
+            signed_in[0].answer_question(signed_in[1], id, answer)
+        else:
+            raise UsageError("A token that was handed over cannot answer a question.")
 
     def hook(self, event: pb.HookEvent) -> pb.HookAnswer:
         with self._unary() as (stub, metadata):
@@ -133,12 +156,18 @@ class Link:
 
     @contextmanager
     def _unary(self) -> Iterator[tuple[AgentStub, Metadata]]:
+        with self._connection() as (channel, metadata):
+            yield AgentStub(channel), metadata
+
+    @contextmanager
+    def _connection(self) -> Iterator[tuple[grpc.Channel, Metadata]]:
+        """The stream's own, which a load balancer keeps with the same broker."""
         stream = self._current()
-        connection = stream.connected()
+        connection = stream.connected(), self._access.metadata()
         try:
             yield connection
         except grpc.RpcError as error:
-            raise stream.failure or explain(error) from None
+            raise stream.failure or self._access.explain(error) from None
         except ValueError:  # How gRPC says that the stream's end has just closed the channel.
             raise stream.failure or BrokerUnavailable(_LOST) from None
 
@@ -164,18 +193,22 @@ class _Stream:
         self._outbox: SimpleQueue[pb.ClientMessage | None] = SimpleQueue()
         self._settled = threading.Event()
         self._channel: grpc.Channel | None = None
-        self._connection: tuple[AgentStub, Metadata] | None = None
+        self._is_connected = False
+        self._credential = ""  # the last that was sent on the stream itself
         self._thread = threading.Thread(target=self._run, name="flowseal-link", daemon=True)
         self._thread.start()
 
-    def connected(self) -> tuple[AgentStub, Metadata]:
+    def connected(self) -> grpc.Channel:
         self._settled.wait()
-        if not self._connection:
+        if not (self._is_connected and self._channel):
             raise self.failure or BrokerUnavailable(_LOST)
-        return self._connection
+        return self._channel
 
     def start(self, request: pb.CallRequest, waiter: _Waiter) -> Cancel:
         with self._lock:
+            if (remote := self._access.remote) and (now := remote.credential()) != self._credential:
+                self._credential = now
+                self._outbox.put(pb.ClientMessage(credential=now))
             number = request.id = next(self._ids)
             if not (failure := self.failure):
                 self._waiters[number] = waiter
@@ -187,7 +220,7 @@ class _Stream:
 
     def close(self) -> None:
         self._end(UsageError(_CLOSED))
-        if self._connection and threading.current_thread() is not self._thread:
+        if self._is_connected and threading.current_thread() is not self._thread:
             self._thread.join(1)
 
     def _cancel(self, number: int) -> None:
@@ -199,9 +232,10 @@ class _Stream:
             return self._waiters.pop(number, None)
 
     def _outgoing(self) -> Iterator[pb.ClientMessage]:
+        self._settled.wait()
         while (message := self._outbox.get()) is not None:
             # A call that was given up while the broker was starting must not run after all.
-            if message.cancel or message.call.id in self._waiters:
+            if not message.HasField("call") or message.call.id in self._waiters:
                 yield message
 
     def _run(self) -> None:
@@ -209,8 +243,11 @@ class _Stream:
         try:
             self._exchange()
         except grpc.RpcError as error:
-            if not isinstance(explained := explain(error), BrokerUnavailable):
+            explained = self._access.explain(error)
+            if not isinstance(explained, BrokerUnavailable):
                 failure = explained
+            elif self._access.remote and not self._is_connected:
+                failure = BrokerUnavailable(f"{explained} Nothing was sent.")
         except FlowsealError as error:
             failure = error
         except ValueError:
@@ -224,7 +261,7 @@ class _Stream:
         if self.failure:
             return
         stub = AgentStub(self._channel)
-        if self._access.given:
+        if self._access.given and not self._access.remote:
             _knock(stub, metadata)
         if wanted := self._access.session_to_confirm:
             bound = stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata).session
@@ -234,7 +271,10 @@ class _Stream:
                     "Leave out the session."
                 )
         messages = stub.Exchange(self._outgoing(), metadata=metadata)
-        self._connection = stub, metadata
+        if self._access.remote and ACCEPTED not in (messages.initial_metadata() or ()):
+            list(messages)  # which raises the refusal
+            return
+        self._is_connected = True
         self._settled.set()
         for message in messages:
             kind = message.WhichOneof("message")

@@ -243,9 +243,9 @@ class Connection:
 
     def _ask(self, entry: _Open, sent: Form, block: pb.CallResult) -> JsonObject | None:
         question = None
-        if self._may_ask and (signed_in := self._link.signed_in()):
+        if self._may_ask:
             with suppress(FlowsealError):
-                question = signed_in[0].show_question(signed_in[1], block.block.question)
+                question = self._link.show_question(block.block.question)
         if not (question and question.text and self._is_open(entry)):
             return payload_of(block)
         if entry.request.revision == rpc.STATELESS_REVISION:
@@ -256,9 +256,9 @@ class Connection:
         self, entry: _Open, block: pb.CallResult, answer: Answer | None
     ) -> JsonObject | None:
         """An answer that the broker does not take leaves the block as it is."""
-        if answer and self._is_open(entry) and (signed_in := self._link.signed_in()):
+        if answer and self._is_open(entry):
             try:
-                signed_in[0].answer_question(signed_in[1], block.block.question, answer)
+                self._link.answer_question(block.block.question, answer)
             except FlowsealError:
                 return payload_of(block)
             if answer == "deny":

@@ -25,7 +25,8 @@ class Broker:
         self._session, self._policy, self._state = session, names.policy(policy), names.state(state)
         self._is_confined = confined_token() is not None
         token = os.environ.get("FLOWSEAL_TOKEN", "").strip()
-        self._has_token = self._is_confined or bool(token or os.environ.get("FLOWSEAL_SOCKET"))
+        elsewhere = os.environ.get("FLOWSEAL_SOCKET") or os.environ.get("FLOWSEAL_URL", "").strip()
+        self._has_token = self._is_confined or bool(token or elsewhere)
         self.forks = (
             "" if self._has_token else f"{self._state}/forks"
         )  # a token decides the session
