@@ -1,5 +1,6 @@
 // oidc-provider on loopback. Arguments: its node_modules, and a file for each request as JSON.
 // A resource whose URL has "brief" gets tokens that last 6 s.
+// One whose URL has "broker" gets JWTs, with the account's address.
 import { appendFileSync } from "node:fs";
 import { createServer } from "node:http";
 
@@ -26,13 +27,18 @@ const provider = new Provider(issuer, {
   issueRefreshToken: () => true,
   expiresWithSession: () => false,
   ttl: { AccessToken: (_, token) => (token.aud.includes("brief") ? 6 : 3600) },
+  extraTokenClaims: (_, token) =>
+    token.aud.includes("broker") ? { email: `${token.accountId}@example.org` } : undefined,
   features: {
     registration: { enabled: true },
     revocation: { enabled: true },
     introspection: { enabled: true, allowedPolicy: () => true },
     resourceIndicators: {
       enabled: true,
-      getResourceServerInfo: (_, audience) => ({ scope: "read write", audience }),
+      getResourceServerInfo: (_, audience) =>
+        audience.includes("broker")
+          ? { scope: "read flowseal:approve", audience, accessTokenFormat: "jwt" }
+          : { scope: "read write", audience },
     },
   },
 });

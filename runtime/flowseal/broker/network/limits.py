@@ -40,6 +40,9 @@ class OpenRequests:
     def __init__(self) -> None:
         self._open: Counter[Hashable] = Counter()
 
+    def __contains__(self, who: Hashable) -> bool:
+        return who in self._open
+
     @contextmanager
     def one_more(self, who: Hashable) -> Iterator[None]:
         if self._open[who] >= MAX_OPEN:

@@ -153,7 +153,7 @@ class Listener:
             raise BrokerUnavailable(STOPPING)
         service = method.containing_service.name
         caller = await self._callers.identify(credential_in(context))
-        if method.server_streaming or service != "Agent":  # a client that is new
+        if method.server_streaming or caller.person not in self._open:  # a client that is new
             await asyncio.shield(self._own.admit_client())
         guest = self._callers.guest(caller)
         if guest:
@@ -161,7 +161,7 @@ class Listener:
         needs = OFFERED.get(name := f"{service}.{method.name}")
         self._callers.charge(guest, is_call=needs is Needs.CALL)
         _refuse_unless_entitled(caller, name, needs)
-        with self._open.one_more(guest):
+        with self._open.one_more(caller.person):
             async with nullcontext(self._own) as lifetime:
                 visit = Visit(caller, guest, lifetime, text_in(context, metadata.SESSION))
                 request = incoming if method.client_streaming else await anext(incoming, None)
