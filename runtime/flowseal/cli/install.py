@@ -32,10 +32,10 @@ def install(
     folder = StateFolder.find(state)
     loaded = load_policy(policy_path(policy), folder)
     for name in servers or ():
-        if name not in loaded.servers:
-            known = ", ".join(loaded.servers) or "none"
+        if name not in loaded.every_server:
+            known = ", ".join(loaded.every_server) or "none"
             raise UsageError(f"{loaded.path} has no server {name!r}. It has: {known}.")
-    names = list(dict.fromkeys(servers or loaded.servers))
+    names = list(dict.fromkeys(servers or loaded.every_server))
     results = install_servers(loaded, names, update, warn)
     failed = {result.name for result in results if result.status == "failed"}
     for result in results:
@@ -46,7 +46,7 @@ def install(
             say(f"{result.name}: {result.package} is {when} installed. {result.note}".rstrip())
     if not (results or json):
         say("Nothing to install: no such server has a `package`.")
-    names = [name for name in names if name not in failed]
+    names = [name for name in names if name not in failed and name in loaded.servers]
     trials = try_servers(load_policy(loaded.path, folder), names, folder, is_local=local_trial)
     if json:
         say_json({"servers": [one.as_json() for one in results], "trials": report.as_json(trials)})

@@ -38,7 +38,7 @@ def install(
     system = os.geteuid() == 0 if system is None else system
     own = xdg("XDG_CONFIG_HOME", ".config").parent / "systemd/user"
     into = into or (Path("/etc/systemd/system") if system else own)
-    sources = loaded.secret_sources
+    sources = (*loaded.secret_sources, *loaded.unused_secrets)
     names = sorted({source.credential for source in sources if source.credential})
     credentials = {name: loaded.credentials / name for name in names}
     # The service must find the same programs, models and packages as this shell does.

@@ -33,7 +33,7 @@ def code_paths(policy: Policy | None) -> set[str]:
     """Whoever can change the broker's code, or a server's, can act as it."""
     models = policy.declassifier.models if policy else models_folder()
     ours = Path(__file__).parents[1], sys.prefix, sys.base_prefix, models, servers_folder()
-    servers = (*policy.servers.values(), *policy.left_out) if policy else ()
+    servers = list(policy.every_server.values()) if policy else []
     code = set(map(str, ours)).union(*map(_code_of, servers))
     if policy and any(server.package for server in servers):
         code.add(str(lock_path(policy.path)))

@@ -63,9 +63,11 @@ def load_policy(
     load = partial(_load, path, text, is_strict, lock or lock_path(path))
     if person or "people" not in document:
         return load(document, state, person)
+    policy = load(deepcopy(document), state, None)
+    if not policy.people.allowed:
+        return policy
     # A fault in what people get must stop the broker's start, not each person's first call.
-    theirs = load(deepcopy(document), state and state.of_person(_MADE_UP), _MADE_UP)
-    return replace(load(document, state, None), for_people=theirs)
+    return replace(policy, for_people=load(document, state and state.of_person(_MADE_UP), _MADE_UP))
 
 
 def _load(

@@ -279,6 +279,11 @@ class Policy:
     unused_secrets: tuple[SecretSource, ...] = ()
 
     @property
+    def every_server(self) -> dict[str, Server]:
+        """Also those that the file has only for others."""
+        return {**self.servers, **{server.name: server for server in self.left_out}}
+
+    @property
     def credentials(self) -> Path:
         """The folder from which the systemd unit loads each `credential`."""
         return self.path.parent / "credentials"

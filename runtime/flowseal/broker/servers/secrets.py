@@ -186,6 +186,7 @@ def _value_of(source: SecretSource) -> str:
         if value.strip():
             cause = f"holds a NUL or is over {MAX_BYTES >> 10} KiB"
     fix = "Set it where the broker starts, and restart it." if source.env else "Fix that."
+    fix = "Ask the broker's operator to put yours there." if source.is_personal else fix
     raise MissingSecret(
         f"the secret {source.name} comes from {source.origin}, which {cause}. {fix}"
     )

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
+from flowseal.cli.policy import people_report
 from flowseal.flow import ANYONE, PUBLIC, Folder, Label, Parties, Party
 from flowseal.flow.integrity.writers import server_named, uncovered_writers
 from flowseal.flow.parties import in_full
+from flowseal.flow.separation import STAND_IN, USER
 from flowseal.policy.compiling.private_parts import beside_writable
 from flowseal.policy.model import Policy, Server, ToolRule
 from flowseal.policy.reading.schema import NOTHING
@@ -28,6 +30,7 @@ def as_json(policy: Policy) -> JsonObject:
         "judge": _judge(policy),
         "integrity": policy.integrity.enabled,
         "servers": [_server_json(server) for server in policy.servers.values()],
+        "people": people_report.as_json(policy),
     }
 
 
@@ -66,6 +69,7 @@ def _server_json(server: Server) -> JsonObject:
             for s in server.secrets
         ],
         "logged_in": bool(server.oauth and server.oauth.login),
+        "shared_with": _names(server.reach.sharers),
         "audience": _names(server.reach.audience(frozenset())),
         "readers": None if label is None else _names(label.readers),
         "written_by": _names(server.writers),
@@ -108,14 +112,15 @@ def in_words(policy: Policy) -> Iterator[str]:
         yield "Integrity is off, so a stranger's words can steer any tool."
     if policy.consent.mail:
         yield f"Owners are asked for consent by mail, through {policy.consent.mail.server}."
-    if not policy.servers:
+    if not policy.every_server:
         yield "There are no servers. Add one under [servers.NAME]."
-    for server in policy.servers.values():
+    for server in policy.every_server.values():
         yield ""
         yield server.name
-        yield from (f"  {line}" for line in _server_in_words(server))
+        yield from (f"  {line.replace(STAND_IN, USER)}" for line in _server_in_words(server))
         if policy.integrity.enabled:
             yield from (f"  {line}" for line in _integrity_in_words(server))
+    yield from people_report.in_words(policy)
 
 
 def _server_in_words(server: Server) -> Iterator[str]:
@@ -152,6 +157,8 @@ def _server_in_words(server: Server) -> Iterator[str]:
         yield f"Reaches {_listed(reach.network, anyone='any public host')}."
     if server.custodians:
         yield f"Uses your own services: {', '.join(map(str, server.custodians))}."
+    if reach.sharers:
+        yield f"Its account is also used by {_listed(reach.sharers)}."
     if server.requests:
         yield f"May always send them: {', '.join(_requests(server.requests))}."
     for secret in server.secrets:

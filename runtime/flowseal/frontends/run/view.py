@@ -44,6 +44,7 @@ def spec_for(
     searched = (env.get("PATH") or os.environ.get("PATH", ""), theirs.env["PATH"])
     path = ":".join((*searched, *(one.env["PATH"] for one in ours))).split(":")
     data = tuple(sorted(_data(policy)))
+    peoples = [lots.parent for lots in policy.lots] if policy else []
     withheld = [*map(os.path.realpath, hidden), *data]
     code = [p for p in outfit.code if not any(is_within(os.path.realpath(p), w) for w in withheld)]
     shown = (*read, *write, *theirs.paths, *program)
@@ -55,7 +56,7 @@ def spec_for(
         read=read,
         write=write,
         hidden=hidden,
-        hidden_unless_listed=(*data, *outfit.settings),
+        hidden_unless_listed=(*data, *outfit.settings, *peoples),
         read_only=tuple(sorted(code_paths(policy).union(program, outfit.reserved))),
         cwd=cwd if _leads_to(cwd, shown, (*hidden, *data)) else None,
         limits=LIMITS,

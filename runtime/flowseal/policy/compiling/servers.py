@@ -88,12 +88,12 @@ def compile_server(place: Place, name: str, table: ServerTable, setting: Setting
         databases=frozenset(one.host for one in table.custodians if one.is_database),
         holds_secret=bool(table.secrets or (oauth and oauth.login)),
         sharers=in_realm(table.realm or name, table.shared_with),
-        is_personal=place.is_personal,
+        is_personal=place.is_personal or bool(oauth and oauth.login),
     )
     if reach.sharers and not (reach.custodians or reach.network):
         place.at("shared_with").error("is for an account at a host. Share a folder under [paths].")
     is_written = any(map(sharing_data_with(setting.writable_by_all), folders_of(reach)))
-    other_writers = reach.sharers.union(setting.allowed if is_written else ())
+    other_writers = united([reach.sharers, setting.allowed if is_written else frozenset()])
     writers = server_writers(name, table, reach, setting.written_by)
     routes = compile_routes(place, table, setting.trust.untrusted, setting.consent)
     check_requests(place, table)

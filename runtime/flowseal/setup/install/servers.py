@@ -33,12 +33,12 @@ def install_servers(
 ) -> list[Result]:
     async def install_all() -> list[Result]:
         async with Installer(policy.layers, progress) as installer:
-            servers = (policy.servers[name] for name in names)
+            servers = (policy.every_server[name] for name in names)
             jobs = (_install(installer, s, s.package, update) for s in servers if s.package)
             return await asyncio.gather(*jobs)
 
     results = asyncio.run(install_all())
-    packages = [server.package for server in policy.servers.values() if server.package]
+    packages = [server.package for server in policy.every_server.values() if server.package]
     packages += (result.package for result in results if result.status != "failed")
     save_locks(policy.path, packages, progress)
     return results
