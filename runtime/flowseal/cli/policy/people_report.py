@@ -28,8 +28,9 @@ def in_words(policy: Policy) -> Iterator[str]:
     yield f"People ({allowed}) may sign in with a token{through}."
     yield '  Each is the "you" of their own sessions, and an outsider to the others.'
     for name, server in theirs.servers.items():
-        own, shared = (", ".join(names) or "nothing" for names in _parts(server).values())
-        yield f"  {name}: each has of their own {own}; all share {shared}."
+        own, shared = map(", ".join, _parts(server).values())
+        parts = own and f"each has of their own {own}", shared and f"all share {shared}"
+        yield f"  {name}: {'; '.join(filter(None, parts)) or 'has no paths, accounts or secrets'}."
         if (yours := policy.servers.get(name, server).oauth) and yours.login:
             yield f"  {name}: your login is not theirs, so they reach it with none."
     for server in theirs.left_out:
