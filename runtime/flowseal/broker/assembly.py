@@ -28,7 +28,6 @@ from flowseal.broker.sessions.holdings import Holdings
 from flowseal.broker.sessions.labelling import Labelling
 from flowseal.broker.telemetry import Telemetry
 from flowseal.declassify.shared.interface import Declassifier
-from flowseal.flow import RecordId
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy
 from flowseal.sandbox.network.probe import probe_redirect
@@ -66,11 +65,6 @@ class Variation:
     declassifier: Callable[[Declassifier], Declassifier] = lambda real: real
 
 
-async def private_taint(state: State) -> set[RecordId]:
-    """What the sessions in use hold, and their next checks will need."""
-    return {record for session in state.sessions.awake for record in session.private}
-
-
 @asynccontextmanager
 async def open_broker(
     policy: Policy,
@@ -102,7 +96,7 @@ async def open_broker(
         declassifier = await borrow(lasting.keeper)
         parts.push_async_callback(declassifier.close)
         await declassifier.start()
-        declassifier.prepare(await private_taint(state))
+        declassifier.prepare(state.sessions.private_taint())
         # Clearing goes on over a reload, so it has a loan that does not end with the policy.
         await lasting.prepare(policy, await borrow(lasting.keeper))
         holdings, files = lasting.holdings, lasting.files
@@ -120,7 +114,7 @@ async def open_broker(
         parts.push_async_callback(images.close)
         labelling = Labelling(policy, state, holdings, files, declassifier, images)
         gate = variation.gate(policy, state, declassifier, labelling, journal)
-        write_order = WriteOrder(policy.servers.values())
+        write_order = WriteOrder(policy.servers.values(), state.sharing)
         integrity = Integrity(policy, state, catalog.described)
         pipeline = Pipeline(
             *(policy.trust, state, supervisor, gate, integrity, holdings, files),

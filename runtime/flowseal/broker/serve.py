@@ -19,6 +19,7 @@ from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.network.listener import Listener
 from flowseal.broker.network.ports import Ports
+from flowseal.broker.recovery import keep_in_step
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
 from flowseal.broker.rpc.hooks import HookService
@@ -82,6 +83,7 @@ async def _serve(
             loop.add_signal_handler(signal.SIGHUP, hang_up)
             await retention.sweep(lifetime)
             sockets.callback(asyncio.create_task(retention.keep_up(lifetime)).cancel)
+            sockets.callback(asyncio.create_task(keep_in_step(lifetime)).cancel)
 
             checks = await _listen(lifetime, hook_socket, shared_socket, ports, sockets)
             log.info("ready: policy %s, state %s", policy.path, lifetime.folder.path)

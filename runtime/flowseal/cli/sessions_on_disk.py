@@ -16,7 +16,7 @@ from flowseal.messages.errors import BrokerUnavailable, FlowsealError
 from flowseal.places.folders import StateFolder, named_policy, policy_path
 from flowseal.state.database import StateError
 from flowseal.state.folder import Claimed, claim
-from flowseal.state.tables import open_state
+from flowseal.state.tables import has_state, open_state
 from flowseal.v1 import admin_pb2 as pb
 
 _Report = TypeVar("_Report")
@@ -33,7 +33,7 @@ class OnDisk:
             async with open_state(self._folder, read_only=read_only) as state:
                 return await operating.listed(state, most, lambda: user, {}, has_integrity)
 
-        if not self._folder.database.exists():
+        if not has_state(self._folder):
             return pb.ListSessionsResponse()
         user, has_integrity = self._settings()
         with suppress(StateError):  # an older format must be migrated, and damage is met again

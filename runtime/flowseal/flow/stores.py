@@ -42,6 +42,11 @@ def within(path: str, folders: Iterable[str]) -> bool:
     return any(lies_in(path, folder) for folder in folders)
 
 
+def is_path(store: Store) -> bool:
+    """Or else it is a custodian's."""
+    return store.startswith(("/", FILES))
+
+
 def path_of(file: Store) -> str:
     return file.removeprefix(FILES).removesuffix("/.") or "/"
 

@@ -91,6 +91,11 @@ class StateFolder:
         return self.path / "state.db"
 
     @property
+    def host(self) -> Path:
+        """In place of `database`, where the state is in PostgreSQL: what this host is called."""
+        return self.path / "host.json"
+
+    @property
     def broker_log(self) -> Path:
         """The output of a broker that a front end started."""
         return self.path / "broker.log"

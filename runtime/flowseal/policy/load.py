@@ -1,5 +1,6 @@
 """Loads a policy file, or refuses it with everything that is wrong."""
 
+import hashlib
 import os
 from contextlib import suppress
 from copy import deepcopy
@@ -120,6 +121,8 @@ def _load(
     check_realms(top, table, [one.server for one in servers])
     whole = Policy(
         path=path.absolute(),
+        text=text,
+        digest=hashlib.sha256(repr(document).encode()).hexdigest(),
         trust=trust,
         declassifier=_declassifier(top.at("declassifier"), table.declassifier),
         layers=Layers(table.sandbox.seccomp, table.sandbox.landlock, table.sandbox.ebpf),

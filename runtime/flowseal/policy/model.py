@@ -263,6 +263,8 @@ class Policy:
     declassifier: DeclassifierSettings
     layers: Layers
     servers: Mapping[str, Server]
+    text: str = field(default="", repr=False)
+    digest: str = ""  # of what the file says, with its profiles. Comments and layout do not count.
     warnings: tuple[str, ...] = ()
     consent: ConsentSettings = ConsentSettings()
     broker: BrokerSettings = BrokerSettings()

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from flowseal.flow import Grants, Host, Parties, Party, Person, RecordId
+from flowseal.flow import Grants, Host, Parties, Party, Person, RecordId, fold
 from flowseal.state.database import Database
+from flowseal.state.settings import Settings
 from flowseal.state.spelling import read_party, spell_party
 
 Destination = Person | Host
@@ -41,7 +42,7 @@ class Request:
 
 class Consents:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._settings = database, Settings(database)
 
     async def ask(
         self,
@@ -80,32 +81,27 @@ class Consents:
     async def renew_link(self, number: int) -> int:
         """Gives how many links there have now been."""
         async with self._database.transaction():
-            query = "UPDATE consents SET links = links + 1, link_is_live = 1 WHERE id = ?"
+            query = "UPDATE consents SET links = links + 1, link_is_live = TRUE WHERE id = ?"
             await self._database.run(query, number)
             return int(
                 await self._database.value("SELECT links FROM consents WHERE id = ?", number)
             )
 
     async def spend_links(self) -> None:
-        await self._database.run("UPDATE consents SET link_is_live = 0 WHERE link_is_live")
+        await self._database.run("UPDATE consents SET link_is_live = FALSE WHERE link_is_live")
 
     async def signing_key(self) -> bytes:
         """For owners' links. It is made at first use."""
-        query = "INSERT OR IGNORE INTO settings VALUES ('link key', ?)"
+        query = "INSERT INTO settings VALUES ('link key', ?) ON CONFLICT DO NOTHING"
         async with self._database.transaction():
             await self._database.run(query, secrets.token_bytes(32))
-        return bytes(
-            await self._database.value("SELECT value FROM settings WHERE name = 'link key'")
-        )
+        return bytes(await self._settings.get("link key"))
 
     async def page_port(self, chosen: int | None = None) -> int:
         """The port in links already sent, or 0. `chosen` replaces it."""
         if chosen is not None:
-            async with self._database.transaction():
-                await self._database.run("REPLACE INTO settings VALUES ('page port', ?)", chosen)
-        return int(
-            await self._database.value("SELECT value FROM settings WHERE name = 'page port'") or 0
-        )
+            await self._settings.put("page port", str(chosen))
+        return int(await self._settings.get("page port") or 0)
 
     async def find(self, number: int) -> Request | None:
         return next(iter(await self._where("id = ?", number)), None)
@@ -115,18 +111,18 @@ class Consents:
         if destination is None:
             return await self._where("expires > ?", time.time())
         return await self._where(
-            "expires > ? AND destination = ?", time.time(), spell_party(destination)
+            "expires > ? AND lower(destination) = ?", time.time(), fold(spell_party(destination))
         )
 
     async def latest(self, count: int) -> list[Request]:
-        return await self._where("id > (SELECT max(id) FROM consents) - ?", count)
+        return await self._where("id IN (SELECT id FROM consents ORDER BY id DESC LIMIT ?)", count)
 
     async def grants(self, audience: Parties) -> Grants:
         if await self._database.value("SELECT 1 FROM consents LIMIT 1") is None:
             return {}
         query = (
             "SELECT record FROM consents JOIN consent_records ON consent = id "
-            "WHERE destination IN (?, ?) AND expires > ? AND status = 'approved'"
+            "WHERE lower(destination) IN (?, ?) AND expires > ? AND status = 'approved'"
         )
         rows = {
             m: await self._database.column(query, *_spellings(m), time.time()) for m in audience
@@ -175,4 +171,4 @@ class Consents:
 def _spellings(member: Party) -> tuple[str, str]:
     """Consent for an id that names no service is for that id on each."""
     anywhere = Person(member.name) if isinstance(member, Person) else member
-    return spell_party(member), spell_party(anywhere)
+    return fold(spell_party(member)), fold(spell_party(anywhere))

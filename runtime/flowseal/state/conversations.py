@@ -26,7 +26,8 @@ class Conversations:
 
     async def save(self, conversation: Conversation) -> None:
         async with self._database.transaction():
-            query = "REPLACE INTO conversations VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            await self._database.run("DELETE FROM conversations WHERE id = ?", conversation.id)
+            query = "INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             await self._database.run(query, *astuple(conversation))
 
     async def move(self, old: str, new: str) -> None:

@@ -2,18 +2,25 @@
 
 An engine may suspend its caller at any statement. So a transaction has the database to itself
 until it ends, and whatever must be checked and then changed is done within one.
+
+Other brokers may share the database. So whatever is copied in memory has a topic: who changes it
+announces that, and the others' followers read it again before their next transaction or call.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, Literal
 
-from flowseal.messages.errors import FlowsealError
+from flowseal.messages.errors import FlowsealError, UsageError
+from flowseal.state.sharing import Sharing
 
 # Every commit survives the broker's death, and a flushed one survives a power cut too.
 Mode = Literal["flushed", "unflushed", "snapshot"]
+Topic = Literal["sessions", "holdings", "stores", "pins", "questions", "erased", "expired"]
+
+AMONG = "IN (SELECT value FROM json_each(?))"  # its value is a list
 
 RESTORE = "Use `flowseal state restore` with a backup, or choose another --state folder."
 
@@ -29,8 +36,13 @@ def damaged(where: object, cause: str) -> StateError:
 class Database(ABC):
     """An engine fills in the abstract methods, and raises StateError for every failure."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    person = 0  # the policy's user
+
+    def __init__(self, name: str, sharing: Sharing | None = None) -> None:
+        self.name, self.sharing = name, sharing or Sharing()
+        # They may read the state, and may be run twice for one change.
+        self.followers: dict[Topic, Callable[[], Awaitable[None]]] = {}
+        self._announced: set[Topic] = set()
         self._turn = asyncio.Lock()
         self._owner: asyncio.Task[Any] | None = None
         self._after_commit: list[Callable[[], object]] = []
@@ -46,6 +58,31 @@ class Database(ABC):
     def after_commit(self, action: Callable[[], object]) -> None:
         """Copies in memory change here, so that they never run ahead of the disk."""
         self._after_commit.append(action)
+
+    def announce(self, topic: Topic) -> None:
+        """Part of the transaction that changes it."""
+        self._announced.add(topic)
+
+    async def catch_up(self) -> None:  # noqa: B027
+        """Runs the followers of what other brokers have announced."""
+
+    @asynccontextmanager
+    async def turn(self, name: str) -> AsyncIterator[None]:
+        """One of this person's at a time, at all brokers. Not within a transaction."""
+        async with self.sharing.turn(f"{self.person} {name}"):
+            yield
+
+    async def of_person(self, name: str) -> "Database":
+        """The same tables, with only the rows of somebody who has signed in."""
+        raise UsageError("People other than the policy's `user` need FLOWSEAL_DATABASE.")
+
+    async def people(self) -> list[str]:
+        """All who have signed in."""
+        return []
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._owner is asyncio.current_task()
 
     async def run(self, sql: str, *values: object) -> list[Any]:
         async with self._alone():
@@ -69,15 +106,15 @@ class Database(ABC):
         return rows[0][0] if rows else None
 
     def _alone(self) -> AbstractAsyncContextManager[None]:
-        return nullcontext() if self._owner is asyncio.current_task() else self._turn
+        return nullcontext() if self.is_in_transaction else self._turn
 
     def _within(self, mode: Mode) -> AbstractAsyncContextManager[None]:
-        return nullcontext() if self._owner is asyncio.current_task() else self._outermost(mode)
+        return nullcontext() if self.is_in_transaction else self._outermost(mode)
 
     @asynccontextmanager
     async def _outermost(self, mode: Mode) -> AsyncIterator[None]:
         async with self._turn:
-            self._owner, self._after_commit = asyncio.current_task(), []
+            self._owner, self._after_commit, self._announced = asyncio.current_task(), [], set()
             try:
                 await self._begin(mode)
                 yield

@@ -28,9 +28,13 @@ class Definitions:
 
     async def pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
         async with self._database.transaction():
-            await self._database.run("INSERT OR IGNORE INTO pinned_servers VALUES (?)", server)
+            query = "INSERT INTO pinned_servers VALUES (?) ON CONFLICT DO NOTHING"
+            await self._database.run(query, server)
+            query = "DELETE FROM pins WHERE server = ? AND kind = ? AND name = ?"
+            await self._database.run_each(query, ((server, *key) for key in definitions))
             rows = ((server, *key, json.dumps(item)) for key, item in definitions.items())
-            await self._database.run_each("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)", rows)
+            await self._database.run_each("INSERT INTO pins VALUES (?, ?, ?, ?)", rows)
+            self._database.announce("pins")
 
     async def listing(self, server: str, digest: str) -> JsonObject | None:
         """What was noted of the server, if it had this digest then."""
@@ -42,7 +46,8 @@ class Definitions:
 
     async def note_listing(self, server: str, digest: str, listing: JsonObject | None) -> None:
         async with self._database.transaction(flush=False):
-            query = "INSERT OR REPLACE INTO listings VALUES (?, ?, ?)"
+            await self._database.run("DELETE FROM listings WHERE server = ?", server)
+            query = "INSERT INTO listings VALUES (?, ?, ?)"
             await self._database.run(query, server, digest, json.dumps(listing))
 
     async def claims(self) -> dict[Key, str]:
@@ -51,5 +56,7 @@ class Definitions:
 
     async def claim(self, claims: Mapping[Key, str]) -> None:
         async with self._database.transaction():
+            await self._database.run_each("DELETE FROM claims WHERE kind = ? AND name = ?", claims)
             rows = ((*key, server) for key, server in claims.items())
-            await self._database.run_each("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", rows)
+            await self._database.run_each("INSERT INTO claims VALUES (?, ?, ?)", rows)
+            self._database.announce("pins")

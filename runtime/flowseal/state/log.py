@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from flowseal.messages.terminal import printable
 from flowseal.state.database import Database
+from flowseal.state.settings import Settings
 
 Event = Literal[
     "allow", "block", "read", "denial", "fault", "consent",
@@ -102,10 +103,13 @@ class Log:
         details = {name: _bounded(value) for name in _DETAILS if (value := getattr(entry, name))}
         detail = json.dumps(details)
         async with self._database.transaction(flush=False):
-            last = await self._database.run("SELECT id, hash FROM log ORDER BY id DESC LIMIT 1")
-            _, link = last[0] if last else await self._anchor()
-            # Counting on from the sequence leaves a gap where entries were cut off the end.
-            number = await self._issued() + 1
+            [(issued, link)] = await self._database.run(
+                "SELECT (SELECT number FROM log_issued), "
+                "(SELECT hash FROM log ORDER BY id DESC LIMIT 1)"
+            )
+            link = link or (await self._anchor()).hash
+            # Counting on from the last issued leaves a gap where entries were cut off the end.
+            number = (issued or 0) + 1
             row = number, time.time(), entry.event, entry.session, entry.server, entry.call, detail
             await self._database.run(
                 "INSERT INTO log VALUES (?,?,?,?,?,?,?,?)", *row, _hash(link, row)
@@ -176,7 +180,7 @@ class Log:
             query = "SELECT id, hash FROM log WHERE id < ? ORDER BY id DESC LIMIT 1"
             for number, link in await database.run(query, kept or await self._issued() + 1):
                 anchor = json.dumps([number, link.hex()])
-                await database.run("REPLACE INTO settings VALUES ('log anchor', ?)", anchor)
+                await Settings(database).put("log anchor", anchor)
                 await database.run("DELETE FROM log WHERE id <= ?", number)
                 await database.run("DELETE FROM matches WHERE decision <= ?", number)
 
@@ -188,12 +192,10 @@ class Log:
             number = rows[-1][0]
 
     async def _issued(self) -> int:
-        return int(
-            await self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'log'") or 0
-        )
+        return int(await self._database.value("SELECT number FROM log_issued") or 0)
 
     async def _anchor(self) -> Head:
-        stored = await self._database.value("SELECT value FROM settings WHERE name = 'log anchor'")
+        stored = await Settings(self._database).get("log anchor")
         with suppress(ValueError, TypeError):  # with none that can be read, d1 must come first
             number, link = json.loads(stored)
             return Head(int(number), bytes.fromhex(link))

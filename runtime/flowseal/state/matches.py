@@ -26,7 +26,8 @@ class Matches:
     async def add(self, decision: str, places: Iterable[tuple[RecordId, int, int, bool]]) -> None:
         """Part of the block's transaction. A place is a record, a start, an end and if shared."""
         rows = ((read_id(decision, "d"), *place) for place in places)
-        await self._database.run_each("INSERT OR IGNORE INTO matches VALUES (?,?,?,?,?)", rows)
+        query = "INSERT INTO matches VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        await self._database.run_each(query, rows)
 
     async def of(self, decision: int, named: Iterable[RecordId]) -> list[Match]:
         """The records with words, then the others that are named, less those since deleted."""

@@ -1,12 +1,10 @@
 """What each session holds, counted without loading any."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass, field
 
 from flowseal.flow import Person
-from flowseal.state.database import Database
-from flowseal.state.sessions import AMONG
+from flowseal.state.database import AMONG, Database
 from flowseal.state.spelling import read_label
 
 _HAS_WORDS = "EXISTS (SELECT 1 FROM words WHERE session = sessions.id AND is_typed)"
@@ -33,15 +31,16 @@ class Overview:
         async with database.snapshot():
             rows = await database.run(
                 f"SELECT sessions.id, name, used, {_HAS_WORDS}, client, folder FROM sessions "
-                "LEFT JOIN conversations ON conversations.id = name WHERE name NOT NULL "
+                "LEFT JOIN conversations ON conversations.id = name WHERE name IS NOT NULL "
                 "ORDER BY used DESC, sessions.id DESC LIMIT ?",
-                most or -1,
+                most or 1 << 62,
             )
             found = {number: Summary(*rest) for number, *rest in rows}
             counts = await database.run(
                 "SELECT session, spelling, count(*) FROM taint JOIN records ON records.id = record "
-                f"JOIN labels ON labels.id = label WHERE session {AMONG} GROUP BY session, label",
-                json.dumps(list(found)),
+                f"JOIN labels ON labels.id = label WHERE session {AMONG} "
+                "GROUP BY session, spelling",
+                list(found),
             )
             total = int(await database.value("SELECT count(name) FROM sessions"))
         labels = {spelling: read_label(spelling) for spelling in {row[1] for row in counts}}
@@ -55,7 +54,7 @@ class Overview:
 
         If one has, those that have read nothing are left out: a gateway always opens `default`.
         """
-        database, named = self._database, "FROM sessions WHERE name NOT NULL"
+        database, named = self._database, "FROM sessions WHERE name IS NOT NULL"
         async with database.snapshot():
             any_has = bool(await database.value(f"SELECT 1 {named} AND {_HAS_WORDS} LIMIT 1"))
             query = (

@@ -3,12 +3,12 @@
 import zlib
 
 from flowseal.state.database import Database
+from flowseal.state.settings import Settings
 
 _MARK = b"\xff"  # which starts no UTF-8
 # As in the index `records_to_pack`. A picture is known by its text, and a short one gains nothing.
 _PLAIN = "typeof(text) = 'text' AND readable AND length(CAST(text AS BLOB)) >= 256"
 _BATCH_BYTES = 1 << 19
-_SLACK = "SELECT value FROM settings WHERE name = 'slack'"
 
 
 def unpacked(stored: bytes | None) -> bytes | None:
@@ -39,15 +39,18 @@ class Packing:
                 if taken > _BATCH_BYTES:
                     break
             if taken:
-                await self._note_slack((await database.value(_SLACK) or 0) + saved)
+                await self._note_slack(await self._slack() + saved)
         return bool(taken)
 
     async def shrink(self) -> None:
         """Rewrites the database once packing has freed a quarter of it, so that this is rare."""
-        if 4 * (await self._database.value(_SLACK) or 0) > await self._database.size():
+        if (slack := await self._slack()) and 4 * slack > await self._database.size():
             async with self._database.transaction():  # first, so that a full disk is tried once
                 await self._note_slack(0)
             await self._database.rewrite()
 
+    async def _slack(self) -> int:
+        return int(await Settings(self._database).get("slack") or 0)
+
     async def _note_slack(self, size: int) -> None:
-        await self._database.run("REPLACE INTO settings VALUES ('slack', ?)", size)
+        await Settings(self._database).put("slack", str(size))

@@ -1,11 +1,10 @@
 """The pictures that the user has cleared. Each is known by its hash, and so outlasts its record."""
 
-import json
 from collections.abc import Iterable
 
 from flowseal.flow import RecordId
 from flowseal.flow.images import is_picture
-from flowseal.state.database import Database
+from flowseal.state.database import AMONG, Database
 from flowseal.state.records import Records
 
 SETTING = "'cleared ' || text"  # its name, from a row of `records`
@@ -19,8 +18,8 @@ class Pictures:
         """Those that are pictures, and whether each is cleared."""
         rows = await self._database.run(
             f"SELECT id, {SETTING} IN (SELECT name FROM settings) FROM records "
-            "WHERE id IN (SELECT value FROM json_each(?)) AND NOT readable",
-            json.dumps(list(records)),
+            f"WHERE id {AMONG} AND NOT readable",
+            list(records),
         )
         contents = await self._records.contents(record for record, _ in rows)
         return {record: bool(cleared) for record, cleared in rows if is_picture(contents[record])}
@@ -29,6 +28,6 @@ class Pictures:
         """False, and nothing is changed, unless the record is a picture."""
         async with self._database.transaction():
             if found := await self.among([record]):
-                query = f"REPLACE INTO settings SELECT {SETTING}, 1 FROM records WHERE id = ?"
-                await self._database.run(query, record)
+                query = f"INSERT INTO settings SELECT {SETTING}, '1' FROM records WHERE id = ?"
+                await self._database.run(f"{query} ON CONFLICT DO NOTHING", record)
         return bool(found)

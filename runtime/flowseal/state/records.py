@@ -1,6 +1,5 @@
 """Records. Equal content with an equal label is one record, whichever session read it."""
 
-import json
 import time
 from collections.abc import Iterable
 from typing import NoReturn
@@ -8,7 +7,7 @@ from typing import NoReturn
 from flowseal.flow import Content, Label, Parties, RecordId
 from flowseal.flow.integrity.tracing import Text, common_echoes
 from flowseal.state.damage import IS_PACKED, RECORD, whole_text
-from flowseal.state.database import Database, damaged
+from flowseal.state.database import AMONG, Database, damaged
 from flowseal.state.spelling import read_label, read_writers, record_digest, spell_label
 
 LABEL_ORIGIN = "the label of another record"
@@ -54,7 +53,8 @@ class Records:
                 if (common := common_echoes(echoed, echoes)) != echoed:
                     await database.run("UPDATE records SET echoes = ? WHERE id = ?", common, known)
                 return int(known)
-            await database.run("INSERT OR IGNORE INTO labels (spelling) VALUES (?)", spelling)
+            query = "INSERT INTO labels (spelling) VALUES (?) ON CONFLICT DO NOTHING"
+            await database.run(query, spelling)
             record = await database.insert(
                 "INSERT INTO records "
                 "(digest, label, origin, source, last_read, readable, text, echoes) "
@@ -84,9 +84,8 @@ class Records:
         if missing := [record for record, label in found.items() if label is None]:
             for record, spelling, origin, is_packed in await self._database.run(
                 f"SELECT records.id, spelling, origin, {IS_PACKED} FROM records "
-                "JOIN labels ON labels.id = label "
-                "WHERE records.id IN (SELECT value FROM json_each(?))",
-                json.dumps(missing),
+                f"JOIN labels ON labels.id = label WHERE records.id {AMONG}",
+                missing,
             ):
                 if is_packed:
                     await self.contents([record])

@@ -5,10 +5,13 @@ come from it.
 """
 
 import json
+import math
 import re
+import secrets
+import time
 from collections.abc import Set
 
-from flowseal.flow import Label, Person, covers, includes
+from flowseal.flow import Label, Person, covers, fold, includes
 from flowseal.state.database import Database
 from flowseal.state.packing import unpacked
 from flowseal.state.pictures import SETTING
@@ -18,8 +21,8 @@ from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
 _BLANK = (
-    "UPDATE records SET text = '', source = '', readable = 0, echoes = x'', "
-    "digest = randomblob(32) WHERE text != '' AND"
+    "UPDATE records SET text = '', source = '', readable = FALSE, echoes = ?, digest = ? "
+    "WHERE id = ?"
 )
 # Nothing says whose records these calls quote. What they gave of any other stays, as its traces.
 _BLANK_ALLOWED = (
@@ -29,6 +32,7 @@ _BLANK_ALLOWED = (
 _HOLDERS = ("taint", "holdings", "consent_records", "mentions", "riders")
 _WORD = re.compile(r"\w{3,}")
 _LONGEST_SLICE = 64  # characters
+_IN_USE_SECONDS = 24 * 3600  # for which a call at another broker may hold what nothing else does
 
 
 def _about(condition: str) -> str:
@@ -58,7 +62,9 @@ class Retention:
             await database.run(_BLANK_ALLOWED)
             # The rows stay, so that no session falls back to the weaker mode of flow rule 11.
             await database.run(
-                "UPDATE words SET text = '' WHERE ? OR instr(lower(text), ?)", is_user, owner.key
+                "UPDATE words SET text = '' WHERE ? OR instr(lower(text), ?) > 0",
+                is_user,
+                owner.key,
             )
             await database.run("DELETE FROM model_lines")
             # Whose the deleted records were is not known, and a digest would confirm a guess.
@@ -66,6 +72,7 @@ class Retention:
                 "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"
             )
             await self.drop_unheld()
+            database.announce("erased")
         return erased
 
     async def erase_before(self, moment: float) -> int:
@@ -83,6 +90,7 @@ class Retention:
                 )
             if count := await self._blank(old, moment):
                 await database.run(_BLANK_ALLOWED)
+                database.announce("expired")
         return count
 
     async def _thin_history(self, label: Label, condition: str, value: object) -> None:
@@ -98,9 +106,9 @@ class Retention:
             words.update(
                 _WORD.findall((unpacked(stored) or b"").decode(errors="replace").casefold())
             )
-        query = "SELECT id, texts FROM sent JOIN sent_to ON sent = id WHERE member = ?"
+        query = "SELECT id, texts FROM sent JOIN sent_to ON sent = id WHERE lower(member) = ?"
         for member in told:
-            for call, sent in await database.run(query, member):
+            for call, sent in await database.run(query, fold(member)):
                 kept = [text if _may_be_a_slice(text, words) else "" for text in json.loads(sent)]
                 encoded = json.dumps(kept, ensure_ascii=False)
                 update = "UPDATE sent SET texts = ?, size = ? WHERE id = ?"
@@ -119,8 +127,9 @@ class Retention:
         await database.run(f"DELETE FROM traces WHERE digest IN ({digests})", value)
         pictures = f"SELECT {SETTING} FROM records WHERE NOT readable AND {condition}"
         await database.run(f"DELETE FROM settings WHERE name IN ({pictures})", value)
-        await database.run(f"{_BLANK} {condition}", value)
-        return int(await database.value("SELECT changes()"))
+        records = await database.column(f"{blanked} AND text != ''", value)
+        await database.run_each(_BLANK, ((b"", secrets.token_bytes(32), one) for one in records))
+        return len(records)
 
     async def drop_history_before(self, moment: float) -> None:
         async with self._database.transaction():
@@ -131,10 +140,10 @@ class Retention:
         """Not while a call is in flight, since its lookups' records are held by nothing else."""
         lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE record = records.id)".format
         unheld = " AND ".join(map(lacks, _HOLDERS))
+        before = time.time() - _IN_USE_SECONDS if self._database.sharing.is_shared else math.inf
         async with self._database.transaction():
-            await self._database.run(
-                f"DELETE FROM records WHERE origin != ? AND {unheld}", SWAYED_ORIGIN
-            )
+            query = f"DELETE FROM records WHERE origin != ? AND last_read < ? AND {unheld}"
+            await self._database.run(query, SWAYED_ORIGIN, before)
             await self._database.run(
                 "DELETE FROM labels WHERE id NOT IN (SELECT label FROM records)"
             )

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Set
 
 from flowseal.flow import RecordId, fold
 from flowseal.flow.retries import Below, Blocked, Destination
-from flowseal.state.database import Database
-from flowseal.state.sessions import AMONG, Session
+from flowseal.state.database import AMONG, Database
+from flowseal.state.sessions import Session
 from flowseal.state.spelling import spell_party
 
 WINDOW_SECONDS = 3600
@@ -38,9 +38,9 @@ class Retries:
     async def recent(self, session: Session) -> list[Blocked]:
         now = time.time()
         rows = await self._database.run(
-            "SELECT group_concat(member), max(nullif(records, '[]')), at FROM blocks "
+            "SELECT group_concat(member, ','), max(nullif(records, '[]')), at FROM blocks "
             f"WHERE session {AMONG} AND at >= ? GROUP BY at",
-            *(json.dumps(session.stands_for), now - WINDOW_SECONDS),
+            *(session.stands_for, now - WINDOW_SECONDS),
         )
         return [
             Blocked(frozenset(members.split(",")), frozenset(json.loads(records or "[]")), now - at)

@@ -8,9 +8,9 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 
-from flowseal.flow import Parties, RecordId, enclosing
+from flowseal.flow import Parties, RecordId, enclosing, fold
 from flowseal.state.damage import texts_in
-from flowseal.state.database import Database, damaged
+from flowseal.state.database import AMONG, Database, damaged
 from flowseal.state.spelling import read_party, spell_party
 
 MAX_CALLS = 64
@@ -39,8 +39,12 @@ class Sent:
             rows = ((spell_party(member), number) for member in members)
             await database.run_each("INSERT INTO sent_to VALUES (?, ?)", rows)
             await database.run_each(
-                "INSERT OR REPLACE INTO traces SELECT digest, ?, ? FROM records "
-                "WHERE id = ? AND text != ''",
+                "DELETE FROM traces WHERE digest = (SELECT digest FROM records WHERE id = ?) "
+                "AND trace = ?",
+                traces := set(traces),
+            )
+            await database.run_each(
+                "INSERT INTO traces SELECT digest, ?, ? FROM records WHERE id = ? AND text != ''",
                 ((trace, number, record) for record, trace in traces),
             )
             alike = ((manner, number) for manner in manners)
@@ -50,7 +54,7 @@ class Sent:
         """Those in each record that has any, with spaces between them."""
         query = (
             "SELECT id, found FROM (SELECT digest, group_concat(trace, ' ') AS found FROM traces "
-            "GROUP BY digest) CROSS JOIN records USING (digest)"
+            "GROUP BY digest) AS traced CROSS JOIN records WHERE records.digest = traced.digest"
         )
         return dict(await self._database.run(query))
 
@@ -59,35 +63,35 @@ class Sent:
 
     async def latest(self, members: Parties) -> dict[int, Parties]:
         """The latest calls that these heard, oldest first, with which of them heard each."""
-        query = "SELECT sent, member FROM sent_to WHERE member = ? ORDER BY sent DESC LIMIT ?"
-        hearers = {spell_party(wider) for one in members for wider in enclosing(one)}
+        query = (
+            "SELECT sent, member FROM sent_to WHERE lower(member) = ? ORDER BY sent DESC LIMIT ?"
+        )
+        hearers = {fold(spell_party(wider)) for one in members for wider in enclosing(one)}
         rows = [row for one in hearers for row in await self._database.run(query, one, MAX_CALLS)]
         return dict(list(_heard(rows).items())[-MAX_CALLS:])
 
     async def to_anybody(self, manners: Iterable[int]) -> dict[int, Parties]:
         """The latest calls of all, and the latest in each of these manners."""
-        last = await self.last()
-        calls = set(range(last - MAX_CALLS + 1, last + 1))
+        query = "SELECT id FROM sent ORDER BY id DESC LIMIT ?"
+        calls = set(await self._database.column(query, MAX_CALLS))
         query = "SELECT sent FROM manners WHERE manner = ? ORDER BY sent DESC LIMIT ?"
         for manner in manners:
             calls.update(await self._database.column(query, manner, MAX_ALIKE))
-        query = "SELECT sent, member FROM sent_to WHERE sent IN (SELECT value FROM json_each(?))"
-        return _heard(await self._database.run(query, json.dumps(list(calls))))
+        query = f"SELECT sent, member FROM sent_to WHERE sent {AMONG}"
+        return _heard(await self._database.run(query, list(calls)))
 
     async def allowed(self, calls: Iterable[int]) -> list[int]:
-        query = (
-            "SELECT sent FROM manners WHERE manner = ? AND sent IN (SELECT value FROM json_each(?))"
-        )
-        return await self._database.column(query, ALLOWED, json.dumps(list(calls)))
+        query = f"SELECT sent FROM manners WHERE manner = ? AND sent {AMONG}"
+        return await self._database.column(query, ALLOWED, list(calls))
 
     async def texts(self, calls: Sequence[int]) -> tuple[tuple[str, ...], ...]:
         """Oldest first. The shortest are kept, so that a few long calls cannot push slices out."""
         rows = await self._database.run(
             "SELECT CAST(texts AS BLOB) FROM sent WHERE id IN (SELECT id FROM ("
             "  SELECT id, sum(size) OVER (ORDER BY size, id DESC) AS total FROM sent"
-            "  WHERE id IN (SELECT value FROM json_each(?))"
-            ") WHERE total <= ?) ORDER BY id",
-            *(json.dumps(calls), MAX_CHARACTERS),
+            f"  WHERE id {AMONG}"
+            ") AS sized WHERE total <= ?) ORDER BY id",
+            *(list(calls), MAX_CHARACTERS),
         )
         found = tuple(texts for (stored,) in rows if (texts := texts_in(stored)) is not None)
         if len(found) < len(rows):

@@ -3,9 +3,8 @@
 A session is in memory while it is in use or anything refers to it, and is then always one object.
 """
 
-import json
 import time
-from collections.abc import Container, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from operator import attrgetter
 from weakref import WeakValueDictionary
@@ -15,12 +14,12 @@ from flowseal.flow.conversations import DEFAULT, LONGEST_NAME, NAMELESS, is_name
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state import homes
-from flowseal.state.database import Database
+from flowseal.state.database import AMONG, Database
 from flowseal.state.records import Records
 
 OR = " or "  # between the members in a joint session's name
 _NAMED_MEMBERS = 6
-AMONG = "IN (SELECT value FROM json_each(?))"
+_ORPHANED_SECONDS = 400 * 24 * 3600  # longer than any broker keeps an idle session
 
 
 @dataclass(eq=False)
@@ -39,6 +38,7 @@ class Session:
     is_passing: bool = False
     is_awake: bool = False
     used: float = field(default_factory=time.time)
+    elsewhere: int = 0  # how many of its records came by way of other brokers
 
     def take(self, labels: Mapping[RecordId, Label]) -> None:
         self.holds.update(labels)
@@ -61,22 +61,45 @@ class Sessions:
         self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._joints: WeakValueDictionary[frozenset[int], Session] = WeakValueDictionary()
         self._kept: set[Session] = set()
+        self.on_ended_elsewhere: Callable[[Session], None] = lambda session: None
+        database.followers["sessions"] = self._follow
+
+    async def _follow(self) -> None:
+        loaded = {one.id: one for one in self._loaded.values()}
+        size = "SELECT max(position) + 1 FROM taint WHERE session = sessions.id"
+        query = f"SELECT id, ({size}) FROM sessions WHERE name IS NOT NULL AND id {AMONG}"
+        sizes = dict(await self._database.run(query, list(loaded)))
+        for number, session in loaded.items():
+            if number not in sizes:
+                for ended in self._end(session):
+                    self.on_ended_elsewhere(ended)
+            elif more := (sizes[number] or 0) - len(session.holds):
+                await self._read_taint(session)
+                session.elsewhere += more
+
+    async def _read_taint(self, session: Session) -> None:
+        query = "SELECT record FROM taint WHERE session = ? AND position >= ? ORDER BY position"
+        records = await self._database.column(query, session.id, len(session.holds))
+        session.take(await self._records.labels(records))
+
+    def forget(self) -> None:
+        for session in (*self._loaded.values(), *self._joints.values()):
+            session.ended = True
+        for copies in (self._loaded, self._joints, self._kept):
+            copies.clear()
 
     async def find(self, name: str) -> Session | None:
         if (session := self._loaded.get(name)) is None:
             async with self._database.snapshot():
                 number = await self._database.value("SELECT id FROM sessions WHERE name = ?", name)
                 if number is not None and (session := self._loaded.get(name)) is None:
-                    query = "SELECT record FROM taint WHERE session = ? ORDER BY position"
-                    session = Session(number, name)
-                    session.take(
-                        await self._records.labels(await self._database.column(query, number))
-                    )
+                    await self._read_taint(session := Session(number, name))
                     self._keep(session)
         return session
 
     async def open(self, name: str) -> Session:
         """The session of this name, made if it is new. At most once in a transaction."""
+        await self._database.catch_up()
         if (session := self._loaded.get(name)) is not None:
             return session
         if not is_name(name):
@@ -111,7 +134,7 @@ class Sessions:
 
     async def inherit(self, name: str, others: Set[str]) -> None:
         """Gives this session all that the others know, and the tries that they have spent."""
-        database, names = self._database, json.dumps(sorted(others - {name}))
+        database, names = self._database, sorted(others - {name})
         theirs = f"WHERE session IN (SELECT id FROM sessions WHERE name {AMONG})"
         async with database.transaction():
             heir = await self.open(name)
@@ -123,8 +146,9 @@ class Sessions:
                 ("blocks", "member, at, records"),
                 ("words", "at, is_typed, text"),
             ):
-                copy = f"INSERT OR IGNORE INTO {table} SELECT DISTINCT ?, {columns} FROM {table}"
-                await database.run(f"{copy} {theirs}", heir.id, names)
+                rows = f"SELECT DISTINCT CAST(? AS BIGINT), {columns} FROM {table} {theirs}"
+                query = f"INSERT INTO {table} {rows} ON CONFLICT DO NOTHING"
+                await database.run(query, heir.id, names)
 
     async def add_taint(
         self, session: Session, records: Iterable[RecordId]
@@ -136,6 +160,7 @@ class Sessions:
                     "INSERT INTO taint VALUES (?, ?, ?)",
                     ((session.id, *row) for row in enumerate(new, len(session.holds))),
                 )
+                self._database.announce("sessions")
                 self._database.after_commit(lambda: session.take(new))
         return new
 
@@ -152,32 +177,24 @@ class Sessions:
                 async with self._database.transaction():
                     for table, ids in (("mentions", unread), ("riders", riders)):
                         rows = ((one.id, record) for record in ids)
-                        query = f"INSERT OR IGNORE INTO {table} VALUES (?, ?)"
+                        query = f"INSERT INTO {table} VALUES (?, ?) ON CONFLICT DO NOTHING"
                         await self._database.run_each(query, rows)
 
     async def riders(self, session: Session) -> list[RecordId]:
         query = f"SELECT record FROM riders WHERE session {AMONG}"
-        return await self._database.column(query, json.dumps(session.stands_for))
+        return await self._database.column(query, session.stands_for)
 
     async def knows_of(self, session: Session, record: RecordId) -> bool:
         query = f"SELECT 1 FROM mentions WHERE session {AMONG} AND record = ?"
         return record in session.holds or bool(
-            await self._database.value(query, json.dumps(session.stands_for), record)
+            await self._database.value(query, session.stands_for, record)
         )
 
     async def reset(self, session: Session) -> list[Session]:
         """Gives those that end when this is committed: it, and the joint ones that it is in."""
         database = self._database
-
-        def end() -> None:
-            del self._loaded[session.name]
-            for one in ending:
-                one.ended = True
-                self._kept.discard(one)
-            homes.remove(self._folder, session.id)
-
         async with database.transaction():
-            ending = [session, *(one for one in self._joints.values() if session in one.members)]
+            ending = self._with_joints(session)
             await database.run("UPDATE sessions SET name = NULL WHERE id = ?", session.id)
             await database.run("DELETE FROM tokens WHERE session = ? AND NOT roams", session.id)
             query = "UPDATE tokens SET session = ? WHERE session = ?"
@@ -185,16 +202,29 @@ class Sessions:
             if session.name == DEFAULT:
                 await database.run("DELETE FROM conversations WHERE id >= ? AND id < ' '", NAMELESS)
             await self.delete_ended(ending)
-            database.after_commit(end)
+            database.announce("sessions")
+            database.after_commit(lambda: self._end(session))
+        return ending
+
+    def _with_joints(self, session: Session) -> list[Session]:
+        return [session, *(one for one in self._joints.values() if session in one.members)]
+
+    def _end(self, session: Session) -> list[Session]:
+        self._loaded.pop(session.name, None)
+        for one in (ending := self._with_joints(session)):
+            one.ended = True
+            self._kept.discard(one)
+        homes.remove(self._folder, session.id)
         return ending
 
     async def delete_ended(self, ending: Container[Session] = ()) -> None:
         async with self._database.transaction():
             joints = (one for one in self._joints.values() if not (one.ended or one in ending))
             await self._database.run(
-                f"DELETE FROM sessions WHERE name IS NULL AND id NOT {AMONG} "
-                "AND id NOT IN (SELECT session FROM deposits)",
-                json.dumps([one.id for one in joints]),
+                f"DELETE FROM sessions WHERE name IS NULL AND NOT id {AMONG} "
+                "AND id NOT IN (SELECT session FROM deposits) AND (host IN ('', ?) OR used < ?)",
+                [one.id for one in joints],
+                *(self._database.sharing.host, time.time() - _ORPHANED_SECONDS),
             )
 
     async def delete_unused(self, before: float) -> None:
@@ -204,10 +234,18 @@ class Sessions:
         async with self._database.transaction():
             spared = [*(one.id for one in self._loaded.values()), *homes.sessions(self._folder)]
             await self._database.run(
-                f"DELETE FROM sessions WHERE name NOT NULL AND used < ? AND id NOT {AMONG} "
+                f"DELETE FROM sessions WHERE name IS NOT NULL AND used < ? AND NOT id {AMONG} "
                 f"AND {kept}",
-                *(before, json.dumps(spared)),
+                *(before, spared),
             )
+            self._database.announce("sessions")
+
+    async def remove_stale_homes(self) -> None:
+        """Of the sessions that were reset at another broker."""
+        if homed := homes.sessions(self._folder):
+            query = f"SELECT id FROM sessions WHERE name IS NOT NULL AND id {AMONG}"
+            for number in set(homed).difference(await self._database.column(query, homed)):
+                homes.remove(self._folder, number)
 
     async def use(self, session: Session) -> bool:
         """Whether this has woken it."""
@@ -221,13 +259,17 @@ class Sessions:
         return not was_awake
 
     async def wake_latest(self, since: float, most: int) -> None:
-        query = "SELECT name FROM sessions WHERE name NOT NULL AND used > ? ORDER BY used DESC"
+        query = "SELECT name FROM sessions WHERE name IS NOT NULL AND used > ? ORDER BY used DESC"
         for name in await self._database.column(f"{query} LIMIT ?", since, most):
             (await self.open(name)).is_awake = True
 
     @property
     def awake(self) -> list[Session]:
         return [one for one in self._kept if one.is_awake]
+
+    def private_taint(self) -> set[RecordId]:
+        """What the sessions in use hold, and their next checks will need."""
+        return {record for session in self.awake for record in session.private}
 
     def rest(self, before: float, most_passing: int, busy: Container[object]) -> list[Session]:
         """Lets go of those last used before then, and of all but the latest passing ones."""
@@ -240,8 +282,10 @@ class Sessions:
         return resting
 
     async def _make(self, name: str | None) -> int:
-        query = "INSERT INTO sessions (name, used) VALUES (?, ?)"
-        return await self._database.insert(query, name, time.time())
+        """A joint one is only its own broker's to delete."""
+        query = "INSERT INTO sessions (name, made, used, host) VALUES (?1, ?2, ?2, ?3)"
+        host = "" if name else self._database.sharing.host
+        return await self._database.insert(query, name, time.time(), host)
 
     def _keep(self, session: Session) -> None:
         self._loaded[session.name] = session

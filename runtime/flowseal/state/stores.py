@@ -1,76 +1,142 @@
 """What paths and custodians hold (flow rule 6). `flow/stores.py` says how stores are named.
 
-But for `load`, whatever writes here is part of its caller's transaction.
+A custodian's holdings are every broker's. A path's are its host's, and those of any other host that
+has seen the very same folder there. But for `load`, all here is part of its caller's transaction.
 """
 
 import json
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from flowseal.flow import RecordId
-from flowseal.flow.stores import FILES, Store
-from flowseal.state.database import Database
+from flowseal.flow.stores import FILES, Store, is_path, path_of, share_data
+from flowseal.state.database import AMONG, Database
 from flowseal.state.sessions import Session
+from flowseal.state.settings import Settings
+
+_PLEDGED = "FROM deposits JOIN taint USING (session) WHERE position < upto AND host = ?"
+
+
+class Pledge(NamedTuple):
+    """Another broker's word that a store may hold a session's first `upto` records."""
+
+    host: str
+    session: int
+    store: Store
+    upto: int
 
 
 class Stores:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._host = database, database.sharing.host
+        self._watched = f"watched {self._host}".strip()
+        self._last = 0  # of the holdings that were read
+        self.twins: dict[str, set[str]] = {}  # the folders that each other host shares with us
 
     async def load(self) -> dict[Store, set[RecordId]]:
         """For a broker that starts. The arguments of earlier calls are gone, and never cleared.
 
         A deposit in FILES stays, until it is known which files changed.
         """
-        async with self._database.transaction():
-            await self._database.run(
-                "INSERT OR IGNORE INTO holdings SELECT store, record FROM deposits "
-                "JOIN taint USING (session) WHERE position < upto AND store != ?",
-                FILES,
-            )
-            await self._database.run("DELETE FROM deposits WHERE store != ?", FILES)
+        database, values = self._database, (self._host, FILES)
+        async with database.transaction():
+            rows = await database.run(f"SELECT store, record {_PLEDGED} AND store != ?", *values)
+            await self.hold((_read(store), record) for store, record in rows)
+            await database.run("DELETE FROM deposits WHERE host = ? AND store != ?", *values)
+            return await self.held(anew=True)
+
+    async def held(self, *, anew: bool) -> dict[Store, set[RecordId]]:
+        """All, or what was added since this was last asked."""
+        database, twins, last = self._database, self.twins, 0 if anew else self._last
+        if anew:
+            twins = {}
+            for host, path in await database.run(
+                "SELECT theirs.host, path FROM folders AS ours JOIN folders AS theirs "
+                "USING (path, identity) WHERE ours.host = ?1 AND theirs.host != ?1",
+                self._host,
+            ):
+                twins.setdefault(host, set()).add(_read(path))
+        query = f"SELECT id, host, store, record FROM holdings WHERE id > ? AND host {AMONG}"
+        rows = await database.run(query, last, ["", self._host, *twins])
+        self.twins, self._last = twins, max((row[0] for row in rows), default=last)
         held: dict[Store, set[RecordId]] = {}
-        for store, record in await self._database.run("SELECT store, record FROM holdings"):
-            store = store if isinstance(store, str) else store.decode(errors="surrogateescape")
-            held.setdefault(store, set()).add(record)
+        for _, host, store, record in rows:
+            if host not in twins or host in self._hosts_of(_read(store)):
+                held.setdefault(_read(store), set()).add(record)
         return held
 
+    def _hosts_of(self, store: Store) -> list[str]:
+        path = path_of(store)
+        twins = (h for h, tops in self.twins.items() if any(share_data(path, x) for x in tops))
+        return [self._host, *twins]
+
     async def hold(self, held: Iterable[tuple[Store, RecordId]]) -> None:
-        rows = ((_stored(store), record) for store, record in held)
-        await self._database.run_each("INSERT OR IGNORE INTO holdings VALUES (?, ?)", rows)
+        if rows := [(_stored(one), r, self._host if is_path(one) else "") for one, r in held]:
+            query = "INSERT INTO holdings (store, record, host) VALUES (?, ?, ?)"
+            await self._database.run_each(f"{query} ON CONFLICT DO NOTHING", rows)
+            self._database.announce("holdings")
 
     async def drop(self, files: Iterable[Store]) -> None:
-        rows = ((_stored(store),) for store in files)
-        await self._database.run_each("DELETE FROM holdings WHERE store = ?", rows)
+        if rows := [(_stored(one), host) for one in files for host in self._hosts_of(one)]:
+            await self._database.run_each("DELETE FROM holdings WHERE store = ? AND host = ?", rows)
+            if self.twins:
+                self._database.announce("stores")
 
     async def pledge(self, session: Session, server: str, upto: Mapping[Store, int]) -> None:
         """Until the next pledge, each store may hold so many of the session's first records."""
-        query = "DELETE FROM deposits WHERE session = ? AND server = ?"
-        await self._database.run(query, session.id, server)
-        rows = ((session.id, server, _stored(store), end) for store, end in upto.items())
-        await self._database.run_each("INSERT INTO deposits VALUES (?, ?, ?, ?)", rows)
+        query = "DELETE FROM deposits WHERE session = ? AND server = ? AND host = ?"
+        await self._database.run(query, session.id, server, self._host)
+        rows = ((session.id, server, _stored(one), end, self._host) for one, end in upto.items())
+        await self._database.run_each("INSERT INTO deposits VALUES (?, ?, ?, ?, ?)", rows)
+        self._database.announce("holdings")
+
+    async def pledged_elsewhere(self) -> list[Pledge]:
+        """For the stores that we can read too."""
+        query = "SELECT host, session, store, upto FROM deposits WHERE host != ?"
+        rows = await self._database.run(query, self._host)
+        pledges = (Pledge(host, session, _read(store), upto) for host, session, store, upto in rows)
+        return [one for one in pledges if not is_path(one.store) or one.host in self.twins]
+
+    async def at_stake(self, pledge: Pledge) -> set[RecordId]:
+        query = "SELECT record FROM taint WHERE session = ? AND position < ?"
+        return set(await self._database.column(query, pledge.session, pledge.upto))
 
     async def take_deposits(self) -> set[RecordId]:
         """Ends those that `load` left, and gives their records."""
-        query = "SELECT record FROM deposits JOIN taint USING (session) WHERE position < upto"
-        records = set(await self._database.column(query))
-        await self._database.run("DELETE FROM deposits")
+        if records := set(await self._database.column(f"SELECT record {_PLEDGED}", self._host)):
+            self._database.announce("holdings")
+        await self._database.run("DELETE FROM deposits WHERE host = ?", self._host)
         return records
+
+    async def note_folder(self, path: str, identity: str) -> bool:
+        """Whether it is new."""
+        row = self._host, _stored(path), identity
+        query = "SELECT 1 FROM folders WHERE host = ? AND path = ? AND identity = ?"
+        if is_new := not await self._database.value(query, *row):
+            await self._database.run("INSERT INTO folders VALUES (?, ?, ?)", *row)
+            self._database.announce("stores")
+        return is_new
 
     async def watched(self) -> tuple[list[str], int, bool]:
         """The folders, when all changes there were accounted for, and whether no tool ran after."""
-        stored = await self._database.value("SELECT value FROM settings WHERE name = 'watched'")
+        stored = await Settings(self._database).get(self._watched)
         roots, nanoseconds, stopped = json.loads(stored) if stored else ([], 0, True)
         return roots, nanoseconds, stopped
 
     async def note_watched(self, roots: Iterable[str], nanoseconds: int, stopped: bool) -> None:
         noted = json.dumps([sorted(roots), nanoseconds, stopped])
-        await self._database.run("REPLACE INTO settings VALUES ('watched', ?)", noted)
+        await Settings(self._database).put(self._watched, noted)
 
     async def forget(self) -> None:
         for table in ("holdings", "deposits"):
             await self._database.run(f"DELETE FROM {table}")
+        self._database.announce("stores")
 
 
 def _stored(store: Store) -> str | bytes:
     """A file's name need not be UTF-8."""
     return store if store.isprintable() else store.encode(errors="surrogateescape")
+
+
+def _read(stored: str | bytes) -> Store:
+    return stored if isinstance(stored, str) else stored.decode(errors="surrogateescape")

@@ -1,8 +1,10 @@
 """The one interface to the state: an object for each group of tables, all of it asynchronous."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
+from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state import homes
 from flowseal.state.consents import Consents
@@ -13,6 +15,7 @@ from flowseal.state.log import Log
 from flowseal.state.matches import Matches
 from flowseal.state.overview import Overview
 from flowseal.state.packing import Packing
+from flowseal.state.people import People
 from flowseal.state.pictures import Pictures
 from flowseal.state.records import Records
 from flowseal.state.retention import Retention
@@ -28,6 +31,10 @@ from flowseal.state.words import Words
 class State:
     def __init__(self, database: Database, folder: StateFolder) -> None:
         self.transaction, self.after_commit = database.transaction, database.after_commit
+        self._database, self.sharing, self.turn = database, database.sharing, database.turn
+        self.followers, self.announce = database.followers, database.announce
+        self.catch_up, self.snapshot = database.catch_up, database.snapshot
+        self.people = People(database)
         self.records = Records(database)
         self.sessions = Sessions(database, self.records, folder)
         self.tokens = Tokens(database, self.sessions, folder)
@@ -45,11 +52,48 @@ class State:
         self.packing = Packing(database)
         self.retention = Retention(database)
 
+    async def of_person(self, name: str, folder: StateFolder) -> "State":
+        """It shares no row with this one or any other person's, and closes with this one."""
+        return State(await self._database.of_person(name), folder)
+
+    def forget(self) -> None:
+        """Drops the copies in memory, for a database that may have gone back in time."""
+        self.sessions.forget()
+        self.records.forget_labels()
+
+
+def database_url() -> str:
+    return os.environ.get("FLOWSEAL_DATABASE", "").strip()
+
+
+def has_state(folder: StateFolder) -> bool:
+    return bool(database_url()) or folder.database.exists() or folder.host.exists()
+
 
 @asynccontextmanager
 async def open_state(folder: StateFolder, *, read_only: bool = False) -> AsyncIterator[State]:
     """The only place where an engine is chosen. To write, claim the folder first."""
-    if not (read_only or folder.database.exists()):
-        homes.remove(folder)  # A new database numbers its sessions from the start.
-    async with aclosing(Sqlite(folder.database, read_only=read_only)) as database:
+    async with aclosing(await _engine(folder, read_only)) as database:
         yield State(database, folder)
+
+
+async def _engine(folder: StateFolder, read_only: bool) -> Database:
+    """A folder that changed engines unnoticed would begin again with no labels."""
+    if url := database_url():
+        if folder.database.exists() and not read_only:
+            raise UsageError(
+                f"{folder.path} has a state of its own, which FLOWSEAL_DATABASE would leave "
+                "behind. Run `flowseal state move`, or choose an empty --state folder."
+            )
+        from flowseal.state.postgres import joining  # the driver takes 50 ms to import
+
+        return await (joining.read(url) if read_only else joining.join(url, folder))
+    if not folder.database.exists():
+        if folder.host.exists():
+            raise UsageError(
+                f"The state of {folder.path} is in PostgreSQL. Set FLOWSEAL_DATABASE, or choose "
+                "another --state folder."
+            )
+        if not read_only:
+            homes.remove(folder)  # A new database numbers its sessions from the start.
+    return Sqlite(folder.database, read_only=read_only)

@@ -26,6 +26,7 @@ class Bearer:
 class Tokens:
     def __init__(self, database: Database, sessions: Sessions, folder: StateFolder) -> None:
         self._database, self._sessions, self._folder = database, sessions, folder
+        self._host = database.sharing.host  # a token with a lease opens nothing at any other
 
     async def issue(
         self, name: str, lease: int = 0, *, roams: bool = False, speaks: bool = False
@@ -33,8 +34,9 @@ class Tokens:
         token = f"fls_{secrets.token_urlsafe(32)}"
         async with self._database.transaction():
             session = await self._sessions.open(name or DEFAULT)
-            row = _digest(token), session.id, time.time(), lease, roams, bool(name), speaks
-            await self._database.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+            row = digest_of(token), session.id, time.time(), lease, roams, bool(name), speaks
+            query = "INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            await self._database.run(query, *row, self._host if lease else "")
         return token
 
     async def sessions_besides(self, name: str) -> int:
@@ -46,7 +48,8 @@ class Tokens:
 
     async def delete_lapsed(self) -> None:
         """They open nothing, but would keep their sessions from counting as unused."""
-        leased = await self._database.run("SELECT digest, lease FROM tokens WHERE lease")
+        query = "SELECT digest, lease FROM tokens WHERE lease != 0 AND host = ?"
+        leased = await self._database.run(query, self._host)
         if lapsed := [(digest,) for digest, lease in leased if self._has_lapsed(lease)]:
             async with self._database.transaction():
                 await self._database.run_each("DELETE FROM tokens WHERE digest = ?", lapsed)
@@ -55,16 +58,20 @@ class Tokens:
         """Gives the session that it opened, if any."""
         bearer = await self.bearer(token)
         async with self._database.transaction():
-            await self._database.run("DELETE FROM tokens WHERE digest = ?", _digest(token))
+            await self._database.run("DELETE FROM tokens WHERE digest = ?", digest_of(token))
         return bearer.session if bearer else None
 
     async def bearer(self, token: str) -> Bearer | None:
         query = (
             "SELECT id, name, lease, roams, is_named, speaks FROM tokens "
-            "JOIN sessions ON id = session WHERE digest = ?"
+            "JOIN sessions ON id = session WHERE digest = ? AND tokens.host IN ('', ?)"
         )
-        for number, name, lease, roams, *flags in await self._database.run(query, _digest(token)):
+        rows = await self._database.run(query, digest_of(token), self._host)
+        for number, name, lease, roams, *flags in rows:
             session = None if self._has_lapsed(lease) else await self._sessions.find(name)
+            if session is not None and session.id != number:  # another broker may have reset it
+                await self._database.catch_up()
+                session = await self._sessions.find(name)
             if session is not None and (roams or session.id == number):  # or it was just reset
                 return Bearer(session, bool(roams), *map(bool, (*flags, lease)))
         return None
@@ -73,6 +80,6 @@ class Tokens:
         return bool(lease) and not is_held(self._folder.path, lease)
 
 
-def _digest(token: str) -> bytes:
+def digest_of(token: str) -> bytes:
     """Only this is stored, so a copy of the state opens no session."""
     return hashlib.sha256(token.encode()).digest()

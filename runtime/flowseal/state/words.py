@@ -1,11 +1,10 @@
 """The user's own words in each session (flow rule 11). They are no records, and go to nobody."""
 
-import json
 import time
 from collections.abc import Iterable
 
-from flowseal.state.database import Database
-from flowseal.state.sessions import AMONG, Session
+from flowseal.state.database import AMONG, Database
+from flowseal.state.sessions import Session
 
 MOST_PROMPTS = 1000  # the latest of a session
 LONGEST_PROMPT = 100_000  # characters; of a longer one, the start and the end are kept
@@ -38,26 +37,24 @@ class Words:
     async def of(self, session: Session) -> tuple[list[str] | None, list[str]]:
         """What the user typed, or None if no client has told; and what the user allowed."""
         query = f"SELECT DISTINCT is_typed, text FROM words WHERE session {AMONG}"
-        rows = await self._database.run(query, json.dumps(session.stands_for))
+        rows = await self._database.run(query, session.stands_for)
         typed = [text for is_typed, text in rows if is_typed]
         return typed or None, [text for is_typed, text in rows if not is_typed]
 
     async def note_model_lines(self, digests: Iterable[str], *, is_swayed: bool) -> None:
         """`is_swayed` says that the model had read untrusted text when it wrote them."""
-        database = self._database
-        was = "SELECT is_swayed FROM model_lines WHERE digest = ?1"
+        database, digests = self._database, list(dict.fromkeys(digests))
         async with database.transaction():
-            await database.run_each(
-                f"REPLACE INTO model_lines VALUES (?1, ?2 OR ifnull(({was}), 0))",
-                ((digest, is_swayed) for digest in digests),
-            )
-            last = "SELECT max(rowid) FROM model_lines"
-            await database.run(
-                f"DELETE FROM model_lines WHERE rowid <= ({last}) - ?", MOST_MODEL_LINES
-            )
+            was = await self.model_lines(digests)
+            await database.run(f"DELETE FROM model_lines WHERE digest {AMONG}", digests)
+            rows = ((digest, is_swayed or was.get(digest, False)) for digest in digests)
+            await database.run_each("INSERT INTO model_lines VALUES (?, ?)", rows)
+            oldest = "SELECT rowid FROM model_lines ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+            query = f"DELETE FROM model_lines WHERE rowid <= ({oldest})"
+            await database.run(query, MOST_MODEL_LINES)
 
     async def model_lines(self, digests: Iterable[str]) -> dict[str, bool]:
         """Those that are noted, each with whether it is swayed."""
         query = f"SELECT digest, is_swayed FROM model_lines WHERE digest {AMONG}"
-        rows = await self._database.run(query, json.dumps(list(digests)))
+        rows = await self._database.run(query, list(digests))
         return {digest: bool(is_swayed) for digest, is_swayed in rows}

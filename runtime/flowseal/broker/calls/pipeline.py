@@ -30,7 +30,7 @@ from flowseal.broker.servers.secrets import Secrets
 from flowseal.broker.servers.supervisor import CLOSED, Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holder, Holdings, unconfined
-from flowseal.broker.sessions.labelling import Labelling
+from flowseal.broker.sessions.labelling import Labelling, refuse_if_ended
 from flowseal.flow import Audience, Content, RecordId, Trust
 from flowseal.flow.audience import audience_of, place_ids
 from flowseal.flow.integrity.writers import error_writers
@@ -128,6 +128,7 @@ class Pipeline:
             return await self._dispatch(call, allowed, running, on_progress), allowed
 
     def _refuse_if_replaced(self) -> None:
+        self.state.sharing.check()
         if not self.is_in_force:
             raise Fault(CLOSED)
 
@@ -167,7 +168,9 @@ class Pipeline:
         lookups = lookups or Lookups.not_made(call)
         await self.files.before_call(call.server)
         await self._attach(call, lookups)
+        is_first_try = True
         while True:
+            known = call.session.elsewhere
             message = lookups.message(call, self.trust, self.supervisor.holds(call))
             site = host_of(call)
             hearers = audience_of(lookups.invocation(call), self.trust, site) if site else None
@@ -179,8 +182,14 @@ class Pipeline:
             holder = await maker() if maker else unconfined(call.server.reach)
             outlasts_the_sandbox = holder.can_change_files or call.writes_to_custodian
             await self._note_told(call, holder)
+            if outlasts_the_sandbox:
+                custodians = custodians_of(lookups.invocation(call))
+                await self.holdings.wait_for_others(holder, custodians, None)
             async with self.state.transaction(flush=bool(passed.audience) or outlasts_the_sandbox):
-                if await self.gate.still_holds(passed):
+                refuse_if_ended(call.session)
+                if passed.audience and call.session.elsewhere != known and is_first_try:
+                    is_first_try = False  # The session has read more at another broker meanwhile.
+                elif await self.gate.still_holds(passed):
                     allowed = Allowed(lookups.invocation(call), passed, holder, holder.changes)
                     await self._hand_over(call, allowed, message)
                     return allowed

@@ -1,7 +1,7 @@
 """The one release procedure (flow rule 4), for calls, replies, the owner's page and redaction."""
 
-import asyncio
-from collections.abc import Set
+from collections.abc import AsyncIterator, Set
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -125,8 +125,6 @@ class Gate:
         self._history = SentHistory(state, declassifier, policy.trust)
         self.asking = Asking(policy.trust, state, declassifier, self._history, journal)
         self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
-        # One at a time, or parallel messages would each be judged as if the others were not sent.
-        self._turns: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
         self._censuses: WeakKeyDictionary[Session, Census] = WeakKeyDictionary()
         self._public_urls: WeakKeyDictionary[Session, tuple[int, set[str]]] = WeakKeyDictionary()
 
@@ -139,7 +137,7 @@ class Gate:
         if isinstance(outcome, Pass) and not is_doubted:
             await self.asking.passed(attempt, by_leave=False)
             return outcome
-        async with self._turns.setdefault(session, asyncio.Lock()):
+        async with self._turn(session):
             is_in_doubt = self.asking.is_in_doubt(attempt, message)
             leave = (
                 await self.asking.leave(attempt, message)
@@ -167,7 +165,7 @@ class Gate:
                 return Verdict(Outcome.SAFE)
             return outcome.cause if isinstance(outcome.cause, Verdict) else Verdict(Outcome.FAILED)
 
-        async with self._turns.setdefault(session, asyncio.Lock()):
+        async with self._turn(session):
             whole = Message(audience, text)
             outcome = await self._judge(session, place, whole, sends=False)
             if isinstance(outcome, Pass):
@@ -177,6 +175,13 @@ class Gate:
             finally:
                 refused = await self._refuse(session, place, whole, outcome, None)
             return kept, refused
+
+    @asynccontextmanager
+    async def _turn(self, session: Session) -> AsyncIterator[None]:
+        """One at a time, or parallel messages would each be judged without the others."""
+        async with self._state.turn(f"session {session.id}"):
+            await self._state.catch_up()
+            yield
 
     async def still_holds(self, passed: Pass) -> bool:
         """Whether no consent that it relied on has been revoked, or has expired, since."""

@@ -8,7 +8,6 @@ Sessions are judged side by side, so one may be released while another's check r
 is then judged again, as slices only.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Set
 from dataclasses import replace
@@ -39,7 +38,6 @@ class SentHistory:
     def __init__(self, state: State, declassifier: Declassifier, trust: Trust) -> None:
         self._state, self._sent = state, state.sent
         self._declassifier, self._trust = declassifier, trust
-        self._turn = asyncio.Lock()
         self._last_readers = frozenset[RecordId](), frozenset[Party]()
 
     async def judge(
@@ -70,7 +68,7 @@ class SentHistory:
         if not (verdict.safe and sends):
             return verdict
         # Whoever would overtake a check that is being judged again waits, so once is enough.
-        async with self._turn:
+        async with self._state.turn("sent"):
             if await self._sent.last() != last:
                 observation = replace(observation, traces=await self._traces(ask))
                 verdict = await self._added_up(ask, observation, verdict.notes, [])
@@ -86,7 +84,7 @@ class SentHistory:
             notes = (
                 await self._declassifier.clear(others, Observation(texts, traces=traces))
             ).notes
-        async with self._turn:
+        async with self._state.turn("sent"):
             await self._sent.add(members, texts, notes.traces, notes.manners | {ALLOWED})
 
     async def _keep(self, ask: Ask, observation: Observation, verdict: Verdict) -> Verdict:

@@ -1,4 +1,7 @@
-"""Writes to one custodian run one at a time and alone in their sandbox (flow rule 8)."""
+"""Writes to one custodian run one at a time and alone in their sandbox (flow rule 8).
+
+That holds across all people and all brokers.
+"""
 
 import asyncio
 from collections import defaultdict, deque
@@ -8,10 +11,10 @@ from weakref import WeakKeyDictionary
 
 from flowseal.broker.calls.attachments import may_attach
 from flowseal.broker.calls.channels import Call
-from flowseal.flow import Host
 from flowseal.flow.stores import share_data
 from flowseal.policy.model import Server
 from flowseal.state.sessions import Session
+from flowseal.state.sharing import Sharing
 
 Claim = Callable[[], Awaitable[None]]
 
@@ -50,7 +53,8 @@ class _Room:
 
 
 class WriteOrder:
-    def __init__(self, servers: Collection[Server]) -> None:
+    def __init__(self, servers: Collection[Server], sharing: Sharing) -> None:
+        self._sharing = sharing
         # While a server attaches files, no server that can write them runs a call.
         attaching = [
             s for s in servers if any(r.attaches for t in s.tools.values() for r in t.variants)
@@ -62,7 +66,6 @@ class WriteOrder:
             ]
             for server in servers
         }
-        self._custodians: defaultdict[Host, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._rooms: WeakKeyDictionary[Session, defaultdict[str, _Room]] = WeakKeyDictionary()
 
     @asynccontextmanager
@@ -77,7 +80,7 @@ class WriteOrder:
 
         async def claim() -> None:
             while unclaimed:
-                await held.enter_async_context(self._custodians[unclaimed.pop(0)])
+                await held.enter_async_context(self._sharing.turn(f"custodian {unclaimed.pop(0)}"))
 
         async with AsyncExitStack() as held:
             for name in self._files_of[call.server.name]:

@@ -2,10 +2,11 @@
 
 It has a launcher of its own, since it may outlast that of the servers' sandboxes. No other
 part of a policy reaches the worker, and a record's label never changes.
+People who sign in use the same one, since no two records in a database have the same id.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Set
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from flowseal.declassify.shared.interface import (
     RecordSource,
     Verdict,
 )
-from flowseal.flow import RecordId
+from flowseal.flow import Content, RecordId
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import DeclassifierSettings
 from flowseal.sandbox.launcher import Launcher
@@ -27,34 +28,63 @@ _ENDED = Verdict(Outcome.FAILED, stage="worker", reason="the broker is reloading
 
 
 class Keeper:
-    def __init__(self, source: RecordSource, without: frozenset[str]) -> None:
-        self._source, self._without = source, without
+    def __init__(
+        self, source: RecordSource, without: frozenset[str], first: "Keeper | None" = None
+    ) -> None:
+        """With `first`, it lends that one's declassifier, and has none of its own."""
+        self._source, self._without, self._first = source, without, first or self
         self._parts = AsyncExitStack()
         self._kept: Declassifier | None = None
         self._made_for: tuple[DeclassifierSettings, Layers] | None = None
+        self._guests: set[Keeper] = set()
+        self._named: set[RecordId] = set()  # by a guest, whose state alone can read them
+        self.needed: Callable[[], Set[RecordId]] = frozenset
 
     async def lend(self, settings: DeclassifierSettings, layers: Layers) -> Declassifier:
         """With other settings than the last, the checks of earlier loans fail."""
+        if (first := self._first) is not self:
+            assert first._kept, "a guest is opened while the first one's policy is in force"
+            first._guests.add(self)
+            return _Loan(first._kept, self._named.update, first._needed)
         wanted = replace(settings, retries=0), layers  # only the broker counts tries
         if self._kept is None or wanted != self._made_for:
             await self.close()
             launcher = Launcher(layers, self._without)
             self._parts.push_async_callback(launcher.close)
-            self._kept, self._made_for = open_declassifier(settings, self._source, launcher), wanted
+            self._kept, self._made_for = open_declassifier(settings, self._read, launcher), wanted
             self._parts.push_async_callback(self._kept.close)
-        return _Loan(self._kept)
+        return _Loan(self._kept, lambda records: None, self._needed)
 
     async def close(self) -> None:
-        """Ends the worker. The next loan has a new one."""
+        """Ends the worker, if it is its own. The next loan then has a new one."""
+        self._first._guests.discard(self)
         self._kept = None
         await self._parts.aclose()
+
+    def _needed(self) -> set[RecordId]:
+        for guest in self._guests:
+            guest._named.update(guest.needed())
+        return set[RecordId]().union(*(one.needed() for one in (self, *self._guests)))
+
+    async def _read(self, records: Iterable[RecordId]) -> Mapping[RecordId, Content]:
+        ours, found = list(records), dict[RecordId, Content]()
+        for guest in list(self._guests):
+            if theirs := guest._named.intersection(ours):
+                found |= await guest._source(theirs)
+                ours = [record for record in ours if record not in theirs]
+        return found | dict(await self._source(ours))
 
 
 class _Loan:
     """One policy's use of it. Closing fails that policy's checks, so that none outlasts it."""
 
-    def __init__(self, kept: Declassifier) -> None:
-        self._kept = kept
+    def __init__(
+        self,
+        kept: Declassifier,
+        name: Callable[[Iterable[RecordId]], None],
+        needed_by_all: Callable[[], Set[RecordId]],
+    ) -> None:
+        self._kept, self._name, self._needed_by_all = kept, name, needed_by_all
         self._under_way: set[asyncio.Timeout] = set()
         self._closed = False
 
@@ -68,10 +98,11 @@ class _Loan:
         return await self._while_open(self._kept.clear, records, observation)
 
     def prepare(self, records: Iterable[RecordId]) -> None:
+        self._name(records := list(records))
         self._kept.prepare(records)
 
     def trim(self, needed: Set[RecordId], *, erased: bool) -> None:
-        self._kept.trim(needed, erased=erased)
+        self._kept.trim(needed | self._needed_by_all(), erased=erased)
 
     def describe(self) -> str:
         return self._kept.describe()
@@ -85,6 +116,7 @@ class _Loan:
         self, check: _Check, records: Set[RecordId], observation: Observation
     ) -> Verdict:
         if not self._closed:
+            self._name(records)
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as deadline:
                     self._under_way.add(deadline)

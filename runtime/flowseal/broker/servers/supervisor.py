@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakSet
 
 from flowseal.broker.calls.channels import Call
 from flowseal.broker.journal import Journal
@@ -36,8 +37,16 @@ class Supervisor:
     _launcher: Launcher
 
     def __init__(
-        self, folder: StateFolder, secrets: Secrets, files: FileHoldings, journal: Journal
+        self,
+        folder: StateFolder,
+        secrets: Secrets,
+        files: FileHoldings,
+        journal: Journal,
+        everybodys: "WeakSet[Supervisor]",
     ) -> None:
+        """`everybodys` are all in this process, to which the cap on sandboxes applies together."""
+        self._everybodys = everybodys
+        everybodys.add(self)
         self._specs: dict[str, Spec] = {}
         self.egress: dict[str, Egress] = {}
         self._secrets, self._files = secrets, files
@@ -200,13 +209,14 @@ class Supervisor:
         if self._closed:
             raise Fault(CLOSED)
         most = self._policy.broker.max_sandboxes
-        if len(self._starting) + sum(not running.retired for running in self._watched) >= most:
-            if not (idle := self._idle()):
+        starting = sum(len(one._starting) for one in self._everybodys)
+        if starting + sum(not r.retired for one in self._everybodys for r in one._watched) >= most:
+            if not (idle := [running for one in self._everybodys for running in one._idle()]):
                 raise Fault(
                     f"All {most} sandboxes are busy (broker.max_sandboxes), so the call was not "
                     "made. Try again soon."
                 )
-            idle[0].end()
+            min(idle, key=lambda running: running.last_used).end()
 
     def _end_earlier(self, server: Server) -> None:
         """Nobody says when a conversation ends, so only the latest keep a sandbox."""

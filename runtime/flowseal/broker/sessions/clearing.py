@@ -160,7 +160,7 @@ class Clearing:
         return last
 
     async def wait_for(self, deposits: Collection[Deposit]) -> None:
-        if tasks := {self._start_clearing(one.backlog) for one in deposits}:
+        if tasks := {self.start(one.backlog) for one in deposits}:
             await asyncio.wait(tasks, timeout=PATIENCE_SECONDS)
 
     def at_stake(self, deposits: Collection[Deposit]) -> set[RecordId]:
@@ -178,6 +178,10 @@ class Clearing:
                 self._resting[session.id, server] = self._backlogs.pop((session, server)).earlier
         for key in list(self._resting)[:-_REMEMBERED_BACKLOGS]:
             del self._resting[key]
+
+    def pledge_again(self) -> None:
+        for backlog in self._backlogs.values():
+            backlog.on_disk = dict.fromkeys(backlog.on_disk, -1)
 
     def forget(self) -> None:
         for backlog in self._backlogs.values():
@@ -200,11 +204,11 @@ class Clearing:
     def _clear_all(self) -> None:
         for key, backlog in list(self._backlogs.items()):
             if backlog.deposits:
-                self._start_clearing(backlog)
+                self.start(backlog)
             elif backlog.session.ended and not backlog.on_disk:
                 del self._backlogs[key]
 
-    def _start_clearing(self, backlog: Backlog) -> asyncio.Task[None]:
+    def start(self, backlog: Backlog) -> asyncio.Task[None]:
         if backlog.clearing is None or backlog.clearing.done():
             backlog.clearing = asyncio.create_task(self._clear(backlog))
         return backlog.clearing

@@ -6,6 +6,7 @@ folder that cannot be watched counts as read and changed, whole, by all that can
 
 import asyncio
 import logging
+import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,8 +59,10 @@ class FileHoldings:
         self._note_is_due = True
         self._unsaved = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+        self._identities: dict[str, str] = {}  # of the folders, as last noted
 
-    async def start(self) -> None:
+    async def start(self, servers: Collection[Server]) -> None:
+        await self._note_folders({path for one in servers for path in folders_of(one.reach)})
         await file_moves.catch_up(self._state, self._holdings)
         self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._keep_saved())]
 
@@ -74,6 +77,19 @@ class FileHoldings:
         self._watcher.blind.clear()  # their cause may have been put right
         self._add(folders)
         await self._save()
+
+    async def _note_folders(self, paths: Iterable[str]) -> None:
+        """By these, brokers on one machine or a shared disk find that they see one folder."""
+        if not self._state.sharing.is_shared:
+            return
+        for path in paths:
+            with suppress(OSError):
+                identity = f"{os.statvfs(path).f_fsid} {os.stat(path).st_ino}"
+                if identity != self._identities.get(path):
+                    async with self._state.transaction():
+                        if await self._state.stores.note_folder(path, identity):
+                            await self._holdings.read_anew()
+                    self._identities[path] = identity
 
     def watch(self, paths: Collection[str]) -> None:
         """For what is about to be changed from outside, perhaps where sandboxes only read."""
@@ -128,6 +144,7 @@ class FileHoldings:
 
     async def before_call(self, server: Server) -> None:
         if server.reach.folders:
+            await self._note_folders(folders_of(server.reach))
             self._look(refresh=True)
             if len(self._traced) > 1 or not server.command:  # a client's own tool has none
                 self._give_to_kept(but=None)
@@ -140,7 +157,7 @@ class FileHoldings:
             return
         self._look(refresh=True)
         self._give_to_kept(but=reader)
-        if self._holdings.by_file or not self._holdings.is_settled:
+        if self._holdings.by_file or not self._holdings.is_settled or self._state.stores.twins:
             self._apply([Touch(path, file_at(path)) for path in self._kept(reader)], [reader])
         asyncio.get_running_loop().call_soon(self._look_between_calls)
         self._look_soon()
@@ -212,7 +229,7 @@ class FileHoldings:
         watcher, moment = self._watcher, file_events.now()
         touches, moved = watcher.take()
         changed = any(touch.changed for touch in touches)
-        if touches and not changed:
+        if touches and not (changed or self._state.stores.twins):
             files, loose = self._holdings.by_file, self._holdings.clearing.stores()
             touches = [one for one in touches if one.store in files or one.store in loose]
         if refresh or touches or watcher.overflowed:

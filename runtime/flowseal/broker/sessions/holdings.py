@@ -10,11 +10,12 @@ from functools import partial
 from itertools import chain
 
 from flowseal.broker.sessions.clearing import Clearing, Deposit, Memory, latest
+from flowseal.broker.sessions.elsewhere import Elsewhere
 from flowseal.broker.sessions.file_covers import Covers
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Reach, RecordId
 from flowseal.flow.integrity.writers import SWAYED
-from flowseal.flow.stores import FILES, Store, file_at, folders_of, sharing_data_with
+from flowseal.flow.stores import FILES, Store, file_at, folders_of, is_path, sharing_data_with
 from flowseal.state.records import SWAYED_ORIGIN
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
@@ -44,21 +45,47 @@ def unconfined(reach: Reach, custodians: Set[Store] = frozenset()) -> Holder:
 
 
 class Holdings:
-    def __init__(
-        self,
-        state: State,
-        declassifier: Declassifier,
-        stored: Mapping[Store, set[RecordId]],
-        swayed: set[RecordId],
-    ) -> None:
-        """`swayed` has the id of SWAYED, once that is stored. No session ever holds it."""
-        self._state, self._swayed = state, swayed
+    def __init__(self, state: State, declassifier: Declassifier) -> None:
+        self._state = state
+        self._swayed: set[RecordId] = set()  # the id of SWAYED, if stored. No session holds it.
         # Files are apart, since they are many and are mostly looked up by name.
-        self.by_file = {store: ids for store, ids in stored.items() if store.startswith(FILES)}
-        self._others = {store: ids for store, ids in stored.items() if store not in self.by_file}
+        self.by_file: dict[Store, set[RecordId]] = {}
+        self._others: dict[Store, set[RecordId]] = {}
         self._unsaved: set[tuple[Store, RecordId]] = set()
         self.unseen: set[Holder] = set()  # those with targets
         self.clearing = Clearing(state, declassifier, self.hold, self.save)
+        self._elsewhere = Elsewhere(state)
+
+    async def load(self) -> None:
+        async with self._state.transaction():
+            await self._take_in(await self._state.stores.load())
+            self._state.followers.update({"holdings": self._follow, "stores": self.read_anew})
+
+    async def _follow(self) -> None:
+        await self._take_in(await self._state.stores.held(anew=False))
+
+    async def read_anew(self) -> None:
+        """When another broker may have removed holdings or pledges. Part of a transaction."""
+        stored = await self._state.stores.held(anew=True)
+        for store, record in self._unsaved:
+            stored.setdefault(store, set()).add(record)
+        self.by_file.clear()
+        self._others.clear()
+        self.clearing.pledge_again()
+        await self._take_in(stored)
+
+    async def _take_in(self, stored: Mapping[Store, set[RecordId]]) -> None:
+        for store, records in stored.items():
+            self._table_of(store).setdefault(store, set()).update(records)
+        self._swayed = self._swayed or await self._state.records.find([SWAYED])
+        await self._elsewhere.follow()
+
+    async def wait_for_others(
+        self, holder: Holder, stores: Set[Store], but: Session | None
+    ) -> None:
+        """Until other brokers have cleared what they gave to these, or to the holder's sources."""
+        if self._state.sharing.is_shared and (sources := holder.sources | stores):
+            await self._elsewhere.wait_for(self._with_feeders(sources), but)
 
     async def deposit(
         self,
@@ -109,6 +136,8 @@ class Holdings:
     def take(self, holder: Holder, files: Set[Store]) -> bool:
         """Whether it has gained anything by reading these."""
         had = len(holder.records), len(holder.deposits)
+        if self._state.stores.twins:  # What another broker has put there may be known only later.
+            holder.sources |= files
         for file in files:
             holder.records.update(self.by_file.get(file, ()))
         for deposit in self.clearing:
@@ -163,6 +192,10 @@ class Holdings:
                 for backlog, pledged in pledges.items():
                     await self._state.stores.pledge(backlog.session, backlog.server, pledged)
                     self._state.after_commit(partial(setattr, backlog, "on_disk", pledged))
+            if self._state.sharing.is_shared:  # Other brokers' readers cannot hurry it themselves.
+                for backlog, pledged in pledges.items():
+                    if pledged and (self._state.stores.twins or not all(map(is_path, pledged))):
+                        self.clearing.start(backlog)
 
     async def drop(self, files: Collection[Store]) -> None:
         """Part of the transaction in which they were found to be gone."""
@@ -188,6 +221,7 @@ class Holdings:
             found = holder.deposits | self._deposits_in(sources)
             return [deposit for deposit in found if deposit.backlog.session is not but]
 
+        await self.wait_for_others(holder, frozenset(), but)
         await self.clearing.wait_for(uncleared())
         held = holder.records | self._records_in(sources) | self.clearing.at_stake(uncleared())
         return held - self._swayed
@@ -207,7 +241,8 @@ class Holdings:
         is_near = sharing_data_with(sources)
         files = self.by_file if any(source.startswith(FILES) for source in sources) else {}
         held = chain(files.items(), self._others.items() if sources else ())
-        return set[RecordId]().union(*(records for store, records in held if is_near(store)))
+        near = (records for store, records in held if is_near(store))
+        return self._elsewhere.at_stake(sources).union(*near)
 
     def _table_of(self, store: Store) -> dict[Store, set[RecordId]]:
         return self.by_file if store.startswith(FILES) else self._others

@@ -52,7 +52,7 @@ class Labelling:
         """Gives the records of these contents. When it returns, the session's taint is on disk."""
         labelled, inherited = await self._labelled(call, holder, contents, ifc)
         if not labelled:
-            _refuse_if_ended(call.session)
+            refuse_if_ended(call.session)
             return []
         is_private = bool(inherited) or not all(one.label.public for one, _ in labelled)
         async with self._state.transaction(flush=is_private):
@@ -92,10 +92,10 @@ class Labelling:
 
     async def _give(self, session: Session, place: Place, records: list[RecordId]) -> None:
         """Part of a transaction."""
-        _refuse_if_ended(session)
+        refuse_if_ended(session)
         state = self._state
         for member in session.members:
-            _refuse_if_ended(member)
+            refuse_if_ended(member)
             await state.sessions.add_taint(member, records)
         new = await state.sessions.add_taint(session, records)
         if new and (
@@ -137,6 +137,6 @@ class Labelling:
         return list(dict.fromkeys(records))
 
 
-def _refuse_if_ended(session: Session) -> None:
+def refuse_if_ended(session: Session) -> None:
     if session.ended:
         raise SessionRevoked(SESSION_WAS_RESET)

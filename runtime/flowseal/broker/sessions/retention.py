@@ -5,8 +5,9 @@ import logging
 import shutil
 import time
 from contextlib import suppress
+from functools import partial
 
-from flowseal.broker.assembly import Broker, private_taint
+from flowseal.broker.assembly import Broker
 from flowseal.broker.calls.blocks import user_name
 from flowseal.broker.hooks import unrecorded
 from flowseal.broker.lifetime import Lifetime
@@ -25,6 +26,7 @@ _DAY = 24 * 3600
 async def sweep(lifetime: Lifetime) -> None:
     state, kept, now = lifetime.state, lifetime.broker.policy.broker, time.time()
     try:
+        await state.sessions.remove_stale_homes()
         await state.log.drop_before(now - kept.log_days * _DAY)
         await state.retention.drop_history_before(now - kept.history_days * _DAY)
         if kept.record_days:
@@ -42,7 +44,7 @@ async def sweep(lifetime: Lifetime) -> None:
 
 async def free_memory(lifetime: Lifetime, *, erased: bool = False) -> None:
     """Lets the declassifier drop the text that no session in use holds, and any that was erased."""
-    needed = await private_taint(lifetime.state)
+    needed = lifetime.state.sessions.private_taint()
     lifetime.broker.declassifier.trim(needed, erased=erased)
     if erased:
         await lifetime.broker.images.forget()
@@ -64,8 +66,19 @@ async def _expire(lifetime: Lifetime, moment: float) -> None:
                 Entry("erased", note=f"{count} records, by their age")
             )
     if count:
-        _remove_unlabelled(lifetime.folder)
-        await free_memory(lifetime, erased=True)
+        await _after_expiry(lifetime)
+
+
+async def _after_expiry(lifetime: Lifetime) -> None:
+    _remove_unlabelled(lifetime.folder)
+    await free_memory(lifetime, erased=True)
+
+
+async def _after_erasure(lifetime: Lifetime) -> None:
+    """While nothing of this person's runs."""
+    _remove_unlabelled(lifetime.folder)
+    homes.remove(lifetime.folder)
+    lifetime.broker.declassifier.trim(frozenset(), erased=True)  # in case others use it too
 
 
 async def erase(lifetime: Lifetime, owner: Person) -> int:
@@ -79,8 +92,7 @@ async def erase(lifetime: Lifetime, owner: Person) -> int:
             count = await state.retention.erase(owner, is_user)
             entry = Entry("erased", note=f"{count} records", owners=(str(owner),))
             await lifetime.broker.journal.record(entry)
-        _remove_unlabelled(lifetime.folder)
-        homes.remove(lifetime.folder)
+        await _after_erasure(lifetime)
         await state.retention.scrub()
 
     await lifetime.restart(while_nothing_runs)
@@ -93,13 +105,28 @@ def _remove_unlabelled(folder: StateFolder) -> None:
     shutil.rmtree(folder.server_log("any").parent, ignore_errors=True)
 
 
-async def keep_up(lifetime: Lifetime) -> None:
-    due = time.monotonic() + PERIOD_SECONDS
+def _follow(lifetime: Lifetime) -> None:
+    """What another broker erases must leave this one's memory and files too."""
+
+    async def erased() -> None:
+        lifetime.soon(lifetime.restart(partial(_after_erasure, lifetime)))
+
+    async def expired() -> None:
+        lifetime.soon(_after_expiry(lifetime))
+
+    lifetime.state.followers.update({"erased": erased, "expired": expired})
+
+
+async def keep_up(lifetime: Lifetime, *, sweeps_first: bool = False) -> None:
+    due = time.monotonic() + (0 if sweeps_first else PERIOD_SECONDS)
+    _follow(lifetime)
     while True:
         with suppress(TimeoutError):
             async with asyncio.timeout(min(lifetime.broker.policy.broker.idle_seconds / 2, 30)):
                 await lifetime.woken.wait()
         lifetime.woken.clear()
+        if lifetime.trouble:
+            continue
         try:
             await _put_away(lifetime)
         except FlowsealError as error:

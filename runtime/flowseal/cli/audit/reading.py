@@ -13,7 +13,7 @@ from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state.log import Entry, Log, Logged
 from flowseal.state.sessions import OR
-from flowseal.state.tables import State, open_state
+from flowseal.state.tables import State, has_state, open_state
 from flowseal.wire.json import JsonObject
 
 _Read = TypeVar("_Read")
@@ -31,7 +31,7 @@ def read_state(folder: StateFolder, read: Callable[[State], Awaitable[_Read]]) -
         async with open_state(folder, read_only=True) as state:
             return await read(state)
 
-    if not folder.database.exists():
+    if not has_state(folder):
         raise UsageError(f"There is no log in {folder.path}: no broker has run there yet.")
     return asyncio.run(opened())
 

@@ -56,14 +56,14 @@ def suggest(
     from flowseal.cli.policy import suggest as suggesting
     from flowseal.policy.load import load_policy
     from flowseal.policy.reading.source import read_text
-    from flowseal.state.tables import open_state
+    from flowseal.state.tables import has_state, open_state
     from flowseal.wire.json import JsonObject
 
     path, folder = policy_path(policy), StateFolder.find(state)
     loaded, text = load_policy(path, folder), read_text(path)
     if server not in loaded.servers:
         raise UsageError(f"{path} has no server {server}. It has: {', '.join(loaded.servers)}.")
-    if not folder.database.exists():
+    if not has_state(folder):
         raise UsageError(f"{server} has not run yet. Use it once, as with `flowseal call --list`.")
 
     async def seen() -> tuple[dict[str, JsonObject], list[tuple[str, str]]]:

@@ -27,7 +27,7 @@ from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy, Server
 from flowseal.policy.routes import is_local_or_literal
 from flowseal.setup.importing.saved import Saved, newline_of, write_whole
-from flowseal.state.tables import open_state
+from flowseal.state.tables import has_state, open_state
 
 _LINE = re.compile(r":\d+: ")  # which an edit moves
 _NEVER_PUBLIC = re.compile(r".+\.(localhost|local|internal|lan|corp|home|home\.arpa)")
@@ -106,7 +106,7 @@ def _tried(server: Server, folder: StateFolder) -> dict[Host, bool]:
         return [entry.note for entry in logged if entry.rule == "egress"]
 
     tried: dict[Host, bool] = {}
-    for fix in map(FIX.search, asyncio.run(denials()) if folder.database.exists() else ()):
+    for fix in map(FIX.search, asyncio.run(denials()) if has_state(folder) else ()):
         if fix is None or "`requests`" in fix[2]:
             continue
         with suppress(UsageError):

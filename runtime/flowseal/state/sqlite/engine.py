@@ -3,6 +3,7 @@
 They run on the caller's thread, since most take less time than handing them to another would.
 """
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
@@ -47,6 +48,7 @@ class Sqlite(Database):
             raise explained(self._path, error) from error
 
     async def _run(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        values = [json.dumps(one) if type(one) is list else one for one in values]
         try:
             return self._connection.execute(sql, values).fetchall()
         except sqlite3.Error as error:

@@ -289,6 +289,41 @@ MIGRATIONS: tuple[str, ...] = (
     -- Whether its holder is believed about what the user has typed.
     ALTER TABLE tokens ADD COLUMN speaks INTEGER NOT NULL DEFAULT 0;
     """,
+    """
+    -- A `host` is one broker's state folder. It is empty where no other shares the database, and
+    -- for what belongs to no host: a custodian's holdings, a named session, a token with no lease.
+    ALTER TABLE sessions ADD COLUMN host TEXT NOT NULL DEFAULT '';
+    ALTER TABLE tokens ADD COLUMN host TEXT NOT NULL DEFAULT '';
+    ALTER TABLE deposits ADD COLUMN host TEXT NOT NULL DEFAULT '';
+
+    ALTER TABLE holdings RENAME TO hostless;
+    CREATE TABLE holdings (
+        store TEXT NOT NULL,
+        record INTEGER NOT NULL REFERENCES records,
+        host TEXT NOT NULL DEFAULT '',
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        UNIQUE (store, record, host)
+    );
+    INSERT INTO holdings (store, record) SELECT * FROM hostless;
+    DROP TABLE hostless;
+    CREATE INDEX holdings_by_record ON holdings (record);
+
+    -- Hosts at which a path has had the same identity see the same files there.
+    CREATE TABLE folders (host TEXT NOT NULL, path TEXT NOT NULL, identity TEXT NOT NULL);
+
+    CREATE TABLE peoples_tokens (
+        digest BLOB PRIMARY KEY,
+        holder TEXT NOT NULL,
+        approves INTEGER NOT NULL,
+        speaks INTEGER NOT NULL,
+        expires REAL NOT NULL
+    ) WITHOUT ROWID;
+
+    CREATE INDEX sent_to_by_member ON sent_to (lower(member), sent);
+    DROP INDEX consents_by_destination;
+    CREATE INDEX consents_by_destination ON consents (lower(destination), expires);
+    CREATE VIEW log_issued AS SELECT seq AS number FROM sqlite_sequence WHERE name = 'log';
+    """,
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

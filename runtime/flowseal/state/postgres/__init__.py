@@ -1,0 +1,1 @@
+"""The state on PostgreSQL, which several brokers share."""

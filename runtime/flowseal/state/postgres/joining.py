@@ -1,0 +1,69 @@
+"""Opens the database for a state folder, which then stands for one host in it."""
+
+import asyncio
+import json
+import secrets
+import time
+from pathlib import Path
+
+from flowseal.messages.errors import UsageError
+from flowseal.places.folders import StateFolder
+from flowseal.state import homes
+from flowseal.state.database import StateError, damaged
+from flowseal.state.postgres.connections import FAILURES, OUTAGES, cause_of, connect, shown
+from flowseal.state.postgres.engine import Postgres
+from flowseal.state.postgres.lease import Lease, lease_seconds
+from flowseal.state.postgres.schema import database_id
+from flowseal.state.sqlite.files import put_in_place
+
+
+async def read(url: str) -> Postgres:
+    if await _reach(url, may_create=False, patience=0) is None:
+        raise StateError(f"No broker has used {shown(url)} yet, so it holds no state.")
+    return Postgres(Lease(url))
+
+
+async def join(url: str, folder: StateFolder) -> Postgres:
+    """The folder must be claimed."""
+    host = _host(folder, str(await _reach(url, may_create=True, patience=lease_seconds())))
+    status, boot = folder.path.stat(), Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    lease = Lease(url, host, f"{host} {boot} {status.st_dev} {status.st_ino}")
+    await lease.rejoin()
+    return Postgres(lease)
+
+
+async def _reach(url: str, *, may_create: bool, patience: float) -> str | None:
+    """A database that is starting beside us is given so many seconds."""
+    where, until = shown(url), time.monotonic() + patience
+    while True:
+        try:
+            connection = await connect(url, lease_seconds())
+            try:
+                return await database_id(connection, may_create=may_create)
+            finally:
+                connection.terminate()
+        except FAILURES as error:
+            if not isinstance(error, OUTAGES) or time.monotonic() > until:
+                kind = StateError if isinstance(error, OUTAGES) else UsageError
+                raise kind(
+                    f"Cannot use {where}: {cause_of(error)}. Check FLOWSEAL_DATABASE, that the "
+                    "server runs, and that the account owns the database."
+                ) from None
+        await asyncio.sleep(0.2)
+
+
+def _host(folder: StateFolder, database: str) -> str:
+    try:
+        if folder.host.exists():
+            noted = json.loads(folder.host.read_bytes())
+            if noted["database"] == database:
+                return str(noted["host"])
+        homes.remove(folder)  # Another database numbers its sessions in its own way.
+        host, partial = secrets.token_hex(8), folder.host.with_suffix(".new")
+        partial.write_text(json.dumps({"database": database, "host": host}))
+        put_in_place(partial, folder.host)
+    except (ValueError, LookupError, TypeError):
+        raise damaged(folder.host, "it does not name this host") from None
+    except OSError as error:
+        raise StateError(f"{folder.host}: {error.strerror}.") from None
+    return host
