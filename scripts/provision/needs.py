@@ -187,11 +187,11 @@ FOR_TESTS: dict[str, Callable[[], None]] = {
     "c-compiler": c_compiler,
     "systemd-analyze": systemd_analyze,
     "models": models,
+    "postgres": postgres,
 }
 FOR_ALL_TESTS = FOR_TESTS | {
     "browser": browser,
     "dovecot": dovecot,
-    "postgres": postgres,
     "redis-server": redis,
     "mysqld": mysql,
     "mongod": mongodb,

@@ -1,5 +1,6 @@
 """A real broker in a folder of its own, as root or as an ordinary user."""
 
+import asyncio
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -19,6 +21,8 @@ from support import forked, unprivileged
 # Filled by scripts/setup, so that no test downloads them again.
 MODELS = Path(__file__).resolve().parents[2] / ".cache/models"
 SERVERS = MODELS.parent / "installed"
+# With TEST_ON_POSTGRES=1, each rig's state is in a new database. Tests that open state.db then fail.
+ON_POSTGRES = bool(os.environ.get("TEST_ON_POSTGRES"))
 
 
 def toml(value):
@@ -66,6 +70,16 @@ class Rig:
         self.may_fork = not self.prefix
         self.process = None
         self._clients = []
+        if ON_POSTGRES:
+            self.use_postgres()
+
+    def use_postgres(self, url=None):
+        """A new database, unless one is given. Gives its URL."""
+        from support.team import shared_postgres
+
+        url = url or shared_postgres().new_database()
+        self.env |= {"FLOWSEAL_DATABASE": url, "FLOWSEAL_LEASE_SECONDS": "30"}
+        return url
 
     def __enter__(self):
         return self
@@ -127,9 +141,7 @@ class Rig:
             if answer := {"pending": "deny", "approved": "revoke"}.get(request.status):
                 self.admin.answer_consent(request.id, answer)
         # No command forgets what was sent, since its recipients do not.
-        with closing(sqlite3.connect(self.state / "state.db")) as database, database:
-            database.execute("PRAGMA foreign_keys = ON")
-            database.execute("DELETE FROM sent")
+        self.sql("DELETE FROM sent")
         assert "Traceback" not in self.output.read_text(), self.output.read_text()
 
     def kill(self):
@@ -167,9 +179,27 @@ class Rig:
 
     def log(self, event=None):
         """The log's entries as dicts, oldest first."""
-        with closing(sqlite3.connect(f"file:{self.state}/state.db?mode=ro", uri=True)) as database:
+        rows = self.sql("SELECT * FROM log ORDER BY id")
+        return [row | json.loads(row["detail"]) for row in rows if event in (None, row["event"])]
+
+    def sql(self, statement):
+        """Runs it on the policy's user's state, past the broker. Gives the rows as dicts."""
+        if url := self.env.get("FLOWSEAL_DATABASE"):
+            with ThreadPoolExecutor(1) as thread:  # The test may have an event loop of its own.
+                return thread.submit(asyncio.run, _on_postgres(url, statement)).result()
+        mode = "ro" if statement.startswith("SELECT") else "rw"
+        address = f"file:{self.state}/state.db?mode={mode}"
+        with closing(sqlite3.connect(address, uri=True)) as database, database:
             database.row_factory = sqlite3.Row
-            rows = map(dict, database.execute("SELECT * FROM log ORDER BY id"))
-            return [
-                row | json.loads(row["detail"]) for row in rows if event in (None, row["event"])
-            ]
+            database.execute("PRAGMA foreign_keys = ON")
+            return list(map(dict, database.execute(statement)))
+
+
+async def _on_postgres(url, statement):
+    from flowseal.state.postgres.connections import connect
+
+    connection = await connect(url, 60, **{"flowseal.person": "0"})
+    try:
+        return list(map(dict, await connection.fetch(statement)))
+    finally:
+        await connection.close()
