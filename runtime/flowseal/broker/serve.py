@@ -19,6 +19,7 @@ from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.network.listener import Listener
 from flowseal.broker.network.ports import Ports
+from flowseal.broker.people import People
 from flowseal.broker.recovery import keep_in_step
 from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
@@ -168,14 +169,14 @@ async def _listen(
     sockets: AsyncExitStack,
 ) -> list[health.HealthServicer]:
     """Each service has a server of its own, so that no socket leads to another's methods."""
-    folder, hooks = lifetime.folder, HookService(lifetime)
+    folder, hooks, people = lifetime.folder, HookService(lifetime), People(lifetime)
     with suppress(FlowsealError):  # the first decision tries again
         await hooks.catch_up()
     sign_in, admin, agent = (grpc.aio.server(options=SIZES) for _ in range(3))
     add_SignInServicer_to_server(SignInService(lifetime), sign_in)
-    add_AdminServicer_to_server(AdminService(lifetime), admin)  # type: ignore[abstract]
+    add_AdminServicer_to_server(AdminService(lifetime, people), admin)
     add_AgentServicer_to_server(AgentService(lifetime, hooks), agent)
-    listener = Listener(lifetime, hooks)
+    listener = Listener(lifetime, people, hooks)
     if ports.listen and ports.tls:
         from flowseal.broker.network.tls import server_credentials  # slow to import
 

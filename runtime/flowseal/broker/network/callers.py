@@ -9,6 +9,7 @@ from flowseal.broker.network.limits import Rates, SignIns
 from flowseal.flow import Person
 from flowseal.flow.parties import includes
 from flowseal.messages.errors import SessionRevoked, TooMany
+from flowseal.policy import values
 from flowseal.policy.model import PeopleSettings
 from flowseal.state.tokens import Bearer
 
@@ -41,6 +42,8 @@ class Callers:
         async with self._sign_ins.attempt(credential):
             if credential.startswith("fls_"):
                 return await self._of_session(credential)
+            if credential.startswith("flp_"):
+                return await self._of_person(credential)
             return await self._of_issuer(credential)
 
     def guest(self, caller: Caller) -> Person | None:
@@ -72,6 +75,11 @@ class Callers:
                 "Start a new conversation, with a new token from the operator."
             )
         return Caller(None, speaks=bearer.speaks, bound=bearer)
+
+    async def _of_person(self, token: str) -> Caller:
+        if (holder := await self._own.state.people.holder(token)) is None:
+            raise SessionRevoked(_UNKNOWN)
+        return Caller(values.person(holder.person), holder.approves, holder.speaks)
 
     async def _of_issuer(self, token: str) -> Caller:
         if (settings := self._own.broker.policy.people).issuer is None:

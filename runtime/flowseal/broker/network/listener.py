@@ -30,6 +30,7 @@ from flowseal.broker.network.services import (
     Visit,
     told,
 )
+from flowseal.broker.people import People
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.statuses import SIZES, Context, credential_in, status_of, text_in
 from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
@@ -95,8 +96,8 @@ log = logging.getLogger("flowseal")
 
 
 class Listener:
-    def __init__(self, own: Lifetime, hooks: HookService) -> None:
-        self._own, self._hooks = own, hooks
+    def __init__(self, own: Lifetime, people: People, hooks: HookService) -> None:
+        self._own, self._people, self._hooks = own, people, hooks
         self._callers, self._open = Callers(own), OpenRequests()
         self.server = grpc.aio.server(options=_OPTIONS)
         for module in (agent_pb2, admin_pb2, sign_in_pb2):
@@ -127,7 +128,7 @@ class Listener:
         return kind(partial(self._serve, method), parse, _serialized)
 
     async def _health(self, unread: object, context: Context) -> HealthCheckResponse:
-        is_up = not self._own.stopping.is_set()
+        is_up = not (self._own.stopping.is_set() or self._own.trouble)
         return HealthCheckResponse(status="SERVING" if is_up else "NOT_SERVING")
 
     async def _serve(
@@ -156,13 +157,11 @@ class Listener:
         if method.server_streaming or caller.person not in self._open:  # a client that is new
             await asyncio.shield(self._own.admit_client())
         guest = self._callers.guest(caller)
-        if guest:
-            raise UsageError("This broker serves only the policy's `user`.")
         needs = OFFERED.get(name := f"{service}.{method.name}")
         self._callers.charge(guest, is_call=needs is Needs.CALL)
         _refuse_unless_entitled(caller, name, needs)
         with self._open.one_more(caller.person):
-            async with nullcontext(self._own) as lifetime:
+            async with self._people.visit(guest) if guest else nullcontext(self._own) as lifetime:
                 visit = Visit(caller, guest, lifetime, text_in(context, metadata.SESSION))
                 request = incoming if method.client_streaming else await anext(incoming, None)
                 if request is None:
@@ -175,7 +174,7 @@ class Listener:
         if name == "Agent":
             hooks = HookService(visit.lifetime) if visit.guest else self._hooks
             return RemoteAgent(visit, self._callers, hooks)
-        return RemoteAdmin(visit) if name == "Admin" else RemoteQuestions(visit)  # type: ignore[abstract]
+        return RemoteAdmin(visit) if name == "Admin" else RemoteQuestions(visit)
 
 
 def _refuse_unless_entitled(caller: Caller, method: str, needs: Needs | None) -> None:

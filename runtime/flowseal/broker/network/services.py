@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.network.callers import Caller, Callers
-from flowseal.broker.rpc.admin import AdminService
 from flowseal.broker.rpc.agent import AgentService
 from flowseal.broker.rpc.hooks import HookService
+from flowseal.broker.rpc.personal import PersonalService
 from flowseal.broker.rpc.sign_in import SignInService
 from flowseal.broker.rpc.statuses import POLICY_REFUSED, Context, credential_in
 from flowseal.flow import Person
@@ -64,6 +64,7 @@ class RemoteAgent(AgentService):
         return told(error)
 
     async def _bearer(self, context: Context, *, connecting: bool = False) -> Bearer:
+        await self._lifetime.state.catch_up()  # or a session reset elsewhere would be found
         return await self._opened_by(self._visit.caller)
 
     async def _bearer_of_call(self, context: Context) -> Bearer:
@@ -100,6 +101,8 @@ class RemoteAgent(AgentService):
         origin, state = request.origin, self._lifetime.state
         if origin.ByteSize() > MAX_ORIGIN_BYTES:
             raise UsageError(f"A conversation's ids may be {MAX_ORIGIN_BYTES >> 10} KiB in all.")
+        if bearer.roams and bearer.session.name != DEFAULT and not request.HasField("origin"):
+            return await state.sessions.open(bearer.session.name)  # as for a local `Client`
         if bearer.roams and not bearer.is_named and origin.conversation:
             key = name_of(origin.part_of or origin.conversation)
             if await state.sessions.find(key) is None:
@@ -158,7 +161,7 @@ class RemoteAgent(AgentService):
             return  # It cannot be told now, and each call is checked anyway.
 
 
-class RemoteAdmin(AdminService):
+class RemoteAdmin(PersonalService):
     """Without the right to approve it gives only ids and counts: a model may be the one asking."""
 
     def __init__(self, visit: Visit) -> None:

@@ -2,60 +2,79 @@
 
 import asyncio
 import time
-from collections import Counter
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
-import grpc
 import psutil
 
-from flowseal.broker.assembly import Broker
-from flowseal.broker.calls.blocks import names, owners_of, user_name
-from flowseal.broker.consent.doubting import sources_of
-from flowseal.broker.consent.questions import Question
-from flowseal.broker.consent.requests import Answer
-from flowseal.broker.consent.wording import standing_offer
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.people import People
+from flowseal.broker.rpc.personal import PersonalService
 from flowseal.broker.rpc.sign_in import issue_token
-from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, serving
-from flowseal.broker.servers.pins import Change
+from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, text_in
 from flowseal.broker.sessions import operating
-from flowseal.broker.sessions.retention import erase, free_memory
-from flowseal.flow import Content, Party, Person, RecordId
+from flowseal.flow import Person
+from flowseal.flow.parties import in_full, includes
 from flowseal.messages.errors import UsageError
 from flowseal.policy import values
 from flowseal.policy.limits import MIB
 from flowseal.sandbox.spec import Usage
-from flowseal.state.consents import Request
 from flowseal.state.log import Entry
-from flowseal.state.records import read_id, show_id
 from flowseal.v1 import admin_pb2 as pb
 from flowseal.v1.admin_pb2_grpc import AdminServicer
+from flowseal.wire import metadata
 
 RECENT_EVENTS = 10
-SHOWN_CHARACTERS = 20_000  # of the records of one request for consent
-
-_UNSHOWN = {False: "(an image, or other data)", True: "(erased: its text is no longer known)"}
-_ANSWERS: dict[int, Answer] = {
-    pb.AnswerConsentRequest.ANSWER_APPROVE: "approved",
-    pb.AnswerConsentRequest.ANSWER_DENY: "denied",
-    pb.AnswerConsentRequest.ANSWER_REVOKE: "revoked",
-}
 
 
-class AdminService(AdminServicer):
-    def __init__(self, lifetime: Lifetime, by: str = "operator") -> None:
-        """`by` is who answers, as the log is to say it."""
-        self._lifetime, self._by = lifetime, by
-        self._began = time.monotonic()
+class AdminService(PersonalService, AdminServicer):
+    def __init__(self, lifetime: Lifetime, people: People) -> None:
+        super().__init__(lifetime)
+        self._people, self._began = people, time.monotonic()
+        for name in pb.DESCRIPTOR.services_by_name["Admin"].methods_by_name:
+            if method := getattr(PersonalService, name, None):
+                setattr(self, name, partial(self._for_whom, method))
 
-    def _serving(self, named_policy: str, context: Context) -> AbstractAsyncContextManager[None]:
-        return serving(self._lifetime, named_policy, context)
+    async def _for_whom(
+        self, method: Callable[..., Awaitable[Any]], request: Any, context: Context
+    ) -> Any:
+        """The operator acts on the broker's own state, unless the metadata names a person."""
+        async with self._serving(request.policy_path, context):
+            if not (named := text_in(context, metadata.PERSON)):
+                return await method(self, request, context)
+            async with self._people.visit(_person(named)) as lifetime:
+                return await method(PersonalService(lifetime), request, context)
 
-    @property
-    def _broker(self) -> Broker:
-        return self._lifetime.broker
+    async def IssuePersonToken(
+        self, request: pb.IssuePersonTokenRequest, context: Context
+    ) -> pb.IssuePersonTokenResponse:
+        async with self._serving(request.policy_path, context):
+            await asyncio.shield(self._lifetime.admit_client())
+            person, policy = _person(request.person), self._broker.policy
+            if not includes(policy.people.allowed | policy.trust.user, person):
+                raise UsageError(f"{person} may not sign in. Add them to `allowed` under [people].")
+            if not 0 < request.seconds < 1e9:
+                raise UsageError("Give a number of seconds above 0.")
+            name, state = in_full(person), self._lifetime.state
+            note = f"issued to {name}, for {request.seconds / 86400:g} days"
+            note += ", and approves" * request.approves + ", and speaks" * request.speaks
+            async with state.transaction():
+                token = await state.people.issue(
+                    name, approves=request.approves, speaks=request.speaks, seconds=request.seconds
+                )
+                await self._broker.journal.record(Entry("token", note=note))
+        return pb.IssuePersonTokenResponse(token=token, person=name)
+
+    async def RevokePersonTokens(
+        self, request: pb.RevokePersonTokensRequest, context: Context
+    ) -> pb.RevokePersonTokensResponse:
+        async with self._serving(request.policy_path, context):
+            name = in_full(_person(request.person))
+            if count := await self._lifetime.state.people.revoke_all(name):
+                await self._broker.journal.record(Entry("token", note=f"revoked all of {name}'s"))
+        return pb.RevokePersonTokensResponse(tokens=count, person=name)
 
     async def IssueToken(
         self, request: pb.IssueTokenRequest, context: Context
@@ -74,33 +93,12 @@ class AdminService(AdminServicer):
         self, request: pb.RevokeTokenRequest, context: Context
     ) -> pb.RevokeTokenResponse:
         async with self._serving(request.policy_path, context):
+            if name := await self._lifetime.state.people.revoke(request.token):
+                await self._broker.journal.record(Entry("token", note=f"revoked one of {name}'s"))
             session = await self._lifetime.state.tokens.revoke(request.token)
             if session and request.handed_over:
                 self._broker.journal.note(Entry("token", session.name, note="revoked"))
-        return pb.RevokeTokenResponse(session=session.name if session else "")
-
-    async def ListSessions(
-        self, request: pb.ListSessionsRequest, context: Context
-    ) -> pb.ListSessionsResponse:
-        async with self._serving(request.policy_path, context):
-            user = partial(user_name, self._broker.policy.trust)
-            sandboxes = Counter(running.session for running in self._broker.supervisor.running)
-            state, guards = self._lifetime.state, self._broker.policy.integrity.enabled
-            return await operating.listed(state, request.most, user, sandboxes, guards)
-
-    async def ResetSession(
-        self, request: pb.ResetSessionRequest, context: Context
-    ) -> pb.ResetSessionResponse:
-        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            forget = broker.holdings.forget if request.forget_stores else None
-            try:
-                ended = await operating.reset(broker.state, request.session, forget)
-            except operating.NoSuchSession as error:
-                await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
-            for session in ended:
-                await broker.supervisor.end_session(session)
-            await free_memory(self._lifetime)
-        return pb.ResetSessionResponse(records_in_stores=len(broker.holdings.all_held()))
+        return pb.RevokeTokenResponse(session=session.name if session else "", person=name or "")
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.Status:
         broker = self._broker
@@ -152,164 +150,22 @@ class AdminService(AdminServicer):
             recent=(pb.Event(id=one.id, time=one.at, text=str(one.entry)) for one in recent),
         )
 
-    async def ListChanges(
-        self, request: pb.ListChangesRequest, context: Context
-    ) -> pb.ListChangesResponse:
-        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            await broker.catalog.ask_all()
-        return pb.ListChangesResponse(changes=map(_change, self._broker.catalog.pins.changes))
-
-    async def AcceptChanges(
-        self, request: pb.AcceptChangesRequest, context: Context
-    ) -> pb.AcceptChangesResponse:
-        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            accepted = await broker.catalog.accept(set(request.ids))
-        return pb.AcceptChangesResponse(ids=(change.id for change in accepted))
-
-    async def ListConsents(
-        self, request: pb.ListConsentsRequest, context: Context
-    ) -> pb.ListConsentsResponse:
-        async with self._serving(request.policy_path, context):
-            consents = self._broker.state.consents
-            if request.all:
-                listed = await consents.latest(1000)
-            else:
-                listed = [
-                    r for r in await consents.standing() if r.status in ("pending", "approved")
-                ]
-            consent = self._broker.consent
-            calls = [x for x in consent.questions.all() if request.all or x.status == "pending"]
-            return pb.ListConsentsResponse(
-                requests=[
-                    await self._consent(
-                        one, one.status == "pending" and one.name not in request.seen
-                    )
-                    for one in listed
-                ],
-                calls=[self._call(one) for one in calls if await consent.is_current(one)],
-            )
-
-    async def AnswerCall(self, request: pb.AnswerCallRequest, context: Context) -> pb.WaitingCall:
-        async with self._serving(request.policy_path, context), self._lifetime.use() as broker:
-            if not 0 <= request.seconds < 1e9:
-                raise UsageError("Give a number of seconds that is not negative.")
-            answer = request.id, request.answer, self._by, request.seconds or None
-            return self._call(await broker.consent.answer_question(*answer))
-
-    async def AnswerConsent(
-        self, request: pb.AnswerConsentRequest, context: Context
-    ) -> pb.ConsentRequest:
-        async with self._serving(request.policy_path, context):
-            if request.answer not in _ANSWERS or not 0 <= request.seconds < 1e9:
-                raise UsageError("Give an answer, and a number of seconds that is not negative.")
-            answered = await self._broker.consent.answer(
-                read_id(request.id, "c"),
-                _ANSWERS[request.answer],
-                self._by,
-                request.seconds or None,
-            )
-            return await self._consent(answered, True)
-
-    async def ClearPictures(
-        self, request: pb.ClearPicturesRequest, context: Context
-    ) -> pb.ClearPicturesResponse:
-        state, cleared = self._lifetime.state, []
-        async with self._serving(request.policy_path, context), state.transaction():
-            for given in request.record_ids:
-                if (record := read_id(given)) is None or not await state.pictures.clear(record):
-                    raise UsageError(
-                        f"{given!r} is not a picture that can be cleared, so nothing was. Text, an "
-                        "erased record and an image that could not be read need consent."
-                    )
-                cleared.append(shown := show_id(record))
-                labels = await state.records.labels([record])
-                owners = owners_of(labels.values(), self._broker.policy.trust)
-                note = f"picture cleared by {self._by}"
-                await self._broker.journal.record(
-                    Entry("consent", records=(shown,), note=note, owners=owners)
-                )
-        return pb.ClearPicturesResponse(record_ids=cleared)
-
     async def Reload(self, request: pb.ReloadRequest, context: Context) -> pb.ReloadResponse:
         async with self._serving(request.policy_path, context):
             await asyncio.shield(self._lifetime.reload())
         return pb.ReloadResponse(warnings=self._broker.policy.warnings)
-
-    async def EraseOwner(
-        self, request: pb.EraseOwnerRequest, context: Context
-    ) -> pb.EraseOwnerResponse:
-        async with self._serving(request.policy_path, context):
-            try:
-                owner = values.person(request.owner)
-            except ValueError as error:
-                raise UsageError(f"The owner {error}") from None
-            return pb.EraseOwnerResponse(records=await asyncio.shield(erase(self._lifetime, owner)))
 
     async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopResponse:
         async with self._serving(request.policy_path, context):
             self._lifetime.stopping.set()
         return pb.StopResponse()
 
-    def _call(self, question: Question) -> pb.WaitingCall:
-        return pb.WaitingCall(
-            id=question.name,
-            session=", ".join(question.members),
-            status=question.status,
-            question=question.text,
-            always=standing_offer(question, self._broker.policy.consent.seconds),
-            steered_by=[one.value.text for one in question.doubts[:100]],
-            record_ids=map(show_id, sources_of(question.doubts)),
-            owner=user_name(self._broker.policy.trust) if question.is_of_doubts_alone else "",
-        )
 
-    async def _consent(self, request: Request, with_records: bool) -> pb.ConsentRequest:
-        records = self._broker.state.records
-        contents = await records.contents(request.records if with_records else ())
-        room = max(SHOWN_CHARACTERS // len(request.records), 200)
-        return pb.ConsentRequest(
-            id=request.name,
-            owner=str(request.owner or user_name(self._broker.policy.trust)),
-            destination=str(request.destination),
-            destination_realm=_realm_of(request.destination),
-            record_ids=map(show_id, request.records),
-            status=request.status,
-            purpose=request.purpose,
-            session=request.session,
-            asked=request.asked,
-            expires=request.expires,
-            answered_by=request.answered_by,
-            owner_has_link=bool(request.owner_sees),
-            records=[await self._text(request, *one, room) for one in contents.items()],
-        )
-
-    async def _text(
-        self, request: Request, record: RecordId, content: Content, room: int
-    ) -> pb.RecordText:
-        state = self._broker.state
-        shown = pb.RecordText(
-            id=show_id(record),
-            text=_shown(content, await state.records.is_erased(record))[:room],
-            characters_left_out=max(len(content.text) - room, 0),
-        )
-        decision = await state.matches.latest(request.session, record)
-        if match := await state.matches.find(decision, record):
-            shown.source, shown.source_name = match.origin, match.source
-            shown.matched_in = f"d{decision}" if decision else ""
-            shown.matched_words.extend(match.words)
-            shown.nearest_sentence = match.nearest
-        return shown
-
-
-def _shown(record: Content, is_erased: bool) -> str:
-    if not record.readable:
-        return _UNSHOWN[is_erased]
-    return record.text or f"(only these names: {', '.join(names(record.label.circle))})"
-
-
-def _realm_of(destination: Party) -> str:
-    if isinstance(destination, Person) and not destination.domain:
-        return destination.realm or "every service"
-    return ""
+def _person(text: str) -> Person:
+    try:
+        return values.person(text)
+    except ValueError as error:
+        raise UsageError(f"--person {error}") from None
 
 
 def _usage(usage: Usage) -> pb.Usage:
@@ -317,12 +173,4 @@ def _usage(usage: Usage) -> pb.Usage:
         memory_mib=round(usage.memory / MIB, 1),
         cpu_seconds=round(usage.cpu_seconds, 2),
         processes=usage.processes,
-    )
-
-
-def _change(change: Change) -> pb.Change:
-    kind, name = change.key
-    new = change.pinned is None
-    return pb.Change(
-        id=change.id, server=change.server, kind=kind, name=name, new=new, diff=change.diff()
     )
