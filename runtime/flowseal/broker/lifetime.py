@@ -93,10 +93,11 @@ class Lifetime:
         await self._open(policy, partial(self._put_in_force, policy))
         self._admitting.set()
 
-    async def close(self) -> None:
+    async def close(self, seconds: float | None = None) -> None:
+        """Calls in flight get so long."""
         self.stopping.set()
         async with self._changing:
-            await asyncio.gather(self._drain(), self._close_guests())
+            await asyncio.gather(self._drain(seconds), self._close_guests(seconds))
             self._admitting.set()  # those still waiting are then refused
             try:
                 await self._close_guests()  # any that were opening
@@ -107,8 +108,8 @@ class Lifetime:
                 if self._first:
                     self._first.guests.discard(self)
 
-    async def _close_guests(self) -> None:
-        await asyncio.gather(*(guest.close() for guest in self.guests))
+    async def _close_guests(self, seconds: float | None = None) -> None:
+        await asyncio.gather(*(guest.close(seconds) for guest in self.guests))
 
     async def start_again(self) -> None:
         """After the lease is lost. Raises a FlowsealError if it must be tried again later."""
@@ -299,9 +300,9 @@ class Lifetime:
         self.broker = await self._parts.enter_async_context(parts)
         self.broker.catalog.watchers = self.watchers
 
-    async def _drain(self) -> None:
+    async def _drain(self, seconds: float | None = None) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), DRAIN_SECONDS)
+            await asyncio.wait_for(self._idle.wait(), seconds or DRAIN_SECONDS)
 
     def _refuse_beyond_caps(self, session: Session) -> None:
         caps = self.broker.policy.broker

@@ -7,8 +7,14 @@ import signal
 import socket
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 
 import grpc
@@ -48,18 +54,33 @@ def serve(
     variation: Variation | None = None,
     shared_socket: Path | None = None,
     ports: Ports | None = None,
+    drain_seconds: float | None = None,
 ) -> None:
     """`shared_socket` is a second agent socket, which any user who has a token can use."""
 
+    chosen = ports or Ports()
+    serving: list[Lifetime] = []  # from when every socket listens
+
     async def with_state() -> None:
-        async with open_state(folder) as state:
+        async with _monitor(chosen, serving), open_state(folder) as state:
             with suppress(OSError):
                 sign()
             lifetime = Lifetime(folder, state, variation or Variation())
-            await _serve(policy, lifetime, hook_socket, shared_socket, ports or Ports())
+            await _serve(
+                policy, lifetime, hook_socket, shared_socket, chosen, drain_seconds, serving.append
+            )
 
     with claim(folder) as sign, _open_for_hooks(folder.hook_socket) as hook_socket:
         asyncio.run(with_state())
+
+
+def _monitor(ports: Ports, serving: list[Lifetime]) -> AbstractAsyncContextManager[None]:
+    if ports.monitor is None:
+        return nullcontext()
+    from flowseal.broker.monitor import Monitor  # slow to import
+
+    monitor = Monitor(lambda: [one for own in serving for one in (own, *own.guests)])
+    return monitor.listening(ports.monitor)
 
 
 async def _serve(
@@ -68,6 +89,8 @@ async def _serve(
     hook_socket: socket.socket,
     shared_socket: Path | None,
     ports: Ports,
+    drain_seconds: float | None,
+    on_ready: Callable[[Lifetime], None],
 ) -> None:
     loop = asyncio.get_running_loop()
     tasks: set[asyncio.Task[None]] = set()
@@ -87,6 +110,7 @@ async def _serve(
             sockets.callback(asyncio.create_task(keep_in_step(lifetime)).cancel)
 
             checks = await _listen(lifetime, hook_socket, shared_socket, ports, sockets)
+            on_ready(lifetime)
             log.info("ready: policy %s, state %s", policy.path, lifetime.folder.path)
             _tell_systemd("READY=1")
 
@@ -95,7 +119,7 @@ async def _serve(
             for check in checks:
                 await check.enter_graceful_shutdown()
         finally:
-            await lifetime.close()
+            await lifetime.close(drain_seconds)
     # gRPC prints a traceback for any handler that has not unwound when the loop ends.
     if unwinding := asyncio.all_tasks() - {asyncio.current_task()}:
         await asyncio.wait(unwinding, timeout=1)
@@ -194,6 +218,7 @@ async def _listen(
     _bind(listener.server, folder.people_socket, 0o600, sockets)
     _bind(agent, folder.agent_socket, 0o600, sockets)
     await listener.server.start()
+    sockets.callback(asyncio.create_task(listener.close_at_stop()).cancel)
     sockets.push_async_callback(listener.server.stop, _LAST_REPLIES_SECONDS)
     checks = []
     for server, service in ((sign_in, "SignIn"), (admin, "Admin"), (agent, "Agent")):

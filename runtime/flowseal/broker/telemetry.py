@@ -3,8 +3,12 @@ recipient is in them. The standard OTEL_* variables say where they go.
 """
 
 import time
+from collections.abc import Callable
 
 from flowseal.messages.errors import UsageError
+
+# Told each call's server, tool, outcome and seconds, under every policy and for every person.
+call_watchers: set[Callable[[str, str, str, float], None]] = set()
 
 
 class Telemetry:

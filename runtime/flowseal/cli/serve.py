@@ -13,9 +13,9 @@ from flowseal.cli.options import PolicyOption, StateOption
 from flowseal.places.folders import StateFolder, policy_path
 
 
-def _option(name: str, metavar: str, help: str) -> Any:
+def _option(name: str, metavar: str, help: str, **bounds: Any) -> Any:
     variable = f"FLOWSEAL_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", metavar=metavar, envvar=variable, help=help)
+    return typer.Option(f"--{name}", metavar=metavar, envvar=variable, help=help, **bounds)
 
 
 def serve(
@@ -27,6 +27,9 @@ def serve(
     monitor: Annotated[str, _option("monitor", "HOST:PORT", "Serve probes and metrics.")] = "",
     tls_cert: Annotated[Path | None, _option("tls-cert", "FILE", "The chain, as PEM.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "FILE", "Its key, as PEM.")] = None,
+    drain_seconds: Annotated[
+        int, _option("drain-seconds", "N", "For calls in flight at a stop.", min=1, max=86400)
+    ] = 10,
     policy: PolicyOption = None,
     state: StateOption = None,
 ) -> None:
@@ -51,4 +54,10 @@ def serve(
     # Each sandbox costs about ten descriptors, and each relayed connection two.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    broker.serve(loaded, folder, shared_socket=socket and socket.absolute(), ports=ports)
+    broker.serve(
+        loaded,
+        folder,
+        shared_socket=socket and socket.absolute(),
+        ports=ports,
+        drain_seconds=drain_seconds,
+    )

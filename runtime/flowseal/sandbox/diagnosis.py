@@ -27,7 +27,9 @@ This is a container, and its defaults forbid namespaces or a new /proc. Run flow
 other than root, and start the container with:
   docker run --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
 --security-opt systempaths=unconfined ...
-  podman run --security-opt unmask=ALL ..."""
+  podman run --security-opt unmask=ALL ...
+A Kubernetes pod needs `hostUsers: false`, `procMount: Unmasked` and a seccomp profile other than \
+RuntimeDefault. See docs/deploying.md."""
 _GENERAL = (
     "flowseal needs Linux 5.14 or later with user namespaces, outside any chroot or sandbox "
     "that forbids them."

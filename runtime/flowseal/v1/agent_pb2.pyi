@@ -587,10 +587,15 @@ class CallResult(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     BLOCK_FIELD_NUMBER: _builtins.int
     RECORD_IDS_FIELD_NUMBER: _builtins.int
+    TURNED_AWAY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     result_json: _builtins.bytes
     """The MCP result, free of `_meta` and of any one revision's envelope fields. A tool call that
     is blocked or fails has a result too, with `isError`.
+    """
+    turned_away: _builtins.bool
+    """The broker is stopping and did not begin the call, so it may be sent again on a new
+    connection. Calls that it has begun are still answered on this stream.
     """
     @_builtins.property
     def error(self) -> Global___RpcError:
@@ -612,10 +617,11 @@ class CallResult(_message.Message):
         error: Global___RpcError | None = ...,
         block: Global___Block | None = ...,
         record_ids: _abc.Iterable[_builtins.str] | None = ...,
+        turned_away: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "block", b"block", "error", b"error", "result_json", b"result_json"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "block", b"block", "error", b"error", "id", b"id", "record_ids", b"record_ids", "result_json", b"result_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "block", b"block", "error", b"error", "id", b"id", "record_ids", b"record_ids", "result_json", b"result_json", "turned_away", b"turned_away"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["result_json", "error"]  # noqa: Y015
     _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015

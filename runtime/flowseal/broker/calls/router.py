@@ -10,7 +10,7 @@ from flowseal.broker.calls.replies import Reply
 from flowseal.broker.calls.resources import Resources
 from flowseal.broker.servers.catalog import Catalog
 from flowseal.broker.servers.offers import Kind
-from flowseal.broker.telemetry import Telemetry
+from flowseal.broker.telemetry import Telemetry, call_watchers
 from flowseal.messages.instructions import OWN_TOOLS
 from flowseal.policy.model import Server
 from flowseal.state.sessions import Session
@@ -122,6 +122,8 @@ class Router:
             outcome = reply.outcome
             return reply
         finally:
+            for watcher in call_watchers:
+                watcher(call.server.name, call.title, outcome, (time.time_ns() - began) / 1e9)
             if self._telemetry is not None:
                 self._telemetry.record(call.server.name, call.title, outcome, began)
 

@@ -65,6 +65,7 @@ OFFERED = {
     "SignIn.AnswerQuestion": Needs.APPROVAL,
 }
 MAX_CONNECTIONS = 4096
+_UNTIL_STOPPED_AGAIN = 1e6  # seconds
 _OPTIONS = [
     *SIZES,
     ("grpc.so_reuseport", 0),  # or a second broker would silently share the port
@@ -114,6 +115,11 @@ class Listener:
                 f"Cannot listen on {address}: the port is taken or privileged, or the address is "
                 "not this machine's. Choose another for --listen."
             ) from None
+
+    async def close_at_stop(self) -> None:
+        """A port that is closed at once sends clients to another broker. Open streams go on."""
+        await self._own.stopping.wait()
+        await self.server.stop(_UNTIL_STOPPED_AGAIN)
 
     def _offer(self, service: str, handlers: dict[str, Any]) -> None:
         self.server.add_generic_rpc_handlers(

@@ -32,6 +32,7 @@ RECHECK_SECONDS = 60  # of the credential of a stream that makes no call
 MAX_ORIGIN_BYTES = 16 << 10
 
 STOPPING = "The broker is stopping. The next call reconnects."
+_NOT_MADE = "The broker is stopping, so the call was not made. Send it again."
 _NO_DATABASE = (
     "The broker cannot use its database just now, so it gives no result. A call that had begun may "
     "have taken effect. Try again soon."
@@ -68,6 +69,8 @@ class RemoteAgent(AgentService):
         return await self._opened_by(self._visit.caller)
 
     async def _bearer_of_call(self, context: Context) -> Bearer:
+        if self._lifetime.stopping.is_set():
+            raise BrokerUnavailable(_NOT_MADE)
         self._callers.charge(self._visit.guest, is_call=True)
         return await self._opened_by(await self._checked_again(context))
 

@@ -195,7 +195,9 @@ class AgentService(AgentServicer):
                     await context.abort(status_of(error), str(error))
                 except FlowsealError as error:
                     reply = failure(_METHODS.get(call.method, Method.CALL_TOOL), self._told(error))
-                    outbox.put(pb.BrokerMessage(result=_encoded(call.id, reply)))
+                    result = _encoded(call.id, reply)
+                    result.turned_away = self._lifetime.stopping.is_set()
+                    outbox.put(pb.BrokerMessage(result=result))
                 else:
                     calls[call.id] = asyncio.create_task(answer(bearer, call))
         finally:

@@ -1,7 +1,8 @@
 """Calls side by side on one Exchange stream, for the gateway and both Python clients.
 
 Starting and cancelling a call never block. Answers arrive on the stream's own thread. A stream
-that ends fails its calls and is not resumed; the next call opens another.
+that ends fails its calls and is not resumed; the next call opens another. Only a call that a
+stopping broker says it has not begun is sent again, once, on a new stream.
 """
 
 import itertools
@@ -51,6 +52,7 @@ class Link:
         self._access = access
         self._lock = threading.Lock()
         self._stream: _Stream | None = None
+        self._left: list[_Stream] = []  # to stopping brokers, which may still answer
         self._closed = False
         self._pid = os.getpid()
 
@@ -141,7 +143,31 @@ class Link:
             origin=origin,
             question=question,
         )
-        return self._current().start(request, _Waiter(on_outcome, on_progress))
+        stream, moved, is_cancelled = self._current(), list[Cancel](), threading.Event()
+
+        def answered(outcome: Outcome) -> None:
+            if isinstance(outcome, FlowsealError) or not outcome.turned_away:
+                on_outcome(outcome)
+                return
+            try:
+                other = self._current(leaving=stream)
+                # If no other broker is reached, the refusal says best what happened.
+                waiter = _Waiter(
+                    lambda last: on_outcome(last if other.is_connected else outcome), on_progress
+                )
+                moved.append(other.start(request, waiter))
+            except FlowsealError:
+                on_outcome(outcome)
+            if is_cancelled.is_set():
+                cancel()
+
+        def cancel() -> None:
+            is_cancelled.set()
+            for one in (first, *moved):
+                one()
+
+        first = stream.start(request, _Waiter(answered, on_progress))
+        return cancel
 
     def close(self) -> None:
         if os.getpid() != self._pid:  # The token and the stream are still the parent's.
@@ -150,8 +176,8 @@ class Link:
             was_closed, self._closed = self._closed, True
         if was_closed:
             return
-        if self._stream:
-            self._stream.close()
+        for stream in filter(None, (self._stream, *self._left)):
+            stream.close()
         self._access.release()
 
     @contextmanager
@@ -171,13 +197,14 @@ class Link:
         except ValueError:  # How gRPC says that the stream's end has just closed the channel.
             raise stream.failure or BrokerUnavailable(_LOST) from None
 
-    def _current(self) -> "_Stream":
+    def _current(self, leaving: "_Stream | None" = None) -> "_Stream":
         if os.getpid() != self._pid:
             raise UsageError("A client does not survive a fork. Make one in each process.")
         with self._lock:
             if self._closed:
                 raise UsageError(_CLOSED)
-            if self._stream is None or self._stream.failure:
+            if self._stream is None or self._stream.failure or self._stream is leaving:
+                self._left = [one for one in (*self._left, leaving) if one and not one.failure]
                 again = self._stream is not None
                 self._stream = _Stream(self._access, lambda news: self.on_news(news), again)
             return self._stream
@@ -193,14 +220,14 @@ class _Stream:
         self._outbox: SimpleQueue[pb.ClientMessage | None] = SimpleQueue()
         self._settled = threading.Event()
         self._channel: grpc.Channel | None = None
-        self._is_connected = False
+        self.is_connected = False
         self._credential = ""  # the last that was sent on the stream itself
         self._thread = threading.Thread(target=self._run, name="flowseal-link", daemon=True)
         self._thread.start()
 
     def connected(self) -> grpc.Channel:
         self._settled.wait()
-        if not (self._is_connected and self._channel):
+        if not (self.is_connected and self._channel):
             raise self.failure or BrokerUnavailable(_LOST)
         return self._channel
 
@@ -220,7 +247,7 @@ class _Stream:
 
     def close(self) -> None:
         self._end(UsageError(_CLOSED))
-        if self._is_connected and threading.current_thread() is not self._thread:
+        if self.is_connected and threading.current_thread() is not self._thread:
             self._thread.join(1)
 
     def _cancel(self, number: int) -> None:
@@ -246,7 +273,7 @@ class _Stream:
             explained = self._access.explain(error)
             if not isinstance(explained, BrokerUnavailable):
                 failure = explained
-            elif self._access.remote and not self._is_connected:
+            elif self._access.remote and not self.is_connected:
                 failure = BrokerUnavailable(f"{explained} Nothing was sent.")
         except FlowsealError as error:
             failure = error
@@ -274,7 +301,7 @@ class _Stream:
         if self._access.remote and ACCEPTED not in (messages.initial_metadata() or ()):
             list(messages)  # which raises the refusal
             return
-        self._is_connected = True
+        self.is_connected = True
         self._settled.set()
         for message in messages:
             kind = message.WhichOneof("message")
