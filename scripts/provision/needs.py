@@ -11,7 +11,7 @@ import platform
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from scripts.provision import debian, python
@@ -120,6 +120,14 @@ def mongodb() -> None:
         _from_conda("mongodb", "mongod")
 
 
+def kubernetes() -> None:
+    """A control plane and Helm. What Pod Security admits depends on the version, so it is fixed."""
+    programs = ("etcd", "helm", "kubectl", "kube-controller-manager", "kube-apiserver")
+    if not all((CACHE / "bin" / program).exists() for program in programs):
+        packages = ("kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm=4", "etcd")
+        _all_from_conda("kubernetes", packages, programs)
+
+
 def servers() -> None:
     """The package of each shipped profile, where the tests' brokers look for it."""
     node()
@@ -195,6 +203,7 @@ FOR_ALL_TESTS = FOR_TESTS | {
     "redis-server": redis,
     "mysqld": mysql,
     "mongod": mongodb,
+    "kubernetes": kubernetes,
     "servers": servers,
     "clients": clients,
     "coding-agents": coding_agents,
@@ -241,12 +250,17 @@ def _wrap_unpacked(package: str, program: str) -> None:
 
 
 def _from_conda(package: str, program: str) -> None:
+    _all_from_conda(package, [package], [program])
+
+
+def _all_from_conda(name: str, packages: Sequence[str], programs: Sequence[str]) -> None:
     if not shutil.which("micromamba"):
-        raise SetupError(f"the tests need {package} from conda-forge. Install micromamba for that.")
-    announce(f"installing {package} from conda-forge into .cache")
-    folder = CACHE / "programs" / package
-    run("micromamba", "create", "-y", "-q", "-p", folder, "-c", "conda-forge", package)
-    _link(program, folder / "bin" / program)
+        raise SetupError(f"the tests need {name} from conda-forge. Install micromamba for that.")
+    announce(f"installing {name} from conda-forge into .cache")
+    folder = CACHE / "programs" / name
+    run("micromamba", "create", "-y", "-q", "-p", folder, "-c", "conda-forge", *packages)
+    for program in programs:
+        _link(program, folder / "bin" / program)
 
 
 def _unpack_wheel(name: str) -> Path:

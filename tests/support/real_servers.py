@@ -29,9 +29,9 @@ def _program(name, need=None):
     return Path(shutil.which(name, path=f"{_BIN}:{os.environ['PATH']}:/usr/sbin"))
 
 
-def program(name):
-    """One whose need in scripts/provision has the same name."""
-    return _program(name)
+def program(name, need=None):
+    """One whose need in scripts/provision has the same name, unless another is given."""
+    return _program(name, need)
 
 
 def git():
