@@ -6,13 +6,14 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, cold, growth, holding, hooks, keeping, neighbours, starts, year
+from scripts.speed import calls, cold, database, growth, holding, hooks, keeping, neighbours, starts, year
 from scripts.speed.timing import Run
 
 PARTS = {
     "starts": starts.measure,
     "cold": cold.measure,
     "calls": calls.measure,
+    "database": database.measure,
     "hooks": hooks.measure,
     "messages": growth.messages,
     "records": growth.records,

@@ -16,12 +16,12 @@ from mcp import StdioServerParameters
 from scripts.speed.brokers import Broker, call
 from scripts.speed.timing import Run, Work, compare
 
-_ECHO = [sys.executable, str(Path(__file__).with_name("echo.py"))]
+ECHO = [sys.executable, str(Path(__file__).with_name("echo.py"))]
 _FASTMCP_PROXY = """import sys
 from fastmcp.server import create_proxy
 server = {"command": sys.argv[1], "args": sys.argv[2:]}
 create_proxy({"mcpServers": {"echo": server}}).run(show_banner=False, log_level="ERROR")"""
-_KILOBYTE = {"text": "x" * 1024}
+KILOBYTE = {"text": "x" * 1024}
 _SESSIONS = 32
 
 
@@ -31,17 +31,17 @@ class _Source(socketserver.BaseRequestHandler):
             self.request.sendall(bytes(1 << 20))
 
 
-def _sdk(command: list[str]) -> SdkClient:
+def sdk(command: list[str]) -> SdkClient:
     return SdkClient(StdioServerParameters(command=command[0], args=command[1:]))
 
 
 async def _tool_list(command: list[str]) -> None:
-    async with _sdk(command) as client:
+    async with sdk(command) as client:
         await client.list_tools()
 
 
-async def _echo(client: SdkClient, tool: str = "echo") -> None:
-    assert not (await client.call_tool(tool, _KILOBYTE)).is_error
+async def echo(client: SdkClient, tool: str = "echo") -> None:
+    assert not (await client.call_tool(tool, KILOBYTE)).is_error
 
 
 async def _burst(works: Iterable[Work]) -> None:
@@ -58,22 +58,22 @@ async def measure(run: Run) -> None:
     threading.Thread(target=source.serve_forever, daemon=True).start()
     port = source.server_address[1]
     servers = (
-        f'[servers.s{n}]\ncommand = {json.dumps(_ECHO)}\nprefix = "s{n}_"\n' for n in range(10)
+        f'[servers.s{n}]\ncommand = {json.dumps(ECHO)}\nprefix = "s{n}_"\n' for n in range(10)
     )
     broker = Broker(run, "broker", "".join(servers) + f'network = ["127.0.0.1:{port}"]\n')
     client, gateway = await broker.session("python"), broker.command("mcp")
-    await call(client, "s9_echo", **_KILOBYTE)
-    alone = await enter(_sdk(_ECHO))
+    await call(client, "s9_echo", **KILOBYTE)
+    alone = await enter(sdk(ECHO))
     ways: dict[str, Work] = {
-        "the gateway": partial(_echo, await enter(_sdk(gateway)), "s0_echo"),
-        "the Python client": partial(call, client, "s0_echo", **_KILOBYTE),
+        "the gateway": partial(echo, await enter(sdk(gateway)), "s0_echo"),
+        "the Python client": partial(call, client, "s0_echo", **KILOBYTE),
     }
     if run.fastmcp:
-        proxy = await enter(_sdk([run.fastmcp, "-c", _FASTMCP_PROXY, *_ECHO]))
-        ways["FastMCP's proxy"] = partial(_echo, proxy)
+        proxy = await enter(sdk([run.fastmcp, "-c", _FASTMCP_PROXY, *ECHO]))
+        ways["FastMCP's proxy"] = partial(echo, proxy)
     for way, work in ways.items():
-        await compare(f"1 KB through {way}", work, partial(_echo, alone), 100 * rounds)
-    lists = partial(_tool_list, gateway), partial(_tool_list, _ECHO)
+        await compare(f"1 KB through {way}", work, partial(echo, alone), 100 * rounds)
+    lists = partial(_tool_list, gateway), partial(_tool_list, ECHO)
     await compare("To a tool list", *lists, rounds)
     relayed = partial(call, client, "s9_download", port=port)
     direct = partial(alone.call_tool, "download", {"port": port})
@@ -85,10 +85,10 @@ async def measure(run: Run) -> None:
             print(f"An egress process: {memory.pss / 2**20:.1f} MiB PSS, {memory.rss >> 20} RSS")
 
     sessions = [await broker.session(f"n{n}") for n in range(_SESSIONS)]
-    ours = [partial(call, session, "s0_echo", **_KILOBYTE) for session in sessions]
+    ours = [partial(call, session, "s0_echo", **KILOBYTE) for session in sessions]
     for first in ours:
         await first()
-    theirs = [partial(_echo, await enter(_sdk(_ECHO))) for _ in range(_SESSIONS)]
+    theirs = [partial(echo, await enter(sdk(ECHO))) for _ in range(_SESSIONS)]
     bursts = partial(_burst, ours), partial(_burst, theirs)
     await compare(f"{_SESSIONS} sessions, 20 calls each", *bursts, rounds)
     parents = (psutil.Process(box.pid).parent() for box in broker.admin.status().sandboxes)

@@ -1,0 +1,136 @@
+"""Calls on PostgreSQL beside the same on SQLite, and the database's work for each."""
+
+import asyncio
+import itertools
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import asyncpg
+import psutil
+from scripts.speed.brokers import OFFICE, Broker, call
+from scripts.speed.calls import ECHO, KILOBYTE, echo, sdk
+from scripts.speed.timing import Run, Work, compare, milliseconds
+
+from flowseal import AsyncClient
+
+# PostgreSQL refuses to run as root. This changes only what it takes itself to be.
+_AS_A_USER = ("unshare", "--map-user=1000", "--map-group=1000") * (os.geteuid() == 0)
+_POLICY = f'{OFFICE}\n[servers.sdk]\ncommand = {json.dumps(ECHO)}\nprefix = "sdk_"\n'
+_COUNTED = 200
+_WORK = """SELECT (SELECT sum(calls) FROM pg_stat_statements WHERE query NOT LIKE '%pg_stat%'),
+    pg_current_wal_insert_lsn() - '0/0'"""
+
+
+async def _postgres(run: Run) -> tuple[str, psutil.Process]:
+    """With its default settings, so every flush is real. It is reached over loopback TCP."""
+    found = shutil.which("postgres", path=f".cache/bin:{os.environ['PATH']}")
+    if found is None:
+        raise SystemExit("This needs PostgreSQL. Run scripts/setup --tests.")
+    programs, data = Path(found).resolve().parent, run.folder / "data"
+    made = [*_AS_A_USER, str(programs / "initdb"), "-N", "-U", "flowseal", "-E", "UTF8", str(data)]
+    subprocess.run(made, check=True, capture_output=True)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    command = [*_AS_A_USER, str(programs / "postgres"), "-D", str(data), "-k", "", "-p", str(port)]
+    command += ["-h", "127.0.0.1", "--shared_preload_libraries=pg_stat_statements"]
+    server = run.stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+    run.stack.callback(server.send_signal, signal.SIGINT)
+    url = f"postgresql://flowseal@127.0.0.1:{port}/postgres"
+    while server.poll() is None:
+        with suppress(OSError, asyncpg.CannotConnectNowError):
+            connection = await asyncpg.connect(url)
+            await connection.execute("CREATE EXTENSION pg_stat_statements")
+            await connection.close()
+            return url, psutil.Process(server.pid)
+        await asyncio.sleep(0.1)
+    raise SystemExit("PostgreSQL did not start.")
+
+
+async def _started(run: Run, name: str, url: str) -> Broker:
+    os.environ["FLOWSEAL_DATABASE"] = url
+    try:
+        await (broker := Broker(run, name, _POLICY)).session("first")
+    finally:
+        del os.environ["FLOWSEAL_DATABASE"]
+    return broker
+
+
+async def _kinds(run: Run, broker: Broker) -> dict[str, Work]:
+    gateway = await run.stack.enter_async_context(sdk(broker.command("mcp")))
+    plain, reader, writer = [await broker.session(name) for name in ("plain", "reader", "writer")]
+    await call(writer, "inbox", first=0, count=20)
+    await call(writer, "send", to="ann@outside.example", text="Are you free on Monday?")
+    numbers = itertools.count(100)
+
+    async def read_new() -> None:
+        await call(reader, "inbox", first=next(numbers), count=1)
+
+    return {
+        "1 KB through the gateway": partial(echo, gateway, "sdk_echo"),
+        "1 KB through the Python client": partial(call, plain, "sdk_echo", **KILOBYTE),
+        "The same to a server that costs nothing": partial(call, plain, "bare_echo", **KILOBYTE),
+        "A read of a new private record": read_new,
+        "A mail to a trusted reader": partial(_mail, plain, "bo@family.example"),
+        "A checked mail to an outsider": partial(_mail, writer, "ann@outside.example"),
+    }
+
+
+async def _mail(client: AsyncClient, to: str) -> None:
+    await call(client, "send", to=to, text="The bakery opens at eight.")
+
+
+def _cpu_milliseconds(process: psutil.Process, *, with_children: bool) -> float:
+    processes = [process, *(process.children() if with_children else ())]
+    stats = (Path(f"/proc/{one.pid}/schedstat").read_text() for one in processes)
+    return sum(int(line.split()[0]) for line in stats) / 1e6
+
+
+async def _count(url: str, cpu: Callable[[], list[float]], kinds: dict[str, Work]) -> None:
+    connection = await asyncpg.connect(url)
+
+    async def so_far() -> list[float]:
+        return [*map(float, (await connection.fetch(_WORK))[0]), *cpu()]
+
+    for title, work in kinds.items():
+        before = await so_far()
+        for _ in range(_COUNTED):
+            await work()
+        spent = [(b - a) / _COUNTED for a, b in zip(before, await so_far(), strict=True)]
+        print(
+            "{}: {:.1f} statements, {:.0f} bytes of WAL, {:.2f} ms of the database's processor, "
+            "{:.2f} of the broker's".format(title, *spent)
+        )
+    await connection.close()
+
+
+async def measure(run: Run) -> None:
+    url, server = await _postgres(run)
+    sqlite, shared = await _started(run, "sqlite", ""), await _started(run, "shared", url)
+    other = await _started(run, "other", url)
+    theirs, ours = await _kinds(run, sqlite), await _kinds(run, shared)
+    for title, work in ours.items():
+        await compare(f"{title}, PostgreSQL over SQLite", work, theirs[title], 50 * run.rounds)
+
+    broker = psutil.Process(shared.admin.status().pid)
+
+    def cpu() -> list[float]:
+        return [_cpu_milliseconds(one, with_children=one is server) for one in (server, broker)]
+
+    await _count(url, cpu, ours)
+
+    async def mails(client: AsyncClient) -> None:
+        for _ in range(_COUNTED):
+            await _mail(client, "bo@family.example")
+
+    writers = [await one.session(f"w{n}") for n, one in enumerate((shared, other) * 2)]
+    await asyncio.gather(*(_mail(one, "bo@family.example") for one in writers))
+    spent = await milliseconds(lambda: asyncio.gather(*map(mails, writers)))
+    print(f"Writes to one custodian from two brokers: {spent / len(writers) / _COUNTED:.1f} ms each")
