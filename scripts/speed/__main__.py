@@ -6,7 +6,18 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from scripts.speed import calls, cold, database, growth, holding, hooks, keeping, neighbours, starts, year
+from scripts.speed import (
+    calls,
+    cold,
+    database,
+    growth,
+    holding,
+    hooks,
+    keeping,
+    neighbours,
+    starts,
+    year,
+)
 from scripts.speed.timing import Run
 
 PARTS = {

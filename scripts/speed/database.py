@@ -133,4 +133,6 @@ async def measure(run: Run) -> None:
     writers = [await one.session(f"w{n}") for n, one in enumerate((shared, other) * 2)]
     await asyncio.gather(*(_mail(one, "bo@family.example") for one in writers))
     spent = await milliseconds(lambda: asyncio.gather(*map(mails, writers)))
-    print(f"Writes to one custodian from two brokers: {spent / len(writers) / _COUNTED:.1f} ms each")
+    print(
+        f"Writes to one custodian from two brokers: {spent / len(writers) / _COUNTED:.1f} ms each"
+    )

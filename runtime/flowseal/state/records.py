@@ -43,8 +43,12 @@ class Records:
         database, now = self._database, time.time()
         digest = _digest(spelling := spell_label(content.label, content.writers), content)
         async with database.transaction():
-            query = "SELECT id, last_read, source, echoes FROM records WHERE digest = ?"
-            for known, at, before, echoed in await database.run(query, digest):
+            [(label, known, at, before, echoed)] = await database.run(
+                "SELECT (SELECT id FROM labels WHERE spelling = ?), id, last_read, source, echoes "
+                "FROM (SELECT 1) AS once LEFT JOIN records ON digest = ?",
+                *(spelling, digest),
+            )
+            if known is not None:
                 if source and source != before:
                     update = "UPDATE records SET origin = ?, source = ? WHERE id = ?"
                     await database.run(update, origin, source, known)
@@ -53,13 +57,13 @@ class Records:
                 if (common := common_echoes(echoed, echoes)) != echoed:
                     await database.run("UPDATE records SET echoes = ? WHERE id = ?", common, known)
                 return int(known)
-            query = "INSERT INTO labels (spelling) VALUES (?) ON CONFLICT DO NOTHING"
-            await database.run(query, spelling)
+            query = "INSERT INTO labels (spelling) VALUES (?)"
+            label = label or await database.insert(query, spelling)
             record = await database.insert(
                 "INSERT INTO records "
                 "(digest, label, origin, source, last_read, readable, text, echoes) "
-                "VALUES (?, (SELECT id FROM labels WHERE spelling = ?), ?, ?, ?, ?, ?, ?)",
-                *(digest, spelling, origin, source, now, content.readable, content.text, echoes),
+                "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                *(digest, label, origin, source, now, content.readable, content.text, echoes),
             )
             # An id that was rolled back is given out again, with whatever label.
             self._labels[record] = self._read(spelling, origin)

@@ -10,10 +10,11 @@ from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from flowseal.flow import Label, RecordId
-from flowseal.flow.conversations import DEFAULT, LONGEST_NAME, NAMELESS, is_name
+from flowseal.flow.conversations import DEFAULT, LONGEST_NAME, is_name
 from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state import homes
+from flowseal.state.conversations import Conversations
 from flowseal.state.database import AMONG, Database
 from flowseal.state.records import Records
 
@@ -56,7 +57,14 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, database: Database, records: Records, folder: StateFolder) -> None:
+    def __init__(
+        self,
+        database: Database,
+        records: Records,
+        conversations: Conversations,
+        folder: StateFolder,
+    ) -> None:
+        self._conversations = conversations
         self._database, self._records, self._folder = database, records, folder
         self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._joints: WeakValueDictionary[frozenset[int], Session] = WeakValueDictionary()
@@ -200,7 +208,7 @@ class Sessions:
             query = "UPDATE tokens SET session = ? WHERE session = ?"
             await database.run(query, await self._make(session.name), session.id)
             if session.name == DEFAULT:
-                await database.run("DELETE FROM conversations WHERE id >= ? AND id < ' '", NAMELESS)
+                await self._conversations.delete_nameless()
             await self.delete_ended(ending)
             database.announce("sessions")
             database.after_commit(lambda: self._end(session))

@@ -36,10 +36,10 @@ class State:
         self.catch_up, self.snapshot = database.catch_up, database.snapshot
         self.people = People(database)
         self.records = Records(database)
-        self.sessions = Sessions(database, self.records, folder)
+        self.conversations = Conversations(database)
+        self.sessions = Sessions(database, self.records, self.conversations, folder)
         self.tokens = Tokens(database, self.sessions, folder)
         self.overview = Overview(database)
-        self.conversations = Conversations(database)
         self.words = Words(database)
         self.stores = Stores(database)
         self.retries = Retries(database)
@@ -59,6 +59,7 @@ class State:
     def forget(self) -> None:
         """Drops the copies in memory, for a database that may have gone back in time."""
         self.sessions.forget()
+        self.conversations.forget()
         self.records.forget_labels()
 
 

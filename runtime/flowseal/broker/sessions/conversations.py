@@ -74,13 +74,15 @@ class Conversations:
         return within_reach(await self._table.seen_since(time.time() - LIVE_SECONDS), client, named)
 
     async def _note(self, key: str, *, client: str = "", named: str = "") -> Conversation:
+        if (known := await self._table.find(key)) and known.named == named and _is_fresh(known):
+            return known
         async with self._state.transaction():
             known = await self._table.find(key)
             met = replace(known or Conversation(key, DEFAULT, client), named=named)
             return await self._save(met, known)
 
     async def _save(self, met: Conversation, known: Conversation | None) -> Conversation:
-        if met != known or time.time() > met.seen + _NOTED_SECONDS:
+        if met != known or not _is_fresh(met):
             await self._table.save(replace(met, seen=time.time()))
         return met
 
@@ -93,10 +95,9 @@ class Conversations:
             above = Origin(conversation=origin.part_of, client=origin.client)
             parent = await self._meet(above, named, home, is_hooked=is_hooked)
         continues = "\n".join(map(name_of, origin.continues))
-        async with self._state.transaction():
-            known = await self._table.find(key)
-            was = known or Conversation(key, named or home or key, origin.client)
-            met = replace(
+
+        def as_met(was: Conversation) -> Conversation:
+            return replace(
                 was,
                 session=parent.session if parent else was.session,
                 client=was.client if origin.client in (was.client, "") else "",
@@ -105,6 +106,12 @@ class Conversations:
                 continues=continues or was.continues,
                 is_hooked=is_hooked or was.is_hooked,
             )
+
+        if (known := await self._table.find(key)) and as_met(known) == known and _is_fresh(known):
+            return known
+        async with self._state.transaction():
+            known = await self._table.find(key)
+            met = as_met(was := known or Conversation(key, named or home or key, origin.client))
             earlier = [] if known or parent else await self._forebears(origin, met)
             if met.continues != was.continues:
                 earlier += await self._parents(origin) or await self._any_parent(origin, named)
@@ -142,3 +149,7 @@ class Conversations:
     async def joined(self, names: Iterable[str]) -> Session:
         members = [await self._sessions.open(name) for name in dict.fromkeys(names)]
         return members[0] if len(members) == 1 else await self._sessions.joint(members)
+
+
+def _is_fresh(conversation: Conversation) -> bool:
+    return time.time() <= conversation.seen + _NOTED_SECONDS

@@ -4,6 +4,7 @@ A transaction that may write holds that person's lock, and begins by taking in w
 have changed. So within it, as with SQLite, the copies in memory are as the database is.
 """
 
+import asyncio
 import itertools
 import json
 import re
@@ -18,14 +19,14 @@ import asyncpg
 from flowseal.state.database import AMONG, Database, Mode, StateError
 from flowseal.state.postgres.connections import (
     FAILURES,
-    LOCKS,
     OUTAGES,
     Connection,
     cause_of,
     to_its_end,
 )
-from flowseal.state.postgres.lease import HELD, Lease
+from flowseal.state.postgres.lease import Lease
 from flowseal.state.postgres.schema import TABLES
+from flowseal.state.sqlite.migrations import FORMAT_VERSION
 
 
 @lru_cache(maxsize=1024)
@@ -44,6 +45,8 @@ class Postgres(Database):
         self._lease, self.person = lease, person
         self._connection: Connection | None = None
         self._mode: Mode = "snapshot"
+        self._has_written = False
+        self._just_caught_up: asyncio.Task[Any] | None = None  # until it next waits
         self._version = -1
         self._news: dict[str, int] = {}
         self._everybodys: WeakValueDictionary[int, Postgres] = (
@@ -69,9 +72,13 @@ class Postgres(Database):
 
     async def catch_up(self) -> None:
         query = "SELECT version FROM people WHERE id = ?"
-        if not self.is_in_transaction and await self.value(query, self.person) != self._version:
+        if self.is_in_transaction or self._just_caught_up is asyncio.current_task():
+            return
+        if await self.value(query, self.person) != self._version:
             async with self.snapshot():
                 await self._follow()
+        self._just_caught_up = asyncio.current_task()
+        asyncio.get_running_loop().call_soon(setattr, self, "_just_caught_up", None)
 
     async def _look_for_news(self) -> None:
         """So that a broker with no calls also ends the sandboxes of a session that was reset."""
@@ -93,6 +100,7 @@ class Postgres(Database):
     # Statements.
 
     async def _run(self, sql: str, values: Sequence[object]) -> list[Any]:
+        self._has_written |= not sql.startswith("SELECT")
         connection = self._connection or await self._lease.lend(self.person)
         try:
             return await connection.fetch(translated(sql), *values)
@@ -107,6 +115,7 @@ class Postgres(Database):
             for row in rows:
                 await self._run(sql, row)
             return
+        self._has_written = True
         try:
             await self._connection.executemany(translated(sql), rows)
         except FAILURES as error:
@@ -135,24 +144,29 @@ class Postgres(Database):
 
     async def _begin(self, mode: Mode) -> None:
         self._connection, self._mode = await self._lease.lend(self.person), mode
+        self._has_written = False
         if mode == "snapshot":
             await self._script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if self._version < 0:
                 await self._follow()
             return
-        held = f"SELECT FROM brokers WHERE {HELD(self._lease.number)}"
+        held = f"is_held({self._lease.number}, {FORMAT_VERSION})"
         status = await self._script(
-            f"BEGIN; SELECT pg_advisory_xact_lock({LOCKS}, {self.person}); {held} "
-            f"AND (SELECT version FROM people WHERE id = {self.person}) = {self._version}"
+            f"BEGIN; SELECT WHERE CASE enter({self.person}) WHEN {self._version} THEN {held} END"
         )
         if status != "SELECT 1":
-            if await self._script(held) != "SELECT 1":
+            if await self._script(f"SELECT WHERE {held}") != "SELECT 1":
                 self._lease.lose("its lease ran out, or another policy was put in force")
                 self._lease.check()
             await self._follow()
 
     async def _commit(self) -> None:
         """What is announced is always flushed, since a broker may outlive the database's crash."""
+        if self._connection and not (self._has_written or self._announced):
+            self._lease.check()
+            self._lease.start(self._let_go(self._connection))
+            self._connection = None
+            return
         news: dict[str, int] = dict.fromkeys(self._announced, self._version + 1)
         if news:
             first = (
@@ -166,6 +180,15 @@ class Postgres(Database):
         self._version += bool(news)
         self._news |= news
         self._end()
+
+    async def _let_go(self, connection: Connection) -> None:
+        """Ends a transaction that only read, for which nobody need wait."""
+        try:
+            await connection.execute("COMMIT")
+        except FAILURES:
+            connection.terminate()
+        finally:
+            self._lease.take_back(connection)
 
     async def _roll_back(self) -> None:
         if self._connection is not None:

@@ -24,12 +24,8 @@ _RENEWALS = 5  # in one lease's time
 _EDIT_SECONDS = 2.5  # for the other brokers to notice that their policy files have changed
 
 _LATER = "clock_timestamp() + make_interval(secs => $2)"
-HELD = (
-    "id = {} AND expires > clock_timestamp() AND NOT is_ousted "
-    f"AND (SELECT version FROM format) = {FORMAT_VERSION}"
-).format
 _RENEW = (
-    f"UPDATE brokers SET expires = {_LATER} WHERE {HELD('$1')} "
+    f"UPDATE brokers SET expires = {_LATER} WHERE id = $1 AND is_held($1, {FORMAT_VERSION}) "
     "RETURNING EXISTS (SELECT FROM brokers WHERE expires < clock_timestamp())"
 )
 # A broker that was paused within a transaction would hold that person's lock.

@@ -135,6 +135,18 @@ CREATE TABLE brokers (
     is_ousted boolean NOT NULL DEFAULT false
 );
 
+CREATE FUNCTION is_held(lease bigint, known_format integer) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM brokers, format WHERE brokers.id = lease AND version = known_format
+        AND expires > clock_timestamp() AND NOT is_ousted);
+END $$;
+
+-- Takes the person's lock until the transaction ends, and gives their version.
+CREATE FUNCTION enter(person integer) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM pg_advisory_xact_lock({LOCKS}, person);
+    RETURN (SELECT version FROM people WHERE id = person);
+END $$;
+
 -- The first row of a name has the turn, and the others wait.
 CREATE TABLE turns (
     id bigint GENERATED ALWAYS AS IDENTITY,
