@@ -28,6 +28,26 @@ _COUNTED = 200
 _WORK = """SELECT (SELECT sum(calls) FROM pg_stat_statements WHERE query NOT LIKE '%pg_stat%'),
     pg_current_wal_insert_lsn() - '0/0'"""
 
+# 10,000 people, each with a few rows in every table that a call reads.
+_CROWD = """
+SET search_path TO flowseal;
+INSERT INTO people (name) SELECT 'p' || n || '@example.org' FROM generate_series(1, 10000) AS n;
+CREATE TEMP VIEW few AS SELECT id AS p, n, id * 100 + n + 10000000 AS k, sha256(n::text::bytea) AS d
+    FROM people, generate_series(0, 9) AS n WHERE id > 0;
+INSERT INTO all_labels SELECT k, CASE n WHEN 0 THEN '[null, ["anyone"]]' ELSE k::text END, p FROM few;
+INSERT INTO all_records SELECT k, d, k, 'mail.read', 0, true, d, '', '', p FROM few;
+INSERT INTO all_sessions SELECT k, 's' || n, 0, 0, '', p FROM few;
+INSERT INTO all_taint SELECT k, 0, k, p FROM few;
+INSERT INTO all_holdings SELECT 'mail.example:25', k, '', k, p FROM few;
+INSERT INTO all_sent SELECT k, 0, 2, '[]', p FROM few;
+INSERT INTO all_sent_to SELECT 'person ann@outside.example', k, p FROM few;
+INSERT INTO all_traces SELECT d, 'span', k, p FROM few;
+INSERT INTO all_words SELECT k, 0, true, 'Hello.', p FROM few;
+INSERT INTO all_conversations SELECT n, n, '', '', '', '', false, 0, p FROM few;
+INSERT INTO all_log SELECT n + 1, 0, 'allow', '', '', '', '{}', d, p FROM few;
+ANALYZE
+"""
+
 
 async def _postgres(run: Run) -> tuple[str, psutil.Process]:
     """With its default settings, so every flush is real. It is reached over loopback TCP."""
@@ -115,6 +135,10 @@ async def measure(run: Run) -> None:
     url, server = await _postgres(run)
     sqlite, shared = await _started(run, "sqlite", ""), await _started(run, "shared", url)
     other = await _started(run, "other", url)
+    connection = await asyncpg.connect(url)
+    await connection.execute(_CROWD)
+    await connection.execute("CHECKPOINT")
+    await connection.close()
     theirs, ours = await _kinds(run, sqlite), await _kinds(run, shared)
     for title, work in ours.items():
         await compare(f"{title}, PostgreSQL over SQLite", work, theirs[title], 50 * run.rounds)

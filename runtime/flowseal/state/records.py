@@ -12,6 +12,10 @@ from flowseal.state.spelling import read_label, read_writers, record_digest, spe
 
 LABEL_ORIGIN = "the label of another record"
 SWAYED_ORIGIN = "an agent that had read untrusted text"
+# PostgreSQL indexes only a spelling's start.
+_LABEL = (
+    "SELECT id FROM labels WHERE spelling = ?1 AND substr(spelling, 1, 400) = substr(?1, 1, 400)"
+)
 
 _Stated = tuple[Label, Parties]  # and the writers
 
@@ -44,8 +48,8 @@ class Records:
         digest = _digest(spelling := spell_label(content.label, content.writers), content)
         async with database.transaction():
             [(label, known, at, before, echoed)] = await database.run(
-                "SELECT (SELECT id FROM labels WHERE spelling = ?), id, last_read, source, echoes "
-                "FROM (SELECT 1) AS once LEFT JOIN records ON digest = ?",
+                f"SELECT ({_LABEL}), id, last_read, source, echoes "
+                "FROM (SELECT 1) AS once LEFT JOIN records ON digest = ?2",
                 *(spelling, digest),
             )
             if known is not None:

@@ -79,9 +79,8 @@ TABLES: dict[str, tuple[str, ...]] = {
     "model_lines": (*_texts("digest"), "is_swayed boolean", f"rowid {_ID}"),
 }
 
-# A B-tree takes no key over 2.7 kB, so labels and paths go in by their hashes.
+# A B-tree takes no key over 2.7 kB, so paths go in by their hashes and labels by their starts.
 _UNIQUE = (
-    "labels (person, sha256(bytes_of(spelling)))",
     "records (person, digest)",
     "sessions (person, name)",
     "taint (session, position)",
@@ -99,7 +98,11 @@ _UNIQUE = (
 )
 _PLAIN = "typeof(text) = 'text' AND readable AND length(bytes_of(text)) >= 256"
 _INDEXES = (
-    *("labels USING hash (spelling)", "holdings USING hash (store)", "holdings (person, id)"),
+    *(
+        "labels (person, substr(spelling, 1, 400))",
+        "holdings USING hash (store)",
+        "holdings (person, id)",
+    ),
     *("records (label)", f"records (person, last_read) WHERE {_PLAIN}"),
     *(f"{table} (record)" for table in ("taint", "consent_records", "mentions", "riders")),
     *(f"{table} (sent)" for table in ("sent_to", "traces", "manners")),
