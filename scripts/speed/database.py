@@ -34,7 +34,7 @@ SET search_path TO flowseal;
 INSERT INTO people (name) SELECT 'p' || n || '@example.org' FROM generate_series(1, 10000) AS n;
 CREATE TEMP VIEW few AS SELECT id AS p, n, id * 100 + n + 10000000 AS k, sha256(n::text::bytea) AS d
     FROM people, generate_series(0, 9) AS n WHERE id > 0;
-INSERT INTO all_labels SELECT k, CASE n WHEN 0 THEN '[null, ["anyone"]]' ELSE k::text END, p FROM few;
+INSERT INTO all_labels SELECT k, '[null, ["anyone"]]' || repeat(' ', n), p FROM few;
 INSERT INTO all_records SELECT k, d, k, 'mail.read', 0, true, d, '', '', p FROM few;
 INSERT INTO all_sessions SELECT k, 's' || n, 0, 0, '', p FROM few;
 INSERT INTO all_taint SELECT k, 0, k, p FROM few;
@@ -45,7 +45,6 @@ INSERT INTO all_traces SELECT d, 'span', k, p FROM few;
 INSERT INTO all_words SELECT k, 0, true, 'Hello.', p FROM few;
 INSERT INTO all_conversations SELECT n, n, '', '', '', '', false, 0, p FROM few;
 INSERT INTO all_log SELECT n + 1, 0, 'allow', '', '', '', '{}', d, p FROM few;
-ANALYZE
 """
 
 
@@ -137,6 +136,7 @@ async def measure(run: Run) -> None:
     other = await _started(run, "other", url)
     connection = await asyncpg.connect(url)
     await connection.execute(_CROWD)
+    await connection.execute("VACUUM ANALYZE")
     await connection.execute("CHECKPOINT")
     await connection.close()
     theirs, ours = await _kinds(run, sqlite), await _kinds(run, shared)

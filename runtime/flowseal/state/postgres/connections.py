@@ -56,6 +56,9 @@ async def connect(url: str, seconds: float, **settings: str) -> Connection:
         "search_path": "flowseal",
         "default_transaction_isolation": "read committed",
         "jit": "off",
+        # Each statement is planned once, and its plan must last while a small table grows.
+        "plan_cache_mode": "force_generic_plan",
+        "enable_seqscan": "off",
         "tcp_keepalives_idle": "30",
     }
     try:
