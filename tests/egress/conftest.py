@@ -13,10 +13,10 @@ async def launcher(monkeypatch):
     """Whatever the code under test gets wrong, no packet is sent beyond this host's loopback."""
     connect, strays = dialling._first_to_answer, []
 
-    async def loopback_only(addresses, port):
+    async def loopback_only(addresses, port, fence):
         strays.extend(address for address in addresses if not address.is_loopback)
         assert not strays
-        return await connect(addresses, port)
+        return await connect(addresses, port, fence)
 
     monkeypatch.setattr(dialling, "_first_to_answer", loopback_only)
     launcher = Launcher(Layers())

@@ -63,7 +63,12 @@ class Lasting:
             self.secrets = Secrets()
             journal = Journal(self._state.log)
             self.supervisor = Supervisor(
-                self._folder, self.secrets, self.files, journal, self._supervisors
+                self._folder,
+                self.secrets,
+                self.files,
+                journal,
+                self._supervisors,
+                self._state.sharing,
             )
             self._parts.push_async_callback(self.supervisor.close)
             await self._state.sessions.delete_ended()

@@ -14,6 +14,7 @@ from flowseal.egress import guesses
 from flowseal.egress.confinement import confine
 from flowseal.egress.connections import Connections
 from flowseal.egress.custody import Custody
+from flowseal.egress.expiry import die_at
 from flowseal.egress.outlet import Outlet
 from flowseal.flow.parties import Host
 from flowseal.policy.routes import Denial
@@ -31,6 +32,7 @@ from flowseal.sandbox.network.messages import (
     NoToken,
     Order,
     Settle,
+    Until,
 )
 from flowseal.sandbox.network.terms import Permit
 from flowseal.sandbox.network.unreached import Unreached
@@ -89,6 +91,8 @@ class Worker:
                 self._send("done", ticket)
             case Dialled(ticket, denial):
                 self._connected(self._dials.get(ticket), denial, sockets)
+            case Until(deadline):
+                die_at(deadline)
             case Lent(ticket, token):
                 if (loan := self._loans.get(ticket)) and not loan.done():
                     loan.set_result(token)

@@ -42,6 +42,8 @@ NUMBERS = {
     "pivot_root": (155, 41),
     "prctl": (157, 167),
     "seccomp": (317, 277),
+    "timer_create": (222, 107),
+    "timer_settime": (223, 110),
     "umount2": (166, 39),
     "unshare": (272, 97),
     "pidfd_send_signal": (424, 424),

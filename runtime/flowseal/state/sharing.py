@@ -5,7 +5,7 @@ As it stands here, it is for one that has the database to itself. `postgres/leas
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
@@ -18,6 +18,7 @@ class Sharing:
 
     def __init__(self) -> None:
         self.lost = asyncio.Event()
+        self.on_deadline: set[Callable[[], None]] = set()  # called whenever it moves
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def check(self) -> None:

@@ -19,6 +19,7 @@ from flowseal.messages.errors import FlowsealError, SessionRevoked
 from flowseal.places.folders import StateFolder
 from flowseal.policy.model import Policy, Server
 from flowseal.sandbox.launcher import Launcher
+from flowseal.sandbox.network.fence import Fence
 from flowseal.sandbox.network.network import Egress
 from flowseal.sandbox.spec import Spec
 from flowseal.state.log import Entry
@@ -43,9 +44,10 @@ class Supervisor:
         files: FileHoldings,
         journal: Journal,
         everybodys: "WeakSet[Supervisor]",
+        fence: Fence,
     ) -> None:
         """`everybodys` are all in this process, to which the cap on sandboxes applies together."""
-        self._everybodys = everybodys
+        self._everybodys, self._fence = everybodys, fence
         everybodys.add(self)
         self._specs: dict[str, Spec] = {}
         self.egress: dict[str, Egress] = {}
@@ -80,9 +82,9 @@ class Supervisor:
             and not _could_tell_one_no_longer_trusted(one, self._policy.trust, policy.trust)
         ]
         await self._end([], [one for one in self._watched if one not in kept])
-        self.egress = {name: Egress(launcher, spec.hidden) for name, spec in specs.items()} | {
-            one.server.name: self.egress[one.server.name] for one in kept
-        }
+        self.egress = {
+            name: Egress(launcher, spec.hidden, self._fence) for name, spec in specs.items()
+        } | {one.server.name: self.egress[one.server.name] for one in kept}
         self._policy, self._launcher, self._specs = policy, launcher, specs
         self._closed = False
         self._reaper = asyncio.create_task(self._reap())

@@ -8,7 +8,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from flowseal.sandbox.kernel import memfd_create
-from flowseal.sandbox.network.messages import IN_A_FILE, PACKET_BYTES, Dialled, Guessed, Lent, Order
+from flowseal.sandbox.network.messages import (
+    IN_A_FILE,
+    PACKET_BYTES,
+    Dialled,
+    Guessed,
+    Lent,
+    Order,
+    Until,
+)
 from flowseal.wire.json import Json, loads
 
 MAX_UNSENT = 1024
@@ -30,7 +38,9 @@ class Channel:
         self._loop.add_reader(self._sock.fileno(), self.read, 1)
 
     def send(
-        self, message: Order | Dialled | Guessed | Lent, sockets: Sequence[socket.socket] = ()
+        self,
+        message: Order | Dialled | Guessed | Lent | Until,
+        sockets: Sequence[socket.socket] = (),
     ) -> None:
         """The sockets stay the caller's."""
         if not self._open:

@@ -15,6 +15,7 @@ from flowseal.policy.addresses import Address
 from flowseal.policy.routes import Routes
 from flowseal.sandbox.network.aliases import RefusedAddresses, Resolver
 from flowseal.sandbox.network.doors import LOOPBACK
+from flowseal.sandbox.network.fence import Fence, NoFence
 from flowseal.sandbox.network.unreached import CONNECT_SECONDS, Unreached, failure
 
 MAX_LOOKUPS = 8
@@ -47,14 +48,17 @@ def own_addresses() -> frozenset[Address]:
 class Dialler:
     """The only way out for one sandbox."""
 
-    def __init__(self, routes: Routes, resolver: Resolver = system_resolver) -> None:
+    def __init__(
+        self, routes: Routes, resolver: Resolver = system_resolver, fence: Fence | None = None
+    ) -> None:
         self._routes = routes
         self._resolver = resolver
-        self._refused = RefusedAddresses(routes.refused, resolver)
+        self._fence = fence or NoFence()
+        self._refused = RefusedAddresses(routes.refused, self._look_up)
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
     async def connect(self, host: Host) -> socket.socket:
-        """A connection to the host if the routes permit it. Raises Unreached."""
+        """A connection if the routes permit it. Raises Unreached, or what the fence raises."""
         if denial := self._routes.check_host(host):
             raise Unreached(denial)
         listed = host in self._routes.allowed
@@ -63,7 +67,7 @@ class Dialler:
             async with asyncio.timeout(CONNECT_SECONDS):
                 refused_at = frozenset() if listed else await self._refused.now()
                 async with self._lookups:
-                    found = await resolve(host.name, self._resolver)
+                    found = await resolve(host.name, self._look_up)
                     own = await asyncio.to_thread(own_addresses)
                 if not listed:
                     self._check_aliases(host, [name for name in found if isinstance(name, str)])
@@ -71,9 +75,13 @@ class Dialler:
                 if denial := self._routes.check_addresses(host, addresses, own, refused_at):
                     raise Unreached(denial)
                 step = "the connection failed"
-                return await _first_to_answer(addresses[:_MAX_ATTEMPTS], host.port)
+                return await _first_to_answer(addresses[:_MAX_ATTEMPTS], host.port, self._fence)
         except OSError as error:
             raise failure(host, step, error) from None
+
+    async def _look_up(self, name: str) -> Sequence[Address | str]:
+        self._fence.check()
+        return await self._resolver(name)
 
     def _check_aliases(self, host: Host, names: Iterable[str]) -> None:
         for name in names:
@@ -91,7 +99,7 @@ async def resolve(name: str, resolver: Resolver = system_resolver) -> Sequence[A
     raise socket.gaierror(socket.EAI_NODATA, "it has no address")
 
 
-async def _first_to_answer(addresses: Sequence[Address], port: int) -> socket.socket:
+async def _first_to_answer(addresses: Sequence[Address], port: int, fence: Fence) -> socket.socket:
     """Tries each address in turn, without waiting long for one that is silent."""
     untried = list(addresses)
     attempts: dict[asyncio.Task[None], socket.socket] = {}
@@ -109,7 +117,7 @@ async def _first_to_answer(addresses: Sequence[Address], port: int) -> socket.so
                     errors.append(error)
                     continue
                 sock.setblocking(False)
-                attempts[loop.create_task(loop.sock_connect(sock, (str(address), port)))] = sock
+                attempts[loop.create_task(_connect(sock, address, port, fence))] = sock
             done, _ = await asyncio.wait(
                 attempts,
                 timeout=_HEAD_START_SECONDS if untried else None,
@@ -128,6 +136,11 @@ async def _first_to_answer(addresses: Sequence[Address], port: int) -> socket.so
                 attempt.exception()
             # Only once the loop has let go of the descriptor may its number be used again.
             attempt.add_done_callback(partial(_discard, sock))
+
+
+async def _connect(sock: socket.socket, address: Address, port: int, fence: Fence) -> None:
+    fence.check()
+    await asyncio.get_running_loop().sock_connect(sock, (str(address), port))
 
 
 def _discard(sock: socket.socket, _: object) -> None:

@@ -82,6 +82,13 @@ class Dialled:
 
 
 @dataclass(frozen=True, slots=True)
+class Until:
+    """When the broker's lease runs out, by CLOCK_BOOTTIME. It precedes the first connection."""
+
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
 class NoToken:
     """`lasting`: only a new login will help."""
 

@@ -15,11 +15,12 @@ from functools import cached_property
 
 from flowseal.flow.hosts import canonical_host
 from flowseal.flow.parties import Host
-from flowseal.messages.errors import SandboxError
+from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.policy.routes import Denial, Routes
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.network import trust
 from flowseal.sandbox.network.dialling import Dialler
+from flowseal.sandbox.network.fence import Fence, NoFence
 from flowseal.sandbox.network.messages import (
     MAX_CONNECTIONS,
     Borrow,
@@ -32,7 +33,7 @@ from flowseal.sandbox.network.messages import (
     Settle,
 )
 from flowseal.sandbox.network.namespace import RESOLV_CONF, Kind, Namespace
-from flowseal.sandbox.network.process import EgressFailed, EgressProcess, egress_spec
+from flowseal.sandbox.network.process import LEASE_LOST, EgressFailed, EgressProcess, egress_spec
 from flowseal.sandbox.network.reports import PacedReports
 from flowseal.sandbox.network.terms import Permit, Terms
 from flowseal.sandbox.network.unreached import Unreached
@@ -46,7 +47,10 @@ _numbers = itertools.count()  # of sandboxes and calls
 class Egress:
     """One server's egress process and authority. The process ends with its last sandbox."""
 
-    def __init__(self, launcher: Launcher, hidden: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, launcher: Launcher, hidden: tuple[str, ...] = (), fence: Fence | None = None
+    ) -> None:
+        self.fence = fence or NoFence()
         self._launcher, self._hidden = launcher, hidden
         self._process: EgressProcess | None = None
         self.networks: set[SandboxNetwork] = set()
@@ -63,7 +67,7 @@ class Egress:
 
     def process(self) -> EgressProcess:
         if self._process is None or self._process.ending.is_set():
-            self._process = EgressProcess(self._launcher, self.spec())
+            self._process = EgressProcess(self._launcher, self.spec(), self.fence)
         return self._process
 
     def usage(self) -> Usage | None:
@@ -98,7 +102,7 @@ class SandboxNetwork:
         self._number = next(_numbers)
         # Settled here, because `files` is read in a thread, and by several sandboxes at once.
         self._authority = egress.authority if self._terms.needs_authorities else b""
-        self._dialler = dialler or Dialler(routes)
+        self._dialler = dialler or Dialler(routes, fence=egress.fence)
         self._lend = lend
         self._dials: set[asyncio.Task[None]] = set()
         self._unread = select.poll()
@@ -217,13 +221,20 @@ class SandboxNetwork:
         assert self._process
         try:
             with await self._dialler.connect(host) as upstream:
-                self._process.channel.send(Dialled(ticket, None), [upstream])
+                self._process.connect(ticket, upstream)
         except Unreached as error:
             self._process.channel.send(Dialled(ticket, error.denial))
+        except FlowsealError:
+            self._process.end(LEASE_LOST)
 
     async def _borrow(self, lend: Borrow, ticket: int, rejected: str) -> None:
         assert self._process
-        self._process.channel.send(Lent(ticket, await lend(rejected)))
+        try:
+            self._egress.fence.check()  # A renewal would reach the login's host.
+        except FlowsealError:
+            self._process.end(LEASE_LOST)
+        else:
+            self._process.channel.send(Lent(ticket, await lend(rejected)))
 
     def _set_up(self, sockets: list[socket.socket | None]) -> None:
         self.namespace.set_up(sockets)

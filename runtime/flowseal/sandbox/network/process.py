@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import os
 import socket
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ from flowseal.policy.limits import MIB, Limits
 from flowseal.policy.routes import Denial
 from flowseal.sandbox.launcher import Launcher, Sandbox
 from flowseal.sandbox.network.channel import Channel
+from flowseal.sandbox.network.fence import Fence
 from flowseal.sandbox.network.messages import (
     LONGEST_TEXT,
+    Dialled,
     Grant,
     Guess,
     Guessed,
@@ -23,12 +26,14 @@ from flowseal.sandbox.network.messages import (
     Leave,
     Order,
     Settle,
+    Until,
 )
 from flowseal.sandbox.own_code import command_for, import_roots
 from flowseal.sandbox.spec import Spec
 from flowseal.wire.json import Json
 
 ANSWER_SECONDS = 20.0
+LEASE_LOST = "was stopped when the broker lost its database"
 
 _EXIT_WAIT_SECONDS = 1.0
 _LAST_WORDS = 300
@@ -79,11 +84,12 @@ def egress_spec(launcher: Launcher, hidden: tuple[str, ...]) -> Spec:
 class EgressProcess:
     """It starts in the background, and takes orders at once."""
 
-    def __init__(self, launcher: Launcher, spec: Spec) -> None:
+    def __init__(self, launcher: Launcher, spec: Spec, fence: Fence) -> None:
         self.channel = Channel(self._receive, self.end)
         self.served: dict[int, Served] = {}
         self.sandbox: Sandbox | None = None
         self.ending = asyncio.Event()
+        self._fence = fence
         self._cause: str | None = None
         self._secrets: set[tuple[str, Parties]] = set()
         self._tickets = itertools.count()
@@ -112,12 +118,29 @@ class EgressProcess:
         self.channel.send(Order(ticket, what), sockets)
         return asyncio.shield(answer)
 
+    def connect(self, ticket: int, upstream: socket.socket) -> None:
+        """From its first connection on, it lives no longer than the lease.
+
+        No sooner, or a slow start would leave it with a deadline that had passed.
+        """
+        if self._fence.deadline < math.inf and not self.ending.is_set():
+            self._fence.on_deadline.add(self._tell_deadline)
+            self._tell_deadline()
+        self.channel.send(Dialled(ticket, None), [upstream])
+
+    def _tell_deadline(self) -> None:
+        if self._fence.deadline:
+            self.channel.send(Until(self._fence.deadline))
+        else:
+            self.end(LEASE_LOST)
+
     def end(self, cause: str | None) -> None:
         """With no cause, how the process ended is taken for it."""
         if not self.ending.is_set():
             self._cause = cause
             self.ending.set()
             self.channel.close()
+            self._fence.on_deadline.discard(self._tell_deadline)
             _processes.discard(self)
 
     async def gone(self) -> None:

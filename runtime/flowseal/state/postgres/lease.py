@@ -105,7 +105,8 @@ class Lease(Sharing):
 
     def lose(self, why: str) -> None:
         if not self.trouble:
-            self.trouble, self.deadline = _worded(why), 0
+            self.trouble = _worded(why)
+            self._hold_until(0)
             self.lost.set()
             if self._renewing:
                 self._renewing.cancel()
@@ -141,7 +142,7 @@ class Lease(Sharing):
             raise
         self._own, self._open[own], self.number = own, None, number
         self.trouble = self._policy = self._offered = ""
-        self.deadline = asked + 0.9 * self._seconds
+        self._hold_until(asked + 0.9 * self._seconds)
         self.lost.clear()
         own.add_termination_listener(self._hung_up)
         self._renewing = asyncio.create_task(self._renew())
@@ -152,6 +153,11 @@ class Lease(Sharing):
                 async with asyncio.timeout(2):
                     await self.ask("DELETE FROM brokers WHERE id = $1", self.number)
         self.lose("this broker has stopped")
+
+    def _hold_until(self, deadline: float) -> None:
+        self.deadline = deadline
+        for tell in list(self.on_deadline):
+            tell()
 
     def _hung_up(self, connection: object) -> None:
         if connection is self._own:
@@ -167,7 +173,7 @@ class Lease(Sharing):
                         if not (renewed := await self.ask(_RENEW, self.number, self._seconds)):
                             self.lose("its lease ran out, or another policy was put in force")
                         self.check()
-                        self.deadline = asked + 0.9 * self._seconds
+                        self._hold_until(asked + 0.9 * self._seconds)
                         if renewed[0][0]:
                             await self.ask(_CUT_OFF, None)
                         if self.on_renewal:
