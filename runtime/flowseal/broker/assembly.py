@@ -121,6 +121,7 @@ async def open_broker(
             *(labelling, secrets, journal, pins, write_order),
         )
         parts.callback(setattr, pipeline, "is_in_force", False)
+        await state.questions.load()
         consent = Consent(policy, state, journal, gate.asking)
         desktop = Desktop(policy)
         consent.questions.on_question = desktop.on_question

@@ -258,7 +258,9 @@ class Lifetime:
 
     async def _put_in_force(self, policy: Policy) -> None:
         await self._agree(policy)
-        await self._journal.record(Entry("policy", note=f"sha256 {self._seen} is in force"))
+        async with self.state.transaction():
+            await self.state.questions.drop_unless_under(policy.digest)
+            await self._journal.record(Entry("policy", note=f"sha256 {self._seen} is in force"))
         self._in_force = self._seen
 
     async def _replace(

@@ -1,6 +1,7 @@
 """The accepted definitions, what each server last offered, and who has answered to each name."""
 
 import json
+import time
 from collections.abc import Mapping
 
 from flowseal.state.database import Database
@@ -8,6 +9,8 @@ from flowseal.wire.json import JsonObject
 
 # A kind of definition, and a name among those.
 Key = tuple[str, str]
+
+MOST_LISTINGS = 64  # the latest of one server, whose digest differs from host to host
 
 
 class Definitions:
@@ -34,6 +37,8 @@ class Definitions:
             await self._database.run_each(query, ((server, *key) for key in definitions))
             rows = ((server, *key, json.dumps(item)) for key, item in definitions.items())
             await self._database.run_each("INSERT INTO pins VALUES (?, ?, ?, ?)", rows)
+            # They were compared with the pins as those were.
+            await self._database.run("DELETE FROM listings WHERE server = ?", server)
             self._database.announce("pins")
 
     async def listing(self, server: str, digest: str) -> JsonObject | None:
@@ -45,10 +50,13 @@ class Definitions:
         return noted
 
     async def note_listing(self, server: str, digest: str, listing: JsonObject | None) -> None:
-        async with self._database.transaction(flush=False):
-            await self._database.run("DELETE FROM listings WHERE server = ?", server)
-            query = "INSERT INTO listings VALUES (?, ?, ?)"
-            await self._database.run(query, server, digest, json.dumps(listing))
+        database, own = self._database, "FROM listings WHERE server = ?1"
+        async with database.transaction(flush=False):
+            await database.run(f"DELETE {own} AND digest = ?2", server, digest)
+            query = "INSERT INTO listings VALUES (?, ?, ?, ?)"
+            await database.run(query, server, digest, json.dumps(listing), time.time())
+            oldest = f"SELECT at {own} ORDER BY at DESC LIMIT 1 OFFSET {MOST_LISTINGS}"
+            await database.run(f"DELETE {own} AND at <= ({oldest})", server)
 
     async def claims(self) -> dict[Key, str]:
         rows = await self._database.run("SELECT kind, name, server FROM claims")

@@ -15,6 +15,7 @@ from flowseal.flow import Label, Person, covers, fold, includes
 from flowseal.state.database import Database
 from flowseal.state.packing import unpacked
 from flowseal.state.pictures import SETTING
+from flowseal.state.questions import Questions
 from flowseal.state.records import SWAYED_ORIGIN
 from flowseal.state.sent import ALLOWED
 from flowseal.state.spelling import read_label, read_party
@@ -29,7 +30,7 @@ _BLANK_ALLOWED = (
     "UPDATE sent SET texts = '[]', size = 2 "
     f"WHERE id IN (SELECT sent FROM manners WHERE manner = {ALLOWED})"
 )
-_HOLDERS = ("taint", "holdings", "consent_records", "mentions", "riders")
+_HOLDERS = ("taint", "holdings", "consent_records", "mentions", "riders", "question_records")
 _WORD = re.compile(r"\w{3,}")
 _LONGEST_SLICE = 64  # characters
 _IN_USE_SECONDS = 24 * 3600  # for which a call at another broker may hold what nothing else does
@@ -42,8 +43,8 @@ def _about(condition: str) -> str:
 
 
 class Retention:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, questions: Questions) -> None:
+        self._database, self._questions = database, questions
         self.tidy, self.scrub = database.tidy, database.scrub
 
     async def erase(self, owner: Person, is_user: bool) -> int:
@@ -67,6 +68,7 @@ class Retention:
                 owner.key,
             )
             await database.run("DELETE FROM model_lines")
+            await self._questions.drop_all()
             # Whose the deleted records were is not known, and a digest would confirm a guess.
             await database.run(
                 "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"
@@ -128,6 +130,7 @@ class Retention:
         pictures = f"SELECT {SETTING} FROM records WHERE NOT readable AND {condition}"
         await database.run(f"DELETE FROM settings WHERE name IN ({pictures})", value)
         records = await database.column(f"{blanked} AND text != ''", value)
+        await self._questions.drop_quoting(records)
         await database.run_each(_BLANK, ((b"", secrets.token_bytes(32), one) for one in records))
         return len(records)
 

@@ -16,6 +16,7 @@ from flowseal.places.folders import StateFolder
 from flowseal.state import homes
 from flowseal.state.conversations import Conversations
 from flowseal.state.database import AMONG, Database
+from flowseal.state.questions import Questions
 from flowseal.state.records import Records
 
 OR = " or "  # between the members in a joint session's name
@@ -62,9 +63,10 @@ class Sessions:
         database: Database,
         records: Records,
         conversations: Conversations,
+        questions: Questions,
         folder: StateFolder,
     ) -> None:
-        self._conversations = conversations
+        self._conversations, self._questions = conversations, questions
         self._database, self._records, self._folder = database, records, folder
         self._loaded: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._joints: WeakValueDictionary[frozenset[int], Session] = WeakValueDictionary()
@@ -209,6 +211,7 @@ class Sessions:
             await database.run(query, await self._make(session.name), session.id)
             if session.name == DEFAULT:
                 await self._conversations.delete_nameless()
+            await self._questions.drop_of(session.id)
             await self.delete_ended(ending)
             database.announce("sessions")
             database.after_commit(lambda: self._end(session))
@@ -238,7 +241,7 @@ class Sessions:
     async def delete_unused(self, before: float) -> None:
         """Those that hold nothing and have no token, so that nothing is lost with them."""
         lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE session = sessions.id)".format
-        kept = " AND ".join(map(lacks, ("taint", "tokens", "blocks")))
+        kept = " AND ".join(map(lacks, ("taint", "tokens", "blocks", "question_sessions")))
         async with self._database.transaction():
             spared = [*(one.id for one in self._loaded.values()), *homes.sessions(self._folder)]
             await self._database.run(

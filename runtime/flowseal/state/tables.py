@@ -17,6 +17,7 @@ from flowseal.state.overview import Overview
 from flowseal.state.packing import Packing
 from flowseal.state.people import People
 from flowseal.state.pictures import Pictures
+from flowseal.state.questions import Questions
 from flowseal.state.records import Records
 from flowseal.state.retention import Retention
 from flowseal.state.retries import Retries
@@ -37,7 +38,8 @@ class State:
         self.people = People(database)
         self.records = Records(database)
         self.conversations = Conversations(database)
-        self.sessions = Sessions(database, self.records, self.conversations, folder)
+        self.questions = Questions(database)
+        self.sessions = Sessions(database, self.records, self.conversations, self.questions, folder)
         self.tokens = Tokens(database, self.sessions, folder)
         self.overview = Overview(database)
         self.words = Words(database)
@@ -50,7 +52,7 @@ class State:
         self.matches = Matches(database, self.records)
         self.pictures = Pictures(database, self.records)
         self.packing = Packing(database)
-        self.retention = Retention(database)
+        self.retention = Retention(database, self.questions)
 
     async def of_person(self, name: str, folder: StateFolder) -> "State":
         """It shares no row with this one or any other person's, and closes with this one."""
@@ -60,6 +62,7 @@ class State:
         """Drops the copies in memory, for a database that may have gone back in time."""
         self.sessions.forget()
         self.conversations.forget()
+        self.questions.forget()
         self.records.forget_labels()
 
 

@@ -54,6 +54,7 @@ CREATE TABLE deposits (
     ) WITHOUT ROWID;
 INSERT INTO "deposits" VALUES(1,'mail','mail.example:993',2,'');
 CREATE TABLE folders (host TEXT NOT NULL, path TEXT NOT NULL, identity TEXT NOT NULL);
+CREATE TABLE forms (sessions TEXT NOT NULL, call TEXT NOT NULL, at REAL NOT NULL);
 CREATE TABLE holdings (
         store TEXT NOT NULL,
         record INTEGER NOT NULL REFERENCES records,
@@ -72,7 +73,13 @@ CREATE TABLE labels (
 INSERT INTO "labels" VALUES(1,'["mark@example.org", ["domain family.example", "host 443 api.example"]]');
 INSERT INTO "labels" VALUES(2,'[null, []]');
 INSERT INTO "labels" VALUES(3,'[null, [], []]');
-CREATE TABLE listings (server TEXT PRIMARY KEY, digest TEXT NOT NULL, listing TEXT NOT NULL);
+CREATE TABLE listings (
+        server TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        listing TEXT NOT NULL,
+        at REAL NOT NULL,
+        PRIMARY KEY (server, digest)
+    );
 CREATE TABLE log (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         at REAL NOT NULL,
@@ -123,6 +130,23 @@ CREATE TABLE pins (
         PRIMARY KEY (server, kind, name)
     );
 INSERT INTO "pins" VALUES('mail','tools','send','{"name": "send"}');
+CREATE TABLE question_records (
+        question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (record, question)
+    ) WITHOUT ROWID;
+CREATE TABLE question_sessions (
+        question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        PRIMARY KEY (question, session)
+    ) WITHOUT ROWID;
+CREATE TABLE questions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        policy TEXT NOT NULL,
+        expires REAL NOT NULL,
+        progress TEXT NOT NULL,
+        body TEXT NOT NULL
+    );
 CREATE TABLE records (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         digest BLOB NOT NULL UNIQUE,
@@ -163,6 +187,12 @@ INSERT INTO "sessions" VALUES(1,'default',1798198274.0,1798198274.0,'');
 INSERT INTO "sessions" VALUES(2,'chat',1798724469.0,1.79872446993755650515e+09,'');
 CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 INSERT INTO "settings" VALUES('slack',392);
+CREATE TABLE singled_out (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records ON DELETE CASCADE,
+        outsiders TEXT NOT NULL,
+        at REAL NOT NULL
+    );
 CREATE TABLE taint (
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         position INTEGER NOT NULL,
@@ -209,6 +239,8 @@ CREATE INDEX records_to_pack ON records (last_read)
 CREATE INDEX conversations_by_time ON conversations (seen);
 CREATE INDEX words_by_session ON words (session, is_typed, at);
 CREATE INDEX holdings_by_record ON holdings (record);
+CREATE INDEX singled_out_by_record ON singled_out (record);
+CREATE INDEX singled_out_by_time ON singled_out (at);
 CREATE INDEX sent_to_by_member ON sent_to (lower(member), sent);
 CREATE INDEX consents_by_destination ON consents (lower(destination), expires);
 CREATE VIEW log_issued AS SELECT seq AS number FROM sqlite_sequence WHERE name = 'log';

@@ -168,17 +168,18 @@ class Pipeline:
         lookups = lookups or Lookups.not_made(call)
         await self.files.before_call(call.server)
         await self._attach(call, lookups)
-        is_first_try = True
+        is_first_try, used = True, None
         while True:
             known = call.session.elsewhere
             message = lookups.message(call, self.trust, self.supervisor.holds(call))
             site = host_of(call)
             hearers = audience_of(lookups.invocation(call), self.trust, site) if site else None
             doubts = await self.integrity.doubts(call, lookups)
-            attempt = Attempt(call, hearers or message.audience, site, doubts)
+            attempt = Attempt(call, hearers or message.audience, site, doubts, used)
             passed = await self.gate.release(call.session, call.place, message, attempt)
             if isinstance(passed, Refusal):
                 return passed
+            used = passed.used or used
             holder = await maker() if maker else unconfined(call.server.reach)
             outlasts_the_sandbox = holder.can_change_files or call.writes_to_custodian
             await self._note_told(call, holder)

@@ -64,6 +64,7 @@ from flowseal.flow.retries import (
 )
 from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
+from flowseal.state.questions import Question
 from flowseal.state.retries import digest
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
@@ -78,6 +79,7 @@ class Pass:
     cleared: frozenset[RecordId] = frozenset()
     owners: tuple[str, ...] = ()  # of the records that the message was free to reveal
     grants: Grants = field(default_factory=dict)  # the consent that it was judged under
+    used: Question | None = None  # whose leave it has taken
 
     def entry(self, place: Place) -> Entry:
         return Entry("allow", *place, self.rule, names(self.audience), owners=self.owners)
@@ -123,7 +125,7 @@ class Gate:
         self._declassifier = declassifier
         self._listed = {p for s in policy.servers.values() for p in s.reach.audience(frozenset())}
         self._history = SentHistory(state, declassifier, policy.trust)
-        self.asking = Asking(policy.trust, state, declassifier, self._history, journal)
+        self.asking = Asking(policy, state, declassifier, self._history, journal)
         self._accounts: WeakKeyDictionary[Session, dict[str, Person]] = WeakKeyDictionary()
         self._censuses: WeakKeyDictionary[Session, Census] = WeakKeyDictionary()
         self._public_urls: WeakKeyDictionary[Session, tuple[int, set[str]]] = WeakKeyDictionary()
@@ -135,7 +137,7 @@ class Gate:
         outcome: Pass | _Stop | None = await self._plain_pass(session, message)
         is_doubted = bool(attempt and attempt.doubts)
         if isinstance(outcome, Pass) and not is_doubted:
-            await self.asking.passed(attempt, by_leave=False)
+            await self.asking.passed(attempt)
             return outcome
         async with self._turn(session):
             is_in_doubt = self.asking.is_in_doubt(attempt, message)
@@ -151,8 +153,11 @@ class Gate:
                 return await self._refuse(session, place, message, outcome, attempt)
             if attempt and is_in_doubt:
                 return await self._refuse_for_doubts(attempt, message)
-            await self.asking.passed(attempt, by_leave=bool(leave))
-        return replace(outcome, rule=ALLOWED_ONCE) if leave or is_doubted else outcome
+            if attempt and (leave or is_doubted):
+                used = await self.asking.use_leave(attempt, reveals=bool(leave))
+                return replace(outcome, rule=ALLOWED_ONCE, used=used)
+            await self.asking.passed(attempt)
+        return outcome
 
     async def redact(
         self, session: Session, place: Place, audience: Audience, text: str
@@ -179,7 +184,8 @@ class Gate:
     @asynccontextmanager
     async def _turn(self, session: Session) -> AsyncIterator[None]:
         """One at a time, or parallel messages would each be judged without the others."""
-        async with self._state.turn(f"session {session.id}"):
+        # A joint session has another id at each broker.
+        async with self._state.turn(f"session {min(session.stands_for)}"):
             await self._state.catch_up()
             yield
 

@@ -7,9 +7,8 @@ from flowseal.broker.calls.sent_history import KEPT_CHARACTERS, SentHistory
 from flowseal.broker.consent.doubting import lines_about
 from flowseal.broker.consent.questions import (
     Attempt,
-    Question,
     Questions,
-    Status,
+    ids_of,
     key_of,
     looked_up,
     members_of,
@@ -18,11 +17,14 @@ from flowseal.broker.consent.wording import NAMED, about_the_call, worded
 from flowseal.broker.journal import Journal
 from flowseal.declassify.shared.abridging import abridged
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome, Verdict
-from flowseal.flow import Ask, Ground, Host, Parties, Person, RecordId, Trust
+from flowseal.flow import Ask, Ground, Host, Parties, Person, RecordId
 from flowseal.flow.aliases import may_be_among, plainest
 from flowseal.flow.labels import people_of
 from flowseal.flow.observation import Message, possible_writers
+from flowseal.messages.errors import FlowsealError
+from flowseal.policy.model import Policy
 from flowseal.state.log import Entry
+from flowseal.state.questions import Progress, Question, Status
 from flowseal.state.records import show_id
 from flowseal.state.tables import State
 
@@ -52,15 +54,15 @@ class Stopped:
 class Asking:
     def __init__(
         self,
-        trust: Trust,
+        policy: Policy,
         state: State,
         declassifier: Declassifier,
         history: SentHistory,
         journal: Journal,
     ) -> None:
-        self._trust, self._state, self._journal = trust, state, journal
+        self._trust, self._state, self._journal = policy.trust, state, journal
         self._declassifier, self._history = declassifier, history
-        self.questions = Questions()
+        self.questions = Questions(state, policy.digest)
 
     async def open(self, attempt: Attempt, message: Message, block: Stopped) -> Refusal:
         """The block, with the question that the user can answer, if there is one."""
@@ -72,51 +74,52 @@ class Asking:
         records = self._state.records
         told = await records.find(people_of((await records.labels(block.records)).values()))
         covers = block.withheld.records | told
-        waits = earlier and earlier.status == "pending" and earlier.fits(attempt, message)
+        waits = earlier and earlier.status == "pending" and attempt.fits(earlier, message)
         if earlier and waits and covers <= earlier.covers:
-            earlier.tries += block.tries
+            if block.tries:
+                await self.questions.add_tries(earlier, block.tries)
             return block.refusal.asked_as(earlier.name)
         # A site takes the place of all the hosts that the server could reach.
         outsiders = attempt.hearers & block.withheld.members | attempt.hearers - message.audience
         only = next(iter(outsiders)) if len(outsiders) == 1 else None
         is_enough = block.singles_out and only is not None and not self._trust.distrusts(only)
         question = replace(
-            _question(attempt, message, block.refusal),
+            self._question(attempt, message, block.refusal),
             text=await self._worded(attempt, block, outsiders or attempt.hearers),
             outsiders=outsiders,
             covers=covers,
             matched=block.records if block.singles_out else frozenset(),
             always=only if is_enough and isinstance(only, Person | Host) else None,
             observed=tuple(abridged(block.observation.texts, KEPT_CHARACTERS)),
-            tries=block.tries,
+            progress=Progress(tuple(block.tries)),
         )
-        self.questions.add(question, session)
-        return block.refusal.asked_as(question.name)
+        is_open = await self.questions.add(question, session)
+        return block.refusal.asked_as(question.name) if is_open else block.refusal
 
     async def open_for_doubts(self, attempt: Attempt, message: Message, block: Refusal) -> Refusal:
         """For a call that reveals nothing, but that a stranger may have steered."""
         earlier = self.questions.about(attempt.call)
-        if earlier and earlier.status == "pending" and earlier.fits(attempt, message):
+        if earlier and earlier.status == "pending" and attempt.fits(earlier, message):
             return block.asked_as(earlier.name)
         lines = await lines_about(attempt.doubts, self._state, self._trust)
         heading = "flowseal stopped a call that somebody other than you may have asked for."
         question = replace(
-            _question(attempt, message, block),
+            self._question(attempt, message, block),
             text=about_the_call(attempt, [heading, *lines]),
             is_of_doubts_alone=True,
         )
         if earlier and earlier.status == "approved":  # or its lookups would be stopped again
             question.covers, question.observed = earlier.covers, earlier.observed
             question.outsiders = earlier.outsiders
-        self.questions.add(question, attempt.call.session)
-        return block.asked_as(question.name)
+        is_open = await self.questions.add(question, attempt.call.session)
+        return block.asked_as(question.name) if is_open else block
 
     def is_in_doubt(self, attempt: Attempt | None, message: Message) -> bool:
         """Whether a value that steers the call still needs the user's leave."""
         if attempt is None or not attempt.doubts:
             return False
-        question = self.questions.allowing(attempt.call)
-        return not (question and question.fits(attempt, message))
+        question = attempt.used or self.questions.allowing(attempt.call)
+        return not (question and attempt.fits(question, message))
 
     async def denied_by_owners(self, hearers: Parties, to_hosts: bool) -> set[RecordId]:
         """The records that their owners have refused to somebody who may be among these."""
@@ -134,15 +137,14 @@ class Asking:
 
     async def leave(self, attempt: Attempt, message: Message) -> frozenset[RecordId]:
         """The records that the user has let this very call reveal."""
-        question = self.questions.allowing(attempt.call)
+        question = attempt.used or self.questions.allowing(attempt.call)
         if not (
-            question and question.fits(attempt, message) and message.audience <= question.hearers
+            question and attempt.fits(question, message) and message.audience <= question.hearers
         ):
             return frozenset()
         return question.covers - await self.denied_by_owners(question.hearers, question.to_hosts)
 
     async def answered(self, question: Question, is_allowed: bool, by: str) -> None:
-        """A block that the user allows spends no `retries`."""
         status: Status = "approved" if is_allowed else "denied"
         records = sorted(question.matched)
         owners = owners_of((await self._state.records.labels(records)).values(), self._trust)
@@ -150,25 +152,37 @@ class Asking:
         # An allowed call's audience is logged with it. A denied one's may be a record's words.
         audience = names(question.outsiders) if is_allowed else ()
         async with self._state.transaction():
-            await self._state.retries.refund(question.tries if is_allowed else ())
+            await self.questions.settle(question, status)
             await self._journal.record(
                 Entry("consent", *question.place, status, audience, shown, note, owners)
             )
-        self.questions.settle(question, status)
 
-    async def passed(self, attempt: Attempt | None, *, by_leave: bool) -> None:
-        """A call that goes ahead ends its question, and uses up any leave."""
+    async def passed(self, attempt: Attempt | None) -> None:
+        """A call that goes ahead with no need of leave ends its question."""
         if attempt and not attempt.call.lookup_for and (one := self.questions.about(attempt.call)):
-            self.questions.remove(one)
-            if by_leave:
-                await self._count_as_sent(one)
+            await self.questions.take(one)
+
+    async def use_leave(self, attempt: Attempt, *, reveals: bool) -> Question | None:
+        """Gives the question that is used up. Raises a FlowsealError if the leave has ended."""
+        if attempt.used or attempt.call.lookup_for:
+            return attempt.used
+        async with self._state.transaction():
+            question = self.questions.allowing(attempt.call)
+            if not (question and await self.questions.take(question)):
+                raise FlowsealError("The user's leave for this call ended, so it was not made.")
+        if reveals:
+            await self._count_as_sent(question)
+        return question
 
     async def made_elsewhere(self, question: Question) -> None:
         """The client has asked its user, and has made the call itself."""
-        await self.answered(question, True, "user")
-        await self._journal.record(
-            Entry("allow", *question.place, ALLOWED_ONCE, names(question.hearers))
-        )
+        async with self._state.transaction():
+            if not await self.questions.take(question):
+                return
+            await self.answered(question, True, "user")
+            await self._journal.record(
+                Entry("allow", *question.place, ALLOWED_ONCE, names(question.hearers))
+            )
         await self._count_as_sent(question)
 
     async def _count_as_sent(self, question: Question) -> None:
@@ -208,18 +222,18 @@ class Asking:
             attempt, block.refusal, outsiders, heading, [*filter(None, matches)], owners, doubts
         )
 
-
-def _question(attempt: Attempt, message: Message, block: Refusal) -> Question:
-    session = attempt.call.session
-    return Question(
-        name=f"q{block.decision_id[1:]}",
-        key=key_of(attempt.call),
-        session=session.id,
-        members=members_of(session),
-        place=(attempt.call.serves or attempt.call).place,
-        text="",
-        hearers=attempt.hearers,
-        looked_up=looked_up(message),
-        to_hosts=message.to_hosts,
-        doubts=attempt.doubts,
-    )
+    def _question(self, attempt: Attempt, message: Message, block: Refusal) -> Question:
+        session = attempt.call.session
+        return Question(
+            decision=int(block.decision_id[1:]),
+            policy=self.questions.policy,
+            key=key_of(attempt.call),
+            sessions=ids_of(session),
+            members=members_of(session),
+            place=(attempt.call.serves or attempt.call).place,
+            text="",
+            hearers=attempt.hearers,
+            looked_up=looked_up(message),
+            to_hosts=message.to_hosts,
+            doubts=attempt.doubts,
+        )

@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from flowseal.broker.consent.questions import Question
 from flowseal.policy.model import Policy
+from flowseal.state.questions import Question
 
 QUIET_SECONDS = 30  # between two notifications
 _GRACE_SECONDS = 1  # in which a client may show the question itself

@@ -53,27 +53,25 @@ async def lines_about(doubts: Sequence[Doubt], state: State, trust: Trust) -> li
                 place = " from ".join(quoted(x, 160) for x in (match.source, match.origin) if x)
                 by = " or ".join(strangers[:3] + ["others"] * (len(strangers) > 3))
                 sources.append(f"{place} ({show_id(record)}), which {by} could have written")
-        reason = _reason(doubt, sources, is_quoted=True).replace("the user's", "your")
+        reason = _reason(doubt, sources, is_quoted=True, whose="your")
         lines.append(f"{reason[0].upper()}{reason[1:]}.")
     return lines + [f"So it is with {len(doubts) - _SHOWN:,} more."] * (len(doubts) > _SHOWN)
 
 
-def _reason(doubt: Doubt, records: list[str], *, is_quoted: bool) -> str:
+def _reason(doubt: Doubt, records: list[str], *, is_quoted: bool, whose: str = "the user's") -> str:
     value = doubt.value
     aliases = value.aliases[:1] if value.role is Role.TARGET else ()
     names = [quoted(name, 120) for name in (value.text, *aliases) if is_quoted]
     sources = [*records, *(f"the server {quoted(one, 60)}'s descriptions" for one in doubt.servers)]
     if value.role is Role.TARGET:
-        reason = (
-            f"it would destroy {' or '.join(names) or 'something'}, unasked by the user's words"
-        )
+        reason = f"it would destroy {' or '.join(names) or 'something'}, unasked by {whose} words"
         seen = f", and that stands in {', and '.join(sources)}"
         return reason + (seen if sources else ", after the agent has read a stranger's text")
     what = " ".join(["its recipient" if value.role is Role.RECIPIENT else "its value", *names])
     if sources:
         return f"{what} comes only from a stranger's text: {', and '.join(sources)}"
     return (
-        f"{what} is not in the user's words, the policy or a trusted record, and the agent has "
+        f"{what} is not in {whose} words, the policy or a trusted record, and the agent has "
         "read a stranger's text"
     )
 

@@ -13,7 +13,7 @@ from flowseal.v1.agent_pb2 import HookAnswer, HookEvent
 QUIET_SECONDS = 60
 
 
-def prompted(asking: Asking, event: HookEvent, answer: HookAnswer) -> HookAnswer:
+async def prompted(asking: Asking, event: HookEvent, answer: HookAnswer) -> HookAnswer:
     """A block becomes a question, if the client can ask it."""
     can_ask = event.can_ask and answer.question_id
     question = asking.questions.named(answer.question_id) if can_ask else None
@@ -21,11 +21,11 @@ def prompted(asking: Asking, event: HookEvent, answer: HookAnswer) -> HookAnswer
         return answer
     # A prompt for the same call that no tool followed was refused.
     was_refused = (
-        _use(event) not in question.tool_uses and time.time() < question.shown_at + QUIET_SECONDS
+        _use(event) not in question.progress.tool_uses
+        and time.time() < question.shown_at + QUIET_SECONDS
     )
-    if was_refused or not asking.questions.show(question):
+    if was_refused or not await asking.questions.show(question, _use(event)):
         return answer
-    question.tool_uses.add(_use(event))
     return HookAnswer(
         decision=HookAnswer.DECISION_ASK, reason=answer.reason, question=question.text
     )
@@ -34,11 +34,10 @@ def prompted(asking: Asking, event: HookEvent, answer: HookAnswer) -> HookAnswer
 async def note_if_allowed(asking: Asking, event: HookEvent) -> None:
     """For the event after a tool."""
     for question in asking.questions.all():
-        if question.tool_uses and _use(event) in question.tool_uses:
-            asking.questions.remove(question)
+        if (uses := question.progress.tool_uses) and _use(event) in uses:
             await asking.made_elsewhere(question)
 
 
-def _use(event: HookEvent) -> bytes:
+def _use(event: HookEvent) -> str:
     use = event.origin.tool_use or (event.tool, event.arguments_json)
-    return hashlib.sha256(repr((event.origin.conversation, use)).encode()).digest()
+    return hashlib.sha256(repr((event.origin.conversation, use)).encode()).hexdigest()

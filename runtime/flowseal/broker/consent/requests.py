@@ -6,13 +6,13 @@ from typing import Literal
 
 from flowseal.broker.calls.blocks import user_name
 from flowseal.broker.consent.asking import Asking
-from flowseal.broker.consent.questions import WAITS_SECONDS, Question
 from flowseal.broker.journal import Journal
 from flowseal.flow import Label, Person, RecordId
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.policy.model import Policy
 from flowseal.state.consents import Destination, Request, Status
 from flowseal.state.log import Entry
+from flowseal.state.questions import WAITS_SECONDS, Question
 from flowseal.state.records import show_id
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
@@ -38,7 +38,7 @@ class Consent:
 
         It is all of them where the others could not go to the declassifier.
         """
-        policy, matched = self._policy, self.questions.matched(session, to)
+        policy, matched = self._policy, await self.questions.matched(session, to)
         is_checked = policy.declassifier.backend != "none" and not policy.trust.distrusts(to)
         if not is_checked or matched.isdisjoint(records):
             return records
@@ -88,31 +88,30 @@ class Consent:
             await self._log(request, answer, f"{request.name}, by the {by}")
         return await consents.find(request.id) or request
 
-    async def is_current(self, question: Question) -> bool:
-        """False once its session has been reset."""
-        sessions = await self._state.sessions.logged_as(question.place[0])
-        return any(one.id == question.session for one in sessions)
-
     async def answer_question(
         self, name: str, answer: str, by: str, seconds: float | None = None
     ) -> Question:
         """With "always", the records that matched are approved too, as by `answer`."""
         if answer not in ("allow", "always", "deny"):
             raise UsageError("A question is answered with allow, always or deny.")
-        question = self.questions.named(name)
-        if question is None or not await self.is_current(question):
-            raise UsageError("That question is no longer open. See `flowseal consent list`.")
-        denied = await self._asking.denied_by_owners(question.hearers, question.to_hosts)
-        if answer != "deny" and denied & (question.matched or question.covers):
-            raise FlowsealError(f"The owner has denied the records of {question.name}.")
-        if answer == "always" and question.lasting_values:
-            for session in await self._state.sessions.logged_as(question.place[0]):
-                for value in question.lasting_values if session.id == question.session else ():
-                    await self._state.words.add(session, value, is_typed=False)
-        elif answer == "always":
-            await self._approve_matched(question, by, seconds)
-        await self._asking.answered(question, answer != "deny", by)
+        async with self._state.transaction():
+            if (question := self.questions.named(name)) is None:
+                raise UsageError("That question is no longer open. See `flowseal consent list`.")
+            denied = await self._asking.denied_by_owners(question.hearers, question.to_hosts)
+            if answer != "deny" and denied & (question.matched or question.covers):
+                raise FlowsealError(f"The owner has denied the records of {question.name}.")
+            if answer == "always" and question.lasting_values:
+                await self._let_steer(question)
+            elif answer == "always":
+                await self._approve_matched(question, by, seconds)
+            await self._asking.answered(question, answer != "deny", by)
         return question
+
+    async def _let_steer(self, question: Question) -> None:
+        for name in question.members:
+            if session := await self._state.sessions.find(name):
+                for value in question.lasting_values:
+                    await self._state.words.add(session, value, is_typed=False)
 
     async def _approve_matched(self, question: Question, by: str, seconds: float | None) -> None:
         if (to := question.always) is None:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from flowseal.broker.calls.blocks import Refusal
-from flowseal.broker.consent.questions import Attempt, Question
+from flowseal.broker.consent.questions import Attempt
 from flowseal.flow import ANYONE, Parties, RecordId
 from flowseal.flow.parties import in_full
 from flowseal.messages.terminal import printable
 from flowseal.state.matches import Match
+from flowseal.state.questions import Question
 from flowseal.state.records import show_id
 from flowseal.wire.json import Json
 

@@ -142,13 +142,13 @@ class AgentService(AgentServicer):
                 if not (
                     bearer.speaks
                     and asked
-                    and (asked.session, asked.status) == (bearer.session.id, "pending")
+                    and (asked.sessions, asked.status) == ((bearer.session.id,), "pending")
                     and asked.is_of_doubts_alone
                 ):
                     return pb.ConfirmResponse()
                 if request.answer:
                     await broker.consent.answer_question(asked.name, request.answer, "user")
-                elif not broker.consent.questions.show(asked):
+                elif not await broker.consent.questions.show(asked):
                     return pb.ConfirmResponse()
         except FlowsealError as error:
             await context.abort(grpc.StatusCode.ABORTED, self._told(error))
@@ -273,6 +273,8 @@ class AgentService(AgentServicer):
     ) -> Session:
         """A call that is repeated with the user's leave has used up its tie to a conversation."""
         conversations, consent = self._lifetime.conversations, self._lifetime.broker.consent
+        if request.question:
+            await self._lifetime.state.catch_up()
         asked = consent.questions.named(request.question) if request.question else None
         if bearer.roams and asked and asked.status == "approved":
             return await conversations.joined(asked.members)

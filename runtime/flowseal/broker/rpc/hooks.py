@@ -93,7 +93,7 @@ class HookService:
         await asyncio.shield(lifetime.admit_client())
         async with lifetime.use(session) as broker:
             found = await broker.actions.before(session, event)
-            return found if bound else prompted(broker.pipeline.gate.asking, event, found)
+            return found if bound else await prompted(broker.pipeline.gate.asking, event, found)
 
     async def _record_or_leave(self, event: HookEvent, bound: Session | None) -> None:
         """The model gets the result whatever the answer is, so no failure may lose it."""

@@ -10,7 +10,6 @@ import grpc
 from flowseal.broker.assembly import Broker
 from flowseal.broker.calls.blocks import names, owners_of, user_name
 from flowseal.broker.consent.doubting import sources_of
-from flowseal.broker.consent.questions import Question
 from flowseal.broker.consent.requests import Answer
 from flowseal.broker.consent.wording import standing_offer
 from flowseal.broker.lifetime import Lifetime
@@ -23,6 +22,7 @@ from flowseal.messages.errors import UsageError
 from flowseal.policy import values
 from flowseal.state.consents import Request
 from flowseal.state.log import Entry
+from flowseal.state.questions import Question
 from flowseal.state.records import read_id, show_id
 from flowseal.v1 import admin_pb2 as pb
 
@@ -89,6 +89,7 @@ class PersonalService:
         self, request: pb.ListConsentsRequest, context: Context
     ) -> pb.ListConsentsResponse:
         async with self._serving(request.policy_path, context):
+            await self._lifetime.state.catch_up()
             consents = self._broker.state.consents
             if request.all:
                 listed = await consents.latest(1000)
@@ -105,7 +106,7 @@ class PersonalService:
                     )
                     for one in listed
                 ],
-                calls=[self._call(one) for one in calls if await consent.is_current(one)],
+                calls=map(self._call, calls),
             )
 
     async def AnswerCall(self, request: pb.AnswerCallRequest, context: Context) -> pb.WaitingCall:

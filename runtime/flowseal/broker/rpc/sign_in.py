@@ -49,10 +49,11 @@ class SignInService(SignInServicer):
     ) -> pb.ShowQuestionResponse:
         async with self._serving(request.policy_path, context):
             await self._refuse_unless_gateway(request.token)
-        broker = self._lifetime.broker
-        question = broker.consent.questions.named(request.id)
-        if question is None or not broker.consent.questions.show(question):
-            return pb.ShowQuestionResponse()
+            await self._lifetime.state.catch_up()
+            broker = self._lifetime.broker
+            question = broker.consent.questions.named(request.id)
+            if question is None or not await broker.consent.questions.show(question):
+                return pb.ShowQuestionResponse()
         always = standing_offer(question, broker.policy.consent.seconds)
         return pb.ShowQuestionResponse(text=question.text, always=always)
 

@@ -27,6 +27,7 @@ async def sweep(lifetime: Lifetime) -> None:
     state, kept, now = lifetime.state, lifetime.broker.policy.broker, time.time()
     try:
         await state.sessions.remove_stale_homes()
+        await state.questions.drop_expired()
         await state.log.drop_before(now - kept.log_days * _DAY)
         await state.retention.drop_history_before(now - kept.history_days * _DAY)
         if kept.record_days:

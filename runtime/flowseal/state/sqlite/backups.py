@@ -14,6 +14,7 @@ from flowseal.state import homes
 from flowseal.state.database import Database, StateError
 from flowseal.state.folder import claim
 from flowseal.state.log import Entry, Log
+from flowseal.state.questions import Questions
 from flowseal.state.records import Records
 from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.sqlite.files import journal_of, put_in_place
@@ -63,6 +64,7 @@ async def _withdraw_leave(database: Database) -> None:
     """A conversation may have read more since the copy was made, and consent been revoked."""
     async with database.transaction():
         await database.run("DELETE FROM tokens")
+        await Questions(database).drop_all()
         query = "UPDATE consents SET expires = min(expires, ?) WHERE status IN (?, ?)"
         await database.run(query, time.time(), "pending", "approved")
 

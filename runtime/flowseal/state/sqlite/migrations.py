@@ -319,6 +319,46 @@ MIGRATIONS: tuple[str, ...] = (
         expires REAL NOT NULL
     ) WITHOUT ROWID;
 
+    -- `body` and `progress` are JSON. An id is never used again, since brokers keep copies by it.
+    CREATE TABLE questions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        policy TEXT NOT NULL,
+        expires REAL NOT NULL,
+        progress TEXT NOT NULL,
+        body TEXT NOT NULL
+    );
+    CREATE TABLE question_sessions (
+        question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        PRIMARY KEY (question, session)
+    ) WITHOUT ROWID;
+    CREATE TABLE question_records (
+        question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records,
+        PRIMARY KEY (record, question)
+    ) WITHOUT ROWID;
+    CREATE TABLE forms (sessions TEXT NOT NULL, call TEXT NOT NULL, at REAL NOT NULL);
+    CREATE TABLE singled_out (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        record INTEGER NOT NULL REFERENCES records ON DELETE CASCADE,
+        outsiders TEXT NOT NULL,
+        at REAL NOT NULL
+    );
+    CREATE INDEX singled_out_by_record ON singled_out (record);
+    CREATE INDEX singled_out_by_time ON singled_out (at);
+
+    -- Each host has a digest of its own for a server, and so a listing of its own.
+    ALTER TABLE listings RENAME TO single_listings;
+    CREATE TABLE listings (
+        server TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        listing TEXT NOT NULL,
+        at REAL NOT NULL,
+        PRIMARY KEY (server, digest)
+    );
+    INSERT INTO listings SELECT *, 0 FROM single_listings;
+    DROP TABLE single_listings;
+
     CREATE INDEX sent_to_by_member ON sent_to (lower(member), sent);
     DROP INDEX consents_by_destination;
     CREATE INDEX consents_by_destination ON consents (lower(destination), expires);
