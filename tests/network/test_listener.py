@@ -3,9 +3,11 @@
 import json
 import signal
 import socket
+import ssl
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -13,6 +15,7 @@ import grpc
 import psutil
 import pytest
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -105,7 +108,7 @@ def test_a_sessions_token_reaches_no_other_session_and_nothing_of_the_operators(
         afar.client(token, "other").call("mail_send_mail", HELLO)
     with pytest.raises(UsageError, match="person's own credential"):
         afar.admin(token).list_sessions()
-    for command in (["stop"], ["status"], ["token", "issue", "x"], ["state", "erase", MARK]):
+    for command in (["stop"], ["status"], ["token", "issue", "x"], ["why"], ["run", "true"]):
         done = afar.cli(token, *command)
         assert done.returncode == 2
         assert "Only the operator" in done.stderr
@@ -184,6 +187,20 @@ def test_a_paused_broker_is_given_up_and_its_call_is_not_sent_again(scene):
     assert mail.heard == [HELLO, later]
 
 
+def test_each_kind_of_key_that_is_accepted_completes_a_handshake(scene, monkeypatch):
+    _, afar, _, token = scene
+    old = afar.pem.read_bytes()
+    try:
+        for key in (rsa.generate_private_key(65537, 2048), ec.generate_private_key(ec.SECP384R1())):
+            other = Authority(afar.home)
+            with monkeypatch.context() as patch:
+                patch.setattr(ec, "generate_private_key", lambda curve, key=key: key)
+                Path(other.issue("127.0.0.1")).replace(afar.pem)
+            assert afar.client(token, FLOWSEAL_CA_FILE=other.ca_file).list_tools()
+    finally:
+        afar.pem.write_bytes(old)
+
+
 def test_a_new_certificate_is_served_without_a_restart_and_a_bad_one_is_not(scene):
     stage, afar, _, token = scene
     old, other = afar.pem.read_bytes(), Authority(afar.home)
@@ -203,6 +220,42 @@ def test_a_new_certificate_is_served_without_a_restart_and_a_bad_one_is_not(scen
             afar.client(token).list_tools()
     finally:
         afar.pem.write_bytes(old)
+
+
+_IMPATIENT = """
+from flowseal.broker.network import listener, services
+from flowseal.cli import main
+services.RECHECK_SECONDS = 0.05
+tighter = {"grpc.max_allowed_incoming_connections": 4, "grpc.server_handshake_timeout_ms": 5000}
+assert tighter.keys() <= dict(listener._OPTIONS).keys()
+listener._OPTIONS[:] = (dict(listener._OPTIONS) | tighter).items()
+main()
+"""
+
+
+def test_idle_streams_and_silent_or_surplus_connections_are_dropped(tmp_path):
+    with Rig(tmp_path) as rig, Afar(tmp_path) as afar, ExitStack() as held:
+        rig.may_fork, rig.argv = False, lambda *words: [sys.executable, "-c", _IMPATIENT, *words]
+        token = rig.start(header("none"), *afar.options).admin.issue_token("work").token
+        silence = SimpleQueue()
+        held.callback(silence.put, None)
+        with afar.channel() as channel:
+            stream = AgentStub(channel).Exchange(
+                iter(silence.get, None), metadata=afar.remote(token).metadata(), timeout=60
+            )
+            assert stream.initial_metadata()
+            rig.admin.revoke_token(token)
+            assert stream.code() == grpc.StatusCode.UNAUTHENTICATED
+
+        place, secure = ("127.0.0.1", afar.port), ssl.create_default_context()
+        secure.load_verify_locations(afar.authority.ca_file)
+        secure.set_alpn_protocols(["h2"])
+        peers = [held.enter_context(socket.create_connection(place, 60)) for _ in range(8)]
+        with pytest.raises(OSError):
+            secure.wrap_socket(peers.pop(), server_hostname=place[0]).close()
+        assert [peer.recv(1) for peer in peers] == [b""] * 7
+        token = rig.admin.issue_token("work").token
+        assert afar.cli(token, "call", "--list").returncode == 0
 
 
 def test_a_second_broker_does_not_share_the_port(scene, tmp_path):

@@ -16,7 +16,7 @@ from flowseal.frontends.client.link import Link
 from flowseal.v1 import agent_pb2 as pb
 from network.issuing import Issuer
 from support.afar import Afar
-from support.rig import eventually
+from support.rig import Rig, eventually
 from support.stage import EMILY, HARMLESS, MARK, ME, SECRET, Stage, delivered, header
 from support.team import PASSWORD, Postgres, shared_postgres
 
@@ -294,6 +294,23 @@ def test_an_access_token_and_a_token_reach_the_same_persons_sessions(office, ann
         assert member.sends(HELLO) == arrives
 
 
+def test_a_person_is_the_same_at_another_broker(office, ann, bob, tmp_path):
+    with Rig(tmp_path) as other, Afar(tmp_path) as afar:
+        other.env["FLOWSEAL_DATABASE"] = office.stage.env["FLOWSEAL_DATABASE"]
+        other.start(office.stage.policy.read_text(), *afar.options)
+        anns, bobs = (afar.client(member.token, "work") for member in (ann, bob))
+        assert anns.release(HARMLESS, EMILY).block is None
+        ann.reads()
+        assert anns.release(HARMLESS, EMILY).block
+        assert delivered(office.mail, lambda: bobs.call("mail_send_mail", HELLO))
+        assert not delivered(office.mail, lambda: anns.call("mail_send_mail", HELLO))
+        ann.admin.reset_session("work", forget_stores=True)
+        assert anns.release(HARMLESS, EMILY).block is None
+        office.stage.admin.revoke_token(bob.token)
+        with pytest.raises(SessionRevoked):
+            bobs.call("mail_send_mail", HELLO)
+
+
 def test_a_stream_cannot_change_its_person(office, ann, bob, tmp_path):
     (file := tmp_path / "token").write_text(ann.token)
     client = office.afar.client("", "work", FLOWSEAL_TOKEN_FILE=str(file))
@@ -339,7 +356,7 @@ def test_limits_hold_for_each_person_and_so_does_removal(tmp_path):
         office.stage.write_policy(office.policy(f'allowed = ["{bob.address}"]\n'))
         office.stage.admin.reload()
         assert "may not use this broker" in eventually(lambda: _refusal(ann.agent))
-        eventually(lambda: _outcome(stays) == "sent")
+        assert _outcome(stays) == "sent"
         assert len(office.mail.heard) == 3
 
 

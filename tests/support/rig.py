@@ -21,7 +21,7 @@ from support import forked, unprivileged
 # Filled by scripts/setup, so that no test downloads them again.
 MODELS = Path(__file__).resolve().parents[2] / ".cache/models"
 SERVERS = MODELS.parent / "installed"
-# With TEST_ON_POSTGRES=1, each rig's state is in a new database. Tests that open state.db then fail.
+# With TEST_ON_POSTGRES=1, each rig's state is in a new database. Tests that open state.db fail.
 ON_POSTGRES = bool(os.environ.get("TEST_ON_POSTGRES"))
 
 

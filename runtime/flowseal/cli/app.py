@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from flowseal.cli.options import PolicyOption, StateOption
+from flowseal.messages.errors import ONLY_THE_OPERATOR, UsageError
 
 # Each is `module:attribute` in this package: a function, or a Typer that holds subcommands.
 COMMANDS = {
@@ -41,6 +42,9 @@ COMMANDS = {
     "state": "state:app",
     "stop": "status:stop",
 }
+
+# These use this machine's files, so they would not be about the broker at FLOWSEAL_URL.
+_OPERATORS = ("audit", "why", "hosts", "login", "logout", "state", "run")
 
 
 class _Commands(TyperGroup):
@@ -82,6 +86,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     policy: PolicyOption = None,
     state: StateOption = None,
     version: Annotated[
@@ -94,3 +99,5 @@ def _before_any_command(
             os.environ[variable] = str(value)
     if state is not None:  # as when it follows the command
         os.environ.pop("FLOWSEAL_URL", None)
+    if context.invoked_subcommand in _OPERATORS and os.environ.get("FLOWSEAL_URL", "").strip():
+        raise UsageError(ONLY_THE_OPERATOR)

@@ -28,7 +28,7 @@ def own_broker(
 ) -> Iterator[tuple[Path, StateFolder]]:
     """Gives its policy and state. `program`, which Python runs, is given --policy and --state."""
     # These would lead this process's clients to the user's own broker.
-    for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN"):
+    for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN", "FLOWSEAL_URL"):
         os.environ.pop(variable, None)
     with tempfile.TemporaryDirectory(prefix="flowseal-own-") as scratch:
         policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))

@@ -1,5 +1,9 @@
 """The errors that reach a person. Each says what went wrong and how to put it right."""
 
+ONLY_THE_OPERATOR = (
+    "Only the operator can do this, on the broker's own machine and with FLOWSEAL_URL unset."
+)
+
 
 class FlowsealError(Exception):
     """A failure that is reported as a message, never as a traceback."""

@@ -10,7 +10,8 @@ UNAUTHENTICATED.
 The network port and `people.sock` serve all of it but Hook. They also take a person's token or an
 OIDC access token, which reaches all of that person's sessions: the one that the metadata
 `flowseal-session-bin` names in UTF-8, or else each call's origin chooses. A limit is
-RESOURCE_EXHAUSTED, and a database or issuer that does not answer is ABORTED.
+RESOURCE_EXHAUSTED, and a database or issuer that does not answer is ABORTED. An Exchange that
+ends with the metadata `flowseal-all-answered` has begun no call that it did not answer.
 
 MCP payloads travel as UTF-8 JSON, so that what a tool said reaches the client unaltered.
 A payload may be 32 MiB.

@@ -33,7 +33,7 @@ from flowseal.broker.network.services import (
 from flowseal.broker.people import People
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.statuses import SIZES, Context, credential_in, status_of, text_in
-from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
+from flowseal.messages.errors import ONLY_THE_OPERATOR, BrokerUnavailable, FlowsealError, UsageError
 from flowseal.v1 import admin_pb2, agent_pb2, sign_in_pb2
 from flowseal.wire import metadata
 
@@ -83,9 +83,6 @@ _OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 2000),
 ]
 _NO_HOOKS = "Hooks work only on the broker's own machine, since it reads the files that they name."
-_OPERATORS = (
-    "Only the operator can do this, on the broker's own machine and with FLOWSEAL_URL unset."
-)
 _NOT_A_PERSON = "A session's token only makes calls. This needs a person's own credential."
 _MAY_NOT_APPROVE = (
     "This needs a credential that may approve, which no agent should hold: a token that was issued "
@@ -185,7 +182,7 @@ class Listener:
 
 def _refuse_unless_entitled(caller: Caller, method: str, needs: Needs | None) -> None:
     if needs is None:
-        raise UsageError(_NO_HOOKS if method == "Agent.Hook" else _OPERATORS)
+        raise UsageError(_NO_HOOKS if method == "Agent.Hook" else ONLY_THE_OPERATOR)
     if needs in (Needs.PERSON, Needs.APPROVAL) and caller.person is None:
         raise UsageError(_NOT_A_PERSON)
     if needs is Needs.APPROVAL and not caller.approves:

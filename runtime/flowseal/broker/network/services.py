@@ -26,12 +26,13 @@ from flowseal.state.database import StateError
 from flowseal.state.sessions import Session
 from flowseal.state.tokens import Bearer
 from flowseal.v1 import admin_pb2, agent_pb2
+from flowseal.wire import metadata
 from flowseal.wire.json import JsonObject
 
 RECHECK_SECONDS = 60  # of the credential of a stream that makes no call
 MAX_ORIGIN_BYTES = 16 << 10
 
-STOPPING = "The broker is stopping. The next call reconnects."
+STOPPING = "The broker is stopping or starting again. The next call reconnects."
 _NOT_MADE = "The broker is stopping, so the call was not made. Send it again."
 _NO_DATABASE = (
     "The broker cannot use its database just now, so it gives no result. A call that had begun may "
@@ -139,6 +140,8 @@ class RemoteAgent(AgentService):
                     await asyncio.wait(
                         [reading, stopping], timeout=RECHECK_SECONDS, return_when="FIRST_COMPLETED"
                     )
+                if (stopping.done() or not reading.done()) and is_idle():
+                    await self._end_if_gone(context)
                 if reading.done():
                     if (message := reading.result()) is None:
                         return
@@ -147,14 +150,13 @@ class RemoteAgent(AgentService):
                     else:
                         yield message
                     reading = asyncio.ensure_future(anext(incoming, None))
-                elif is_idle():
-                    await self._end_if_gone(context)
         finally:
             stopping.cancel()
             reading.cancel()
 
     async def _end_if_gone(self, context: Context) -> None:
         if self._lifetime.stopping.is_set():
+            context.set_trailing_metadata((metadata.ALL_ANSWERED,))
             raise BrokerUnavailable(STOPPING)
         try:
             await self._checked_again(context)

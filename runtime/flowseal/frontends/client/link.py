@@ -25,7 +25,7 @@ from flowseal.v1.agent_pb2_grpc import AgentStub
 from flowseal.v1.sign_in_pb2 import AnswerQuestionRequest, ShowQuestionRequest, ShowQuestionResponse
 from flowseal.v1.sign_in_pb2_grpc import SignInStub
 from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, JsonObject, dumps
-from flowseal.wire.metadata import ACCEPTED
+from flowseal.wire.metadata import ACCEPTED, ALL_ANSWERED
 
 Outcome = pb.CallResult | FlowsealError
 Cancel = Callable[[], None]
@@ -37,7 +37,12 @@ _LOST = (
     "The broker stopped before it answered. The call may or may not have taken effect, "
     "and it was not sent again. The next call reconnects."
 )
+_NOT_BEGUN = "The broker is stopping or starting again, so the call was not made. Make it again."
 _CLOSED = "This client is closed. Make a new one."
+
+
+class _NotBegun(BrokerUnavailable):
+    """The broker ended the stream with every call that it had read answered."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +151,7 @@ class Link:
         stream, moved, is_cancelled = self._current(), list[Cancel](), threading.Event()
 
         def answered(outcome: Outcome) -> None:
-            if isinstance(outcome, FlowsealError) or not outcome.turned_away:
+            if not _was_turned_away(outcome):
                 on_outcome(outcome)
                 return
             try:
@@ -275,6 +280,8 @@ class _Stream:
                 failure = explained
             elif self._access.remote and not self.is_connected:
                 failure = BrokerUnavailable(f"{explained} Nothing was sent.")
+            elif any(one.key == ALL_ANSWERED[0] for one in error.trailing_metadata() or ()):
+                failure = _NotBegun(_NOT_BEGUN)
         except FlowsealError as error:
             failure = error
         except ValueError:
@@ -329,6 +336,12 @@ class _Stream:
             self._channel.close()
         for waiter in waiters.values():
             waiter.on_outcome(failure)
+
+
+def _was_turned_away(outcome: Outcome) -> bool:
+    if isinstance(outcome, FlowsealError):
+        return isinstance(outcome, _NotBegun)
+    return outcome.turned_away
 
 
 def _knock(stub: AgentStub, metadata: Metadata) -> None:
