@@ -44,6 +44,8 @@ def serve(
     gc.freeze()
     gc.enable()
     ports = read_ports(listen, mcp, monitor, tls_cert, tls_key)
+    if tls_key:  # from where it is hidden from every sandbox
+        os.environ["FLOWSEAL_TLS_KEY"] = str(tls_key.expanduser().absolute())
     folder = StateFolder.find(state)
     loaded = load_policy(policy_path(policy), folder)
     logging.basicConfig(format="%(asctime)s flowseal: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")

@@ -11,6 +11,7 @@ from flowseal.places.locks import lock_path
 from flowseal.places.packages import servers_folder
 from flowseal.places.runtimes import find_runtime
 from flowseal.policy.model import Policy, Server
+from flowseal.policy.own_database import login_files
 
 
 def hidden_paths(policy: Policy | None, state: StateFolder) -> tuple[str, ...]:
@@ -18,7 +19,12 @@ def hidden_paths(policy: Policy | None, state: StateFolder) -> tuple[str, ...]:
     # its credentials in a folder that our environment does not name.
     usual = xdg("XDG_STATE_HOME", ".local/state"), xdg("XDG_CONFIG_HOME", ".config")
     credentials = "/run/credentials", f"/run/user/{os.geteuid()}/credentials"
-    others = *usual, *credentials, os.environ.get("CREDENTIALS_DIRECTORY", "")
+    others: tuple[Path | str, ...] = (
+        *usual,
+        *credentials,
+        os.environ.get("CREDENTIALS_DIRECTORY", ""),
+    )
+    others += *login_files(), os.environ.get("FLOWSEAL_TLS_KEY", "")
     hidden = [state.top.path, *(place for place in others if os.path.exists(str(place)))]
     if policy is not None:
         sources = (*policy.secret_sources, *policy.unused_secrets)

@@ -32,6 +32,7 @@ from flowseal.policy.compiling.servers import Setting, compile_server
 from flowseal.policy.compiling.writers import compile_integrity, compile_written_by
 from flowseal.policy.limits import Layers
 from flowseal.policy.model import BrokerSettings, ConsentSettings, DeclassifierSettings, Policy
+from flowseal.policy.own_database import refuse_a_way_in
 from flowseal.policy.reading.fields import base_url
 from flowseal.policy.reading.placeholder import PLACEHOLDER, fill
 from flowseal.policy.reading.problems import Findings, Place, PolicyError, quoted
@@ -118,6 +119,8 @@ def _load(
                 refuse_common_accounts(compiled, own, setting)
         refuse_data_as_program(servers, setting)
 
+    for compiled in servers:
+        refuse_a_way_in(compiled.place, compiled.server)
     check_realms(top, table, [one.server for one in servers])
     whole = Policy(
         path=path.absolute(),

@@ -12,12 +12,13 @@ import time
 from collections.abc import Set
 
 from flowseal.flow import Label, Person, covers, fold, includes
-from flowseal.state.database import Database
+from flowseal.state.database import Database, Topic
 from flowseal.state.packing import unpacked
 from flowseal.state.pictures import SETTING
 from flowseal.state.questions import Questions
 from flowseal.state.records import SWAYED_ORIGIN
 from flowseal.state.sent import ALLOWED
+from flowseal.state.settings import Settings
 from flowseal.state.spelling import read_label, read_party
 
 # The digest goes too, since it would confirm a guess at the text.
@@ -74,7 +75,7 @@ class Retention:
                 "DELETE FROM traces WHERE digest NOT IN (SELECT digest FROM records)"
             )
             await self.drop_unheld()
-            database.announce("erased")
+            await self._announce("erased")
         return erased
 
     async def erase_before(self, moment: float) -> int:
@@ -92,8 +93,22 @@ class Retention:
                 )
             if count := await self._blank(old, moment):
                 await database.run(_BLANK_ALLOWED)
-                database.announce("expired")
+                await self._announce("expired")
         return count
+
+    async def _announce(self, topic: Topic) -> None:
+        mark = secrets.token_hex(8)
+        for name in topic, f"{topic} at {self._database.sharing.host}":
+            await Settings(self._database).put(name, mark)
+        self._database.announce(topic)
+
+    async def is_new_here(self, topic: Topic) -> bool:
+        """Whether text was "erased", or has "expired", since this host last asked."""
+        settings, here = Settings(self._database), f"{topic} at {self._database.sharing.host}"
+        mark, seen = await settings.get(topic), await settings.get(here)
+        if mark != seen:
+            await settings.put(here, mark)
+        return bool(mark != seen)
 
     async def _thin_history(self, label: Label, condition: str, value: object) -> None:
         """What was sent to a reader, or with consent, may quote the records or reword them."""

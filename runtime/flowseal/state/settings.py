@@ -12,7 +12,7 @@ class Settings:
     async def get(self, name: str) -> Any:
         return await self._database.value("SELECT value FROM settings WHERE name = ?", name)
 
-    async def put(self, name: str, value: str) -> None:
+    async def put(self, name: str, value: str | bytes) -> None:
         async with self._database.transaction():
             await self._database.run("DELETE FROM settings WHERE name = ?", name)
             await self._database.run("INSERT INTO settings VALUES (?, ?)", name, value)

@@ -86,8 +86,10 @@ class Stores:
         """Until the next pledge, each store may hold so many of the session's first records."""
         query = "DELETE FROM deposits WHERE session = ? AND server = ? AND host = ?"
         await self._database.run(query, session.id, server, self._host)
-        rows = ((session.id, server, _stored(one), end, self._host) for one, end in upto.items())
-        await self._database.run_each("INSERT INTO deposits VALUES (?, ?, ?, ?, ?)", rows)
+        rows = ((server, _stored(one), end, self._host, session.id) for one, end in upto.items())
+        # Another broker may have reset it, and been told to forget what the stores hold.
+        query = "INSERT INTO deposits SELECT id, ?, ?, ?, ? FROM sessions WHERE id = ?"
+        await self._database.run_each(query, rows)
         self._database.announce("holdings")
 
     async def pledged_elsewhere(self) -> list[Pledge]:

@@ -106,21 +106,21 @@ def _remove_unlabelled(folder: StateFolder) -> None:
     shutil.rmtree(folder.server_log("any").parent, ignore_errors=True)
 
 
-def _follow(lifetime: Lifetime) -> None:
-    """What another broker erases must leave this one's memory and files too."""
-
-    async def erased() -> None:
-        lifetime.soon(lifetime.restart(partial(_after_erasure, lifetime)))
-
-    async def expired() -> None:
-        lifetime.soon(_after_expiry(lifetime))
-
-    lifetime.state.followers.update({"erased": erased, "expired": expired})
+async def _follow(lifetime: Lifetime) -> None:
+    """What another broker has erased must leave this one's memory and files too."""
+    if await lifetime.state.retention.is_new_here("expired"):
+        await _after_expiry(lifetime)
+    if await lifetime.state.retention.is_new_here("erased"):
+        await lifetime.restart(partial(_after_erasure, lifetime))
 
 
 async def keep_up(lifetime: Lifetime, *, sweeps_first: bool = False) -> None:
+    async def on_news() -> None:
+        lifetime.soon(_follow(lifetime))
+
+    lifetime.state.followers.update({"erased": on_news, "expired": on_news})
+    await on_news()
     due = time.monotonic() + (0 if sweeps_first else PERIOD_SECONDS)
-    _follow(lifetime)
     while True:
         with suppress(TimeoutError):
             async with asyncio.timeout(min(lifetime.broker.policy.broker.idle_seconds / 2, 30)):

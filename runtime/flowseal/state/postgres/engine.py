@@ -14,8 +14,6 @@ from functools import lru_cache
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-import asyncpg
-
 from flowseal.state.database import AMONG, Database, Mode, StateError
 from flowseal.state.postgres.connections import (
     FAILURES,
@@ -133,9 +131,8 @@ class Postgres(Database):
             self._fail(self._connection, error)
 
     def _fail(self, connection: Connection, error: Exception) -> NoReturn:
-        # A missing record or session means that the copies in memory are out of step.
-        is_final = isinstance(error, (*OUTAGES, asyncpg.ForeignKeyViolationError))
-        if self._lease.has_lent(connection) and (is_final or connection.is_closed()):
+        is_away = isinstance(error, OUTAGES) or connection.is_closed()
+        if is_away and self._lease.has_lent(connection):
             self._lease.lose(cause_of(error))
         self._lease.check()
         raise StateError(f"The database refused a statement: {cause_of(error)}.") from None
