@@ -88,6 +88,26 @@ def test_a_journal_with_no_database_is_not_taken_for_a_new_folder(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["state.db-wal"]
 
 
+async def test_a_transaction_that_fails_leaves_nothing_on_disk_or_in_memory(database, tmp_path):
+    state = State(database, StateFolder(tmp_path))
+    session = await state.sessions.open("default")
+    with pytest.raises(StateError):
+        async with state.transaction():
+            await state.sessions.add_taint(session, [await state.records.add(MARKS, "")])
+            await database.run("INSERT INTO sessions (name) VALUES ('default')")
+    assert not session.holds and not await state.records.find([MARKS])
+    assert await state.sessions.add_taint(session, [await state.records.add(MARKS, "")])
+
+
+async def test_a_record_that_was_altered_is_not_given_out(database, tmp_path):
+    records = State(database, StateFolder(tmp_path)).records
+    record = await records.add(MARKS, "")
+    assert await records.contents([record]) == {record: MARKS}
+    await database.run("UPDATE records SET text = ?", "another thing")
+    with pytest.raises(StateError, match="not as it was stored"):
+        await records.contents([record])
+
+
 async def test_taint_that_could_not_be_written_is_not_believed(tmp_path):
     async with aclosing(Sqlite(tmp_path / "state.db")) as database:
         state = State(database, StateFolder(tmp_path))

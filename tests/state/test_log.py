@@ -1,20 +1,14 @@
 """The log's hash chain."""
 
 import json
-from contextlib import aclosing
 
 import pytest
 
 from flowseal.cli.audit.reading import Filter, as_json
 from flowseal.cli.audit.report import page
 from flowseal.state.log import Entry, Head, Log
+from flowseal.state.settings import Settings
 from flowseal.state.sqlite.engine import Sqlite
-
-
-@pytest.fixture
-async def database(tmp_path):
-    async with aclosing(Sqlite(tmp_path / "state.db")) as database:
-        yield database
 
 
 @pytest.fixture
@@ -30,7 +24,7 @@ async def log(database):
     [
         ("UPDATE log SET event = 'allow' WHERE id = 2", "d2 was altered"),
         ("UPDATE log SET at = at + 1 WHERE id = 5", "d5 was altered"),
-        ("UPDATE log SET detail = x'ff' WHERE id = 3", "d3 was altered"),
+        ("UPDATE log SET detail = '{}' WHERE id = 3", "d3 was altered"),
         ("DELETE FROM log WHERE id = 1", "d1 is missing"),
         ("DELETE FROM log WHERE id > 3", "after d3 are missing"),
     ],
@@ -45,11 +39,18 @@ async def test_a_changed_or_removed_entry_is_found_even_after_more_are_added(
     assert (await log.verify()).fault
 
 
+async def set_issued(database, number):
+    if isinstance(database, Sqlite):
+        await database.run("UPDATE sqlite_sequence SET seq = ? WHERE name = 'log'", number)
+    else:
+        await database.run("UPDATE log_issued SET number = ?", number)
+
+
 async def rewrite(log, database, anchor):
     """What whoever can write the folder could do: a sound chain of other entries."""
     await database.run("DELETE FROM log")
-    await database.run("UPDATE sqlite_sequence SET seq = ? WHERE name = 'log'", anchor[0])
-    await database.run("REPLACE INTO settings VALUES ('log anchor', ?)", json.dumps(anchor))
+    await set_issued(database, anchor[0])
+    await Settings(database).put("log anchor", json.dumps(anchor))
     for _ in range(6):
         await log.add(Entry("allow"))
 
@@ -67,12 +68,23 @@ async def test_a_rewritten_log_is_found_by_a_head_noted_earlier(log, database, n
 async def test_a_log_cut_short_is_found_by_a_head_noted_earlier(log, database):
     noted = (await log.verify()).head
     await database.run("DELETE FROM log WHERE id > 3")
-    await database.run("UPDATE sqlite_sequence SET seq = 3 WHERE name = 'log'")
+    await set_issued(database, 3)
     assert "after d3 are missing" in (await log.verify(noted)).fault
 
 
-@pytest.mark.parametrize("column", ["at", "session", "detail", "hash"])
-@pytest.mark.parametrize("value", ["'{\"owners\": [1]}'", "x'ff'", "1e300"])
+ILL_TYPED = [
+    ("sqlite", column, value)
+    for column in ("at", "session", "detail", "hash")
+    for value in ("'{\"owners\": [1]}'", "x'ff'", "1e300")
+]
+DAMAGE = [
+    *(("postgres", "at", value) for value in ("1e300", "'NaN'", "NULL")),
+    *(("postgres", "detail", value) for value in ("'{\"owners\": [1]}'", "NULL")),
+    *(("postgres", column, "NULL") for column in ("session", "hash")),
+]
+
+
+@pytest.mark.parametrize(("database", "column", "value"), ILL_TYPED + DAMAGE, indirect=["database"])
 async def test_a_damaged_entry_is_reported_and_can_still_be_shown(log, database, column, value):
     await database.run(f"UPDATE log SET {column} = {value} WHERE id = 2")
     assert (await log.verify()).fault == "d2 was altered"
