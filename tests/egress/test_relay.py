@@ -4,11 +4,15 @@ import asyncio
 import hashlib
 import os
 import random
+import socket
+import time
 
 import pytest
 
 from flowseal.egress.sockets import reset_on_close
+from flowseal.sandbox.network.fence import NoFence
 from flowseal.sandbox.network.messages import MAX_CONNECTIONS
+from flowseal.sandbox.network.network import Egress
 from flowseal.sandbox.network.reports import MAX_REPORTS
 from support.networked import ObservedNetwork, routes, run, site, tool
 
@@ -171,3 +175,35 @@ async def test_closing_ends_connections_and_leaks_no_descriptor(launcher, egress
     before = descriptors()
     await close_while_connected()
     assert descriptors() == before
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+async def test_what_a_host_has_yet_to_take_is_dropped_when_the_lease_ends(launcher, is_told):
+    fence, listener = NoFence(), socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    fence.deadline = time.clock_gettime(time.CLOCK_BOOTTIME) + 600
+    listed = f"api.test:{port}"
+    network = ObservedNetwork(Egress(launcher, fence=fence), routes(listed, private=[listed]))
+    script = f"""
+        sock = dial('api.test', {port})
+        sock.settimeout(1)
+        try:
+            for _ in range(4096):
+                sock.send(bytes(65536))
+        except TimeoutError:
+            say('full')
+        input()
+    """
+    async with tool(launcher, network, script) as running:
+        assert await running.said() == "full"
+        with listener, listener.accept()[0] as peer:
+            waiting = len(peer.recv(64 * MIB, socket.MSG_PEEK))
+            fence.deadline = 0 if is_told else time.clock_gettime(time.CLOCK_BOOTTIME) + 0.1
+            for tell in list(fence.on_deadline):
+                tell()
+            await network.lost
+            arrived = 0
+            with pytest.raises(ConnectionResetError):
+                while data := peer.recv(MIB):
+                    arrived += len(data)
+    assert arrived <= waiting and not fence.on_deadline

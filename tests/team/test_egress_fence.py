@@ -1,12 +1,13 @@
 """What a slow tool can still send while its broker is stopped."""
 
+import asyncio
 import socket
 import socketserver
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from ipaddress import ip_address
 
 import psutil
@@ -14,12 +15,14 @@ import pytest
 
 from flowseal import FlowsealError
 from flowseal.flow.parties import Host
+from flowseal.places.folders import StateFolder
 from flowseal.sandbox.network.dialling import Dialler
+from flowseal.state.postgres import joining
 from flowseal.state.postgres.lease import Lease
 from support.networked import routes
 from support.rig import eventually, toml
 from support.stage import MARK, header
-from support.team import team
+from support.team import Postgres, team
 
 LEASE = 6
 SCHEMES = ("http", "tcp")
@@ -198,3 +201,19 @@ async def test_the_broker_neither_looks_up_nor_dials_after_its_deadline():
             with pytest.raises(BlockingIOError):
                 listener.accept()
     assert asked == ["api.test"]
+
+
+async def test_a_crash_of_the_database_takes_back_no_renewal(tmp_path, monkeypatch):
+    """A paused broker would not learn of it, and its egress would outlive the lease's row."""
+    monkeypatch.setenv("FLOWSEAL_LEASE_SECONDS", str(LEASE))
+    with Postgres() as postgres:
+        postgres.ask("postgres", "ALTER SYSTEM SET wal_writer_delay TO '10s'")
+        postgres.ask("postgres", "SELECT pg_reload_conf()")
+        url, renewed = postgres.new_database(), asyncio.Event()
+        async with aclosing(await joining.join(url, StateFolder(tmp_path))) as database:
+            database.sharing.on_deadline.add(renewed.set)
+            await renewed.wait()
+            promised = postgres.ask(url, query := "SELECT expires FROM flowseal.brokers")
+            postgres.stop(crash=True)
+            postgres.start()
+            assert postgres.ask(url, query) == promised
