@@ -1,4 +1,4 @@
-"""What a slow tool can still send while its broker is stopped."""
+"""What can still leave a broker whose lease has run out, and what keeps that lease true."""
 
 import asyncio
 import socket
@@ -22,7 +22,7 @@ from flowseal.state.postgres.lease import Lease
 from support.networked import routes
 from support.rig import eventually, toml
 from support.stage import MARK, header
-from support.team import Postgres, team
+from support.team import Postgres, shared_postgres, team
 
 LEASE = 6
 SCHEMES = ("http", "tcp")
@@ -217,3 +217,19 @@ async def test_a_crash_of_the_database_takes_back_no_renewal(tmp_path, monkeypat
             postgres.stop(crash=True)
             postgres.start()
             assert postgres.ask(url, query) == promised
+
+
+async def test_a_cancelled_change_of_policy_leaves_no_transaction_open(tmp_path):
+    url = shared_postgres().new_database()
+    async with aclosing(await joining.join(url, StateFolder(tmp_path))) as database:
+        lease = database.sharing
+        for steps in range(30):
+            await lease.agree(f"before {steps}")
+            change = asyncio.create_task(lease.agree("after"))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            change.cancel()
+            await asyncio.wait([change])
+            await (connection := await lease.lend(0)).execute("SELECT")
+            assert not connection.is_in_transaction()
+            lease.take_back(connection)

@@ -24,9 +24,11 @@ _RENEWALS = 5  # in one lease's time
 _EDIT_SECONDS = 2.5  # for the other brokers to notice that their policy files have changed
 
 _LATER = "clock_timestamp() + make_interval(secs => $2)"
+# It is flushed, or a crash of the database could shorten a lease that its holder relies on.
 _RENEW = (
     f"UPDATE brokers SET expires = {_LATER} WHERE id = $1 AND is_held($1, {FORMAT_VERSION}) "
-    "RETURNING EXISTS (SELECT FROM brokers WHERE expires < clock_timestamp())"
+    "RETURNING EXISTS (SELECT FROM brokers WHERE expires < clock_timestamp()), "
+    "set_config('synchronous_commit', 'on', true)"
 )
 # A broker that was paused within a transaction would hold that person's lock.
 _CUT_OFF = """
@@ -117,7 +119,7 @@ class Lease(Sharing):
                 self._open.popitem()[0].terminate()
 
     async def rejoin(self) -> None:
-        # Renewals and turns need no flush: the one before a dispatch covers them.
+        # Turns need no flush: the one before a dispatch covers them.
         own = None
         try:
             own = await connect(self._url, min(self._seconds, 5), synchronous_commit="off")
@@ -249,6 +251,10 @@ class Lease(Sharing):
                         break
         except FAILURES as error:
             self.lose(cause_of(error))
+        except asyncio.CancelledError:
+            own.terminate()  # It may have begun a transaction, which may even have been committed.
+            self._policy = ""
+            raise
         finally:
             self.take_back(own)
         self.check()
