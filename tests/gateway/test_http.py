@@ -16,7 +16,7 @@ from mcp import Client, MCPError
 from mcp.client import session
 from mcp.client.streamable_http import streamable_http_client
 
-from flowseal.frontends.gateway.http.endpoint import MAX_SESSIONS
+from flowseal.frontends.gateway.http.clients import MAX_SESSIONS
 from flowseal.frontends.gateway.http.listener import MAX_CONNECTIONS
 from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT
 from support.peers import REVISIONS

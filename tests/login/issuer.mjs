@@ -21,7 +21,7 @@ const provider = new Provider(issuer, {
     },
     { client_id: "resource", client_secret: "resource", grant_types: [], response_types: [] },
   ],
-  scopes: ["openid", "offline_access", "read", "write"],
+  scopes: ["openid", "email", "offline_access", "read", "write"],
   pkce: { required: () => true },
   rotateRefreshToken: true,
   issueRefreshToken: () => true,

@@ -23,6 +23,7 @@ from grpc_health.v1.health import aio as health
 
 from flowseal.broker.assembly import Variation
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.network.https import serving_https
 from flowseal.broker.network.listener import Listener
 from flowseal.broker.network.ports import Ports
 from flowseal.broker.people import People
@@ -220,6 +221,9 @@ async def _listen(
     await listener.server.start()
     sockets.callback(asyncio.create_task(listener.close_at_stop()).cancel)
     sockets.push_async_callback(listener.server.stop, _LAST_REPLIES_SECONDS)
+    if ports.mcp and ports.tls:
+        https = serving_https(ports.mcp, ports.tls, folder, lifetime.stopping)
+        await sockets.enter_async_context(https)
     checks = []
     for server, service in ((sign_in, "SignIn"), (admin, "Admin"), (agent, "Agent")):
         checks.append(check := health.HealthServicer())

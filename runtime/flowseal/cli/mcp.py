@@ -66,6 +66,7 @@ def _serve_http(link: "Link", port: int, token_file: Path | None) -> None:
     import asyncio
 
     from flowseal.frontends.gateway.http import listener, tokens
+    from flowseal.frontends.gateway.http.loopback import LoopbackDoor
 
     chosen = tokens.chosen_token()
     token = chosen or tokens.new_token()
@@ -79,8 +80,12 @@ def _serve_http(link: "Link", port: int, token_file: Path | None) -> None:
         print("\n".join(lines), flush=True)
         # uvicorn shuts down in order on SIGTERM, but knows nothing of SIGHUP.
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+
+        async def serve() -> None:
+            await listener.serve(listening, LoopbackDoor(link, token, _warn))
+
         with suppress(KeyboardInterrupt):
-            asyncio.run(listener.serve(listening, link, token, _warn))
+            asyncio.run(serve())
 
 
 def _warn(problem: str) -> None:

@@ -19,6 +19,7 @@ from flowseal.state.people import People
 from flowseal.state.pictures import Pictures
 from flowseal.state.questions import Questions
 from flowseal.state.records import Records
+from flowseal.state.relay import Relay
 from flowseal.state.retention import Retention
 from flowseal.state.retries import Retries
 from flowseal.state.sent import Sent
@@ -36,6 +37,7 @@ class State:
         self.followers, self.announce = database.followers, database.announce
         self.catch_up, self.snapshot = database.catch_up, database.snapshot
         self.people = People(database)
+        self.relay = Relay(database)
         self.records = Records(database)
         self.conversations = Conversations(database)
         self.questions = Questions(database)

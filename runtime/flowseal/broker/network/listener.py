@@ -20,6 +20,7 @@ from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.network.callers import Caller, Callers
+from flowseal.broker.network.front_end import FrontEnd
 from flowseal.broker.network.limits import OpenRequests
 from flowseal.broker.network.ports import Address
 from flowseal.broker.network.services import (
@@ -34,7 +35,7 @@ from flowseal.broker.people import People
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.statuses import SIZES, Context, credential_in, status_of, text_in
 from flowseal.messages.errors import ONLY_THE_OPERATOR, BrokerUnavailable, FlowsealError, UsageError
-from flowseal.v1 import admin_pb2, agent_pb2, sign_in_pb2
+from flowseal.v1 import admin_pb2, agent_pb2, front_end_pb2, sign_in_pb2
 from flowseal.wire import metadata
 
 
@@ -45,7 +46,7 @@ class Needs(Enum):
     APPROVAL = auto()
 
 
-# Any other method is refused.
+# Any other method is refused, but for FrontEnd's, which act on no person's state.
 OFFERED = {
     "Agent.GetCatalog": Needs.CREDENTIAL,
     "Agent.Exchange": Needs.CREDENTIAL,  # and each call on it counts
@@ -97,8 +98,9 @@ class Listener:
     def __init__(self, own: Lifetime, people: People, hooks: HookService) -> None:
         self._own, self._people, self._hooks = own, people, hooks
         self._callers, self._open = Callers(own), OpenRequests()
+        self._front_end = FrontEnd(own, self._callers)
         self.server = grpc.aio.server(options=_OPTIONS)
-        for module in (agent_pb2, admin_pb2, sign_in_pb2):
+        for module in (agent_pb2, admin_pb2, sign_in_pb2, front_end_pb2):
             for service in module.DESCRIPTOR.services_by_name.values():
                 self._offer(service.full_name, {x.name: self._handler(x) for x in service.methods})
         check: Any = grpc.stream_unary_rpc_method_handler(self._health, None, _serialized)
@@ -156,6 +158,8 @@ class Listener:
         if self._own.stopping.is_set():
             raise BrokerUnavailable(STOPPING)
         service = method.containing_service.name
+        if service == "FrontEnd":
+            return await self._front_end.answer(method.name, credential_in(context), incoming)
         caller = await self._callers.identify(credential_in(context))
         if method.server_streaming or caller.person not in self._open:  # a client that is new
             await asyncio.shield(self._own.admit_client())

@@ -65,6 +65,15 @@ class Link:
         """Waits until the broker is reached, starting it if need be."""
         self._current().connected()
 
+    def wake(self) -> None:
+        """Begins to connect, and does not wait."""
+        self._current()
+
+    def rest(self) -> None:
+        """Ends the stream, and any calls on it. The next use opens another."""
+        if self._stream:
+            self._stream.close()
+
     def catalog(self) -> pb.Catalog:
         with self._unary() as (stub, metadata):
             return stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata)
@@ -310,6 +319,8 @@ class _Stream:
             return
         self.is_connected = True
         self._settled.set()
+        if self._access.remote:  # It has accepted the stream, and may have nothing more to say.
+            self._tell_if_again()
         for message in messages:
             kind = message.WhichOneof("message")
             if kind == "result":
@@ -321,10 +332,13 @@ class _Stream:
                     waiter.on_progress(message.progress)
             elif kind in ("catalog_changed", "resource_updated"):
                 self._on_news(getattr(message, kind))
-            # A broker that has restarted may offer other tools than before.
-            if self._again:
-                self._again = False
-                self._on_news(ANYTHING_CHANGED)
+            self._tell_if_again()
+
+    def _tell_if_again(self) -> None:
+        """A broker that has restarted may offer other tools than before."""
+        if self._again:
+            self._again = False
+            self._on_news(ANYTHING_CHANGED)
 
     def _end(self, failure: FlowsealError) -> None:
         with self._lock:

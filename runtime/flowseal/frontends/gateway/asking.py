@@ -4,11 +4,15 @@ A revision with a handshake is sent a request. The stateless one gets the form i
 result, and repeats its own request with the answer.
 """
 
+import hashlib
+import json
 import secrets
 import threading
+from base64 import b64decode, b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
+
+from google.protobuf.message import DecodeError
 
 from flowseal.frontends.gateway.requests import Request
 from flowseal.frontends.gateway.revisions import InputRequired
@@ -19,16 +23,10 @@ from flowseal.wire import rpc
 from flowseal.wire.json import Json, JsonObject
 
 FORM_SECONDS = 600
-MOST_FORMS = 256  # that a stateless client has yet to come back with
 _METHOD, _KEY = "elicitation/create", "consent"
 
 Answer = Literal["allow", "always", "deny"]
-
-
-def offers_forms(capabilities: Json) -> bool:
-    """An empty object means forms. One that names only other modes does not."""
-    offer = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
-    return isinstance(offer, dict) and (not offer or "form" in offer)
+ANSWERS: dict[str, Answer] = {"allow": "allow", "always": "always", "deny": "deny"}
 
 
 def form_for(question: ShowQuestionResponse) -> JsonObject:
@@ -76,7 +74,7 @@ class Form:
 
     def __init__(self) -> None:
         self.id = f"flowseal-{secrets.token_hex(16)}"
-        self._result: Json = None
+        self._answer: Answer | None = None
         self._is_answered = False
         self._over = threading.Event()
 
@@ -89,49 +87,47 @@ class Form:
         if not self._is_answered:
             send(rpc.notification("notifications/cancelled", {"requestId": self.id}))
             return None
-        return answer_in(self._result)
+        return self._answer
 
-    def take(self, response: JsonObject) -> None:
+    def take(self, answer: Answer | None) -> None:
         if not self._over.is_set():
-            self._result = None if "error" in response else response.get("result")
-            self._is_answered = True
+            self._answer, self._is_answered = answer, True
             self._over.set()
 
     def withdraw(self) -> None:
         self._over.set()
 
 
-@dataclass(frozen=True, slots=True)
-class _Sent:
-    request: list[Json]
-    block: CallResult
+def begin_round_trip(request: Request, block: CallResult, params: JsonObject) -> JsonObject:
+    """The state is the block itself, so the client may come back to any gateway.
+
+    It grants nothing: the broker takes an answer only from one who may give it, for a question
+    that was shown, and lets only that question's call go, once.
+    """
+    kept = CallResult()
+    kept.CopyFrom(block)
+    for field in ("record_ids", "owners", "audience"):
+        kept.block.ClearField(field)
+    state = b64encode(_digest(request) + kept.SerializeToString()).decode()
+    asked = {"method": _METHOD, "params": {"mode": "form", **params}}
+    return InputRequired(inputRequests={_KEY: asked}, requestState=state)
 
 
-class RoundTrips:
-    """The stateless revision's forms. A state is good once, and for the request that got it."""
-
-    def __init__(self) -> None:
-        self._sent: dict[str, _Sent] = {}
-        self._lock = threading.Lock()
-
-    def begin(self, request: Request, block: CallResult, params: JsonObject) -> JsonObject:
-        state = secrets.token_urlsafe(24)
-        with self._lock:
-            self._sent[state] = _Sent(_wanted(request), block)
-            if len(self._sent) > MOST_FORMS:
-                del self._sent[next(iter(self._sent))]
-        asked = {"method": _METHOD, "params": {"mode": "form", **params}}
-        return InputRequired(inputRequests={_KEY: asked}, requestState=state)
-
-    def end(self, request: Request) -> tuple[CallResult, Answer | None] | None:
-        """The block that the request comes back from, and the user's answer."""
-        state, responses = request.params.get("requestState"), request.params.get("inputResponses")
-        with self._lock:
-            sent = self._sent.pop(state, None) if isinstance(state, str) else None
-        if sent is None or sent.request != _wanted(request):
+def end_round_trip(request: Request) -> tuple[CallResult, Answer | None] | None:
+    """The block that the request comes back from, and the user's answer."""
+    state, responses = request.params.get("requestState"), request.params.get("inputResponses")
+    if not isinstance(state, str):
+        return None
+    try:
+        data, digest = b64decode(state), _digest(request)
+        if not data.startswith(digest):
             return None
-        return sent.block, answer_in(responses.get(_KEY) if isinstance(responses, dict) else None)
+        block = CallResult.FromString(data.removeprefix(digest))
+    except (ValueError, DecodeError):
+        return None
+    return block, answer_in(responses.get(_KEY) if isinstance(responses, dict) else None)
 
 
-def _wanted(request: Request) -> list[Json]:
-    return [request.method, *(request.params.get(key) for key in ("name", "uri", "arguments"))]
+def _digest(request: Request) -> bytes:
+    wanted = [request.method, *(request.params.get(key) for key in ("name", "uri", "arguments"))]
+    return hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).digest()

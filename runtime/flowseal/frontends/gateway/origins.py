@@ -18,10 +18,14 @@ _CLIENTS = {
 }
 
 
-def origin_of(meta: JsonObject, client_info: Json = None) -> Origin:
-    """`client_info` is the handshake's, if there was one."""
-    name = _text(meta.get(rpc.CLIENT_INFO_KEY, client_info), "name")
-    client = _CLIENTS.get(name.casefold(), "")
+def client_in(client_info: Json) -> str:
+    return _CLIENTS.get(_text(client_info, "name").casefold(), "")
+
+
+def origin_of(meta: JsonObject, client: str = "") -> Origin:
+    """`client` is the handshake's, if there was one."""
+    if rpc.CLIENT_INFO_KEY in meta:
+        client = client_in(meta[rpc.CLIENT_INFO_KEY])
     if thread := _text(meta, "threadId"):
         turn = meta.get("x-codex-turn-metadata")
         above = _text(turn, "session_id"), _text(meta, "sessionId"), _text(turn, "parent_thread_id")

@@ -11,17 +11,26 @@ from functools import partial
 
 from flowseal.frontends.client.link import ANYTHING_CHANGED, Cancel, Link, News, Outcome
 from flowseal.frontends.client.values import CallRefused, payload_of
+from flowseal.frontends.gateway.afterwords import CANCEL, Afterword, afterword_in
 from flowseal.frontends.gateway.asking import (
+    ANSWERS,
     Answer,
     Form,
-    RoundTrips,
+    begin_round_trip,
     denied,
+    end_round_trip,
     form_for,
-    offers_forms,
 )
 from flowseal.frontends.gateway.listings import NOTICE, Listings
 from flowseal.frontends.gateway.origins import origin_of
-from flowseal.frontends.gateway.requests import Refusal, Request, read_request
+from flowseal.frontends.gateway.requests import (
+    Handshake,
+    Refusal,
+    Request,
+    offers_forms,
+    read_handshake,
+    read_request,
+)
 from flowseal.frontends.gateway.revisions import suit, suit_code
 from flowseal.frontends.gateway.subscriptions import MAX_SUBSCRIPTIONS, Subscriptions
 from flowseal.messages.errors import FlowsealError
@@ -33,6 +42,7 @@ MAX_IN_FLIGHT = 1024
 
 Notify = Callable[[JsonObject], None]
 Finish = Callable[[JsonObject | list[JsonObject] | None], None]
+IsHeard = Callable[[], bool]
 
 # Each relayed method, with its name at the broker and the parameter that says what is wanted.
 _RELAYED = {
@@ -58,6 +68,7 @@ class _Open:
     request: Request
     notify: Notify
     finish: Finish
+    is_heard: IsHeard
     cancel: Cancel | None = None
     subscribed: JsonObject | None = None
     resources: Subscriptions | None = None
@@ -67,56 +78,87 @@ class _Open:
 class Connection:
     """`announce` sends a notification that belongs to no request.
 
-    `may_ask` is for the client that started this gateway. One that only shows a token is not the
-    user's own, so it is sent no question.
+    `may_ask` is for the client that started this gateway, or whose credential may approve. Any
+    other is not the user's own, so it is sent no question and its answers count for nothing.
     """
 
     def __init__(
         self, link: Link, listings: Listings, announce: Notify, *, may_ask: bool = False
     ) -> None:
-        self._may_ask, self._round_trips = may_ask, RoundTrips()
-        self._capabilities: Json = None
+        self._may_ask, self._handshake = may_ask, Handshake()
         self._link, self._listings, self._announce = link, listings, announce
         self._lock = threading.Lock()
         self._cancelling = threading.Lock()  # so that no call is repeated once it is cancelled
         self._open: dict[rpc.RequestId, _Open] = {}
-        self._revision = rpc.HANDSHAKE_REVISIONS[-1]
         self._initialized = False
-        self._client_info: Json = None
         self._resources = Subscriptions(link, partial(_say_updated, announce, {}))
 
     @property
     def in_flight(self) -> int:
         return len(self._open)
 
-    def receive(self, message: Json, notify: Notify, finish: Finish) -> None:
+    @property
+    def is_calling(self) -> bool:
+        """Whether a request is in flight that does more than listen."""
+        return self.in_flight > len(self._subscriptions())
+
+    @property
+    def follows_resources(self) -> bool:
+        return any(not one.is_empty for one in self._followed())
+
+    def resume(self, handshake: Handshake) -> None:
+        """For a client that shook hands with another gateway."""
+        self._handshake, self._initialized = handshake, True
+
+    def awaited(self) -> set[rpc.RequestId]:
+        """What an afterword could be about."""
+        with self._lock:
+            calls = [entry for entry in self._open.values() if entry.subscribed is None]
+        return {one.request.id for one in calls} | {one.form.id for one in calls if one.form}
+
+    def take(self, afterword: Afterword) -> None:
+        if afterword.word != CANCEL:
+            for form in self._forms():
+                if form.id == afterword.about:
+                    form.take(ANSWERS.get(afterword.word))
+        elif entry := self._open.get(afterword.about):
+            self._cancel(entry)
+
+    def receive(
+        self, message: Json, notify: Notify, finish: Finish, is_heard: IsHeard = lambda: True
+    ) -> None:
         """Takes a message or a batch. `finish` is called once: with the response, or with nothing
         if it needs none or was cancelled. Until then `notify` gets its notifications."""
         if isinstance(message, list):
-            self._receive_batch(message, notify, finish)
+            self._receive_batch(message, notify, finish, is_heard)
         else:
-            self._receive_one(message, notify, finish)
+            self._receive_one(message, notify, finish, is_heard)
 
-    def _receive_one(self, message: Json, notify: Notify, finish: Finish) -> None:
+    def _receive_one(
+        self, message: Json, notify: Notify, finish: Finish, is_heard: IsHeard
+    ) -> None:
         if not isinstance(message, dict):
             finish(rpc.failure(None, rpc.INVALID_REQUEST, "A message must be a JSON object."))
+        elif afterword := afterword_in(message):
+            self.take(afterword)
+            finish(None)
         elif "id" not in message and isinstance(message.get("method"), str):
-            self._take_notification(message["method"], message.get("params"))
+            self._initialized |= message["method"] == "notifications/initialized"
             finish(None)
         elif "method" not in message and ("result" in message or "error" in message):
-            for form in self._forms():
-                if form.id == message.get("id"):
-                    form.take(message)
             finish(None)
         else:
             try:
-                entry = self._admit(_Open(read_request(message, self._revision), notify, finish))
+                request = read_request(message, self._handshake.revision)
+                entry = self._admit(_Open(request, notify, finish, is_heard))
             except Refusal as refusal:
                 finish(refusal.response(message))
             else:
                 self._attempt(entry, partial(self._dispatch, entry))
 
-    def _receive_batch(self, messages: list[Json], notify: Notify, finish: Finish) -> None:
+    def _receive_batch(
+        self, messages: list[Json], notify: Notify, finish: Finish, is_heard: IsHeard
+    ) -> None:
         """Only revision 2025-03-26 has batches. `finish` gets all the responses at once."""
         if not 0 < len(messages) <= MAX_IN_FLIGHT:
             refusal = f"A batch holds 1 to {MAX_IN_FLIGHT} messages."
@@ -131,7 +173,7 @@ class Connection:
                     finish([each for each in responses if each])
 
         for message in messages:
-            self._receive_one(message, notify, collect)
+            self._receive_one(message, notify, collect, is_heard)
 
     def end_subscriptions(self) -> None:
         for entry in self._subscriptions():
@@ -140,7 +182,17 @@ class Connection:
     def stop_asking(self) -> None:
         """For when no answer can come. The calls that wait for one are given their blocks."""
         self._may_ask = False
+        self.withdraw_forms()
+
+    def withdraw_forms(self) -> None:
         for form in self._forms():
+            form.withdraw()
+
+    def withdraw_unheard_forms(self) -> None:
+        """Those of calls whose results could no longer be delivered."""
+        with self._lock:
+            forms = [x.form for x in self._open.values() if x.form and not x.is_heard()]
+        for form in forms:
             form.withdraw()
 
     def _forms(self) -> list[Form]:
@@ -171,7 +223,7 @@ class Connection:
         stateless = request.revision == rpc.STATELESS_REVISION
         if request.method == "tools/call" and request.params.get("name") == NOTICE:
             self._later(entry, self._reconnect)
-        elif stateless and (returned := self._round_trips.end(request)):
+        elif stateless and self._may_ask and (returned := end_round_trip(request)):
             self._later(entry, partial(self._answer, entry, *returned))
         elif request.method in _RELAYED:
             self._relay(entry)
@@ -180,12 +232,8 @@ class Connection:
         elif request.method == "ping":
             return {}
         elif request.method == "initialize":
-            self._client_info = request.params.get("clientInfo")
-            wanted = request.params.get("protocolVersion")
-            self._capabilities = request.params.get("capabilities")
-            known = rpc.HANDSHAKE_REVISIONS
-            self._revision = str(wanted) if wanted in known else known[-1]
-            agreed = {"protocolVersion": self._revision, "serverInfo": rpc.IMPLEMENTATION}
+            self._handshake = read_handshake(request.params)
+            agreed = {"protocolVersion": self._handshake.revision, "serverInfo": rpc.IMPLEMENTATION}
             self._later(entry, partial(self._introduce, agreed))
         elif request.method == "server/discover" and stateless:
             supported = {"supportedVersions": [rpc.STATELESS_REVISION]}
@@ -230,12 +278,11 @@ class Connection:
         )
 
     def _take_outcome(self, entry: _Open, is_first: bool, outcome: Outcome) -> None:
-        request, capabilities = entry.request, self._capabilities
+        request, can_ask = entry.request, self._handshake.offers_forms and entry.is_heard()
         if request.revision == rpc.STATELESS_REVISION:
             capabilities = request.object("_meta").get(rpc.CLIENT_CAPABILITIES_KEY)
-            is_first = is_first and "requestState" not in request.params
-        can_ask = is_first and offers_forms(capabilities)
-        if can_ask and isinstance(outcome, pb.CallResult) and outcome.block.question:
+            can_ask = offers_forms(capabilities) and "requestState" not in request.params
+        if is_first and can_ask and isinstance(outcome, pb.CallResult) and outcome.block.question:
             entry.form = Form()
             self._later(entry, partial(self._ask, entry, entry.form, outcome))
         else:
@@ -249,7 +296,7 @@ class Connection:
         if not (question and question.text and self._is_open(entry)):
             return payload_of(block)
         if entry.request.revision == rpc.STATELESS_REVISION:
-            return self._round_trips.begin(entry.request, block, form_for(question))
+            return begin_round_trip(entry.request, block, form_for(question))
         return self._answer(entry, block, sent.ask(form_for(question), entry.notify))
 
     def _answer(
@@ -281,7 +328,7 @@ class Connection:
         entry.notify(rpc.notification("notifications/progress", params))
 
     def _origin(self, request: Request) -> pb.Origin | None:
-        return origin_of(request.object("_meta"), self._client_info)
+        return origin_of(request.object("_meta"), self._handshake.client)
 
     def _subscribe(self, request: Request) -> JsonObject:
         self._resources.add(request.text("uri"), self._origin(request))
@@ -316,10 +363,11 @@ class Connection:
         with self._lock:
             return [entry for entry in self._open.values() if entry.subscribed is not None]
 
+    def _followed(self) -> list[Subscriptions]:
+        return [self._resources, *(x.resources for x in self._subscriptions() if x.resources)]
+
     def announce(self, news: News) -> None:
-        for resources in filter(
-            None, [self._resources, *(e.resources for e in self._subscriptions())]
-        ):
+        for resources in self._followed():
             if isinstance(news, pb.ResourceUpdated):
                 resources.updated(news)
             elif news.lapsed:
@@ -332,14 +380,6 @@ class Connection:
                 if flag in (entry.subscribed or ()):
                     meta = {rpc.SUBSCRIPTION_KEY: entry.request.id}
                     entry.notify(rpc.notification(method, {"_meta": meta}))
-
-    def _take_notification(self, method: str, params: Json) -> None:
-        if method == "notifications/initialized":
-            self._initialized = True
-        elif method == "notifications/cancelled" and isinstance(params, dict):
-            request_id = params.get("requestId")
-            if rpc.is_request_id(request_id) and (entry := self._open.get(request_id)):
-                self._cancel(entry)
 
     def _cancel(self, entry: _Open) -> None:
         with self._cancelling:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from flowseal.frontends.gateway.origins import client_in
 from flowseal.wire import rpc
 from flowseal.wire.json import TOO_LARGE, Json, JsonObject, OverLimit, loads
 from flowseal.wire.lines import EDGE_BYTES, LongLine
@@ -40,6 +41,31 @@ class Request:
 
     def object(self, key: str) -> JsonObject:
         return _object(self.params, key)
+
+
+@dataclass(frozen=True, slots=True)
+class Handshake:
+    """All that `initialize` settles."""
+
+    revision: str = rpc.HANDSHAKE_REVISIONS[-1]
+    client: str = ""  # as in Origin.client
+    offers_forms: bool = False
+
+
+def read_handshake(params: Json) -> Handshake:
+    given = params if isinstance(params, dict) else {}
+    wanted, known = given.get("protocolVersion"), rpc.HANDSHAKE_REVISIONS
+    return Handshake(
+        str(wanted) if wanted in known else known[-1],
+        client_in(given.get("clientInfo")),
+        offers_forms(given.get("capabilities")),
+    )
+
+
+def offers_forms(capabilities: Json) -> bool:
+    """An empty object means forms. One that names only other modes does not."""
+    offer = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
+    return isinstance(offer, dict) and (not offer or "form" in offer)
 
 
 def parse(data: bytes | LongLine) -> Json:

@@ -22,6 +22,10 @@ class Subscriptions:
         self._origins: dict[str, pb.Origin | None] = {}
         self._is_renewing = False
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._origins
+
     def add(self, uri: str, origin: pb.Origin | None) -> None:
         """Waits for the broker, and raises its refusal."""
         if uri not in self._origins and len(self._origins) >= MAX_SUBSCRIPTIONS:

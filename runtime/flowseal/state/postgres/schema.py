@@ -175,6 +175,11 @@ CREATE FUNCTION queue_for(wanted text, by bigint) RETURNS bigint LANGUAGE plpgsq
     RETURN (SELECT broker FROM turns WHERE name = wanted ORDER BY id LIMIT 1);
 END $$;
 
+-- What `relay.py` carries between brokers. An address is a hash that covers its person.
+CREATE UNLOGGED TABLE relayed (address bytea NOT NULL, word bytea NOT NULL, at float8 NOT NULL);
+CREATE INDEX ON relayed (address);
+CREATE INDEX ON relayed (at);
+
 -- As SQLite's. A record's text is a blob once it is compressed.
 CREATE FUNCTION typeof(bytea) RETURNS text LANGUAGE sql IMMUTABLE
     AS $$ SELECT CASE WHEN substr($1, 1, 1) = '\\xff' THEN 'blob' ELSE 'text' END $$;

@@ -1,1 +1,1 @@
-"""Carries connections on streamable HTTP, at a loopback port."""
+"""Carries connections on streamable HTTP. `loopback.py` and `../https/` say who may come in."""

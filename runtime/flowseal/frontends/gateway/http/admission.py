@@ -1,8 +1,7 @@
-"""Decides who may speak to the gateway, and reads what they send within bounds."""
+"""Reads what a request says of itself, and its body within bounds."""
 
 import asyncio
-import hmac
-import re
+from collections.abc import Callable, Mapping
 
 from starlette.requests import Request
 
@@ -12,35 +11,22 @@ from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, Json
 
 EVENT_STREAM = "text/event-stream"
 BODY_SECONDS = 60
-MAX_BYTES_BEING_READ = 256 * 1024 * 1024
 
-# Any port, since a forwarded one differs. It is the name that DNS rebinding cannot supply.
-_LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+FOREIGN_PAGE = "A web page of another origin may not use the gateway."
 
 
 class Rejected(Refusal):
     """A refusal with an HTTP status of its own. Any other gets 400."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(rpc.INVALID_REQUEST, message)
         self.status = status
+        self.headers = headers or ({"retry-after": "1"} if status in (429, 503) else {})
 
 
-def check_origin(request: Request) -> None:
-    hosts = request.headers.getlist("host")
-    if len(hosts) != 1 or not (host := _LOOPBACK.fullmatch(hosts[0])):
-        raise Rejected(403, "The Host is not loopback. Use the URL that the gateway printed.")
-    for origin in request.headers.getlist("origin"):
-        page = _LOOPBACK.fullmatch(origin.removeprefix("http://"))
-        if not (origin.startswith("http://") and page and page[1] == host[1]):
-            raise Rejected(403, "A web page of another origin may not use the gateway.")
-
-
-def check_token(request: Request, token: str) -> None:
+def bearer_of(request: Request) -> str:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    matches = hmac.compare_digest(given.strip().encode(), token.encode())
-    if not (matches and scheme.lower() == "bearer"):
-        raise Rejected(401, "Send the gateway's token, as `Authorization: Bearer TOKEN`.")
+    return given.strip() if scheme.lower() == "bearer" else ""
 
 
 def accepts(request: Request, media_type: str) -> bool:
@@ -54,33 +40,23 @@ def check_accepts(request: Request, media_type: str) -> None:
         raise Rejected(406, f"Send `Accept: application/json, {EVENT_STREAM}`.")
 
 
-class Bodies:
-    def __init__(self) -> None:
-        self._being_read = 0
-
-    async def message(self, request: Request) -> Json:
-        media_type = request.headers.get("content-type", "").partition(";")[0]
-        if media_type.strip().lower() != "application/json":
-            raise Rejected(415, "Send `Content-Type: application/json`.")
-        if int(request.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
-            raise Rejected(413, f"The message is {TOO_LARGE}.")
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                body = await self._read(request)
-        except TimeoutError:
-            raise Rejected(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
-        return parse(body)
-
-    async def _read(self, request: Request) -> bytes:
-        body = bytearray()
-        try:
+async def read_message(request: Request, one_more_mebibyte: Callable[[], None]) -> Json:
+    """A small message takes no room, since a cancellation must get through a busy gateway."""
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise Rejected(415, "Send `Content-Type: application/json`.")
+    if int(request.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
+        raise Rejected(413, f"The message is {TOO_LARGE}.")
+    body, room = bytearray(), 64 << 10
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                self._being_read += len(chunk)
                 if len(body) > MAX_MESSAGE_BYTES:
                     raise Rejected(413, f"The message is {TOO_LARGE}.")
-                if self._being_read > MAX_BYTES_BEING_READ:
-                    raise Rejected(503, "Too many large messages are arriving. Try again.")
-            return bytes(body)
-        finally:
-            self._being_read -= len(body)
+                while len(body) > room:
+                    one_more_mebibyte()
+                    room += 1 << 20
+    except TimeoutError:
+        raise Rejected(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
+    return parse(bytes(body))

@@ -5,212 +5,190 @@ client that hangs up. The stateless revision has one for each request, and hangi
 """
 
 import asyncio
-import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from mcp.shared import inbound
 from mcp_types.jsonrpc import HEADER_MISMATCH
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from flowseal.frontends.client.link import Link, News, Outcome
 from flowseal.frontends.gateway.http.admission import (
     EVENT_STREAM,
-    Bodies,
     Rejected,
     check_accepts,
-    check_origin,
-    check_token,
+    read_message,
 )
+from flowseal.frontends.gateway.http.doors import Door, Visit
 from flowseal.frontends.gateway.http.replies import Reply, json_response
-from flowseal.frontends.gateway.listings import Listings
 from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT, Connection
-from flowseal.frontends.gateway.requests import Refusal
-from flowseal.messages.errors import SessionRevoked
-from flowseal.v1 import agent_pb2 as pb
+from flowseal.frontends.gateway.requests import Refusal, read_handshake
 from flowseal.wire import rpc
-from flowseal.wire.json import Json, JsonObject
+from flowseal.wire.json import Json
 
-PATH = "/mcp"
-MAX_SESSIONS = 256
+RECHECK_SECONDS = 30  # of the credential of a stream that only listens
 
 _SESSION, _REVISION = "mcp-session-id", "mcp-protocol-version"
 _STATELESS_STATUSES = {rpc.METHOD_NOT_FOUND: 404, rpc.INVALID_REQUEST: 400}
-_REJECTION_HEADERS = {
-    401: {"www-authenticate": 'Bearer realm="flowseal"'},
-    405: {"allow": "GET, POST, DELETE"},
-    503: {"retry-after": "1"},
-}
-
-
-class _Session:
-    def __init__(self, link: Link, listings: Listings) -> None:
-        self.id = secrets.token_urlsafe(24)
-        self.connection = Connection(link, listings, self._announce)
-        self.listener: Reply | None = None
-        # A client opens its stream some time after the handshake, and may have to open it again.
-        self._missed: dict[str, JsonObject] = {}
-
-    def is_busy(self) -> bool:
-        return bool(self.listener or self.connection.in_flight)
-
-    def listen(self, reply: Reply) -> None:
-        """A message goes out on one stream only, so a new one replaces the last."""
-        if self.listener:
-            self.listener.finish()
-        self.listener = reply
-        while self._missed:
-            reply.notify(self._missed.popitem()[1])
-
-    def end(self) -> None:
-        self.connection.cancel_all()
-        if self.listener:
-            self.listener.finish()
-
-    def _announce(self, message: JsonObject) -> None:
-        if self.listener:
-            self.listener.notify(message)
-        else:
-            self._missed[str(message)] = message
+_PIECE_BYTES = 128 << 10
 
 
 class Endpoint:
-    """Make it inside the running event loop. `warn` tells the operator."""
-
-    def __init__(self, link: Link, token: str, warn: Callable[[str], None]) -> None:
-        self._link, self._token, self._warn = link, token, warn
-        self._loop = asyncio.get_running_loop()
-        self._listings = Listings(link, warn)
-        self._bodies = Bodies()
-        self._sessions: dict[str, _Session] = {}  # the one longest unused first
-        self._stateless: set[Connection] = set()
-        self._revoked = False
-        link.on_news = lambda news: self._soon(lambda: self._announce(news))
-
-    def end(self) -> None:
-        """Ends every stream and cancels every request."""
-        while self._sessions:
-            self._sessions.popitem()[1].end()
-        for connection in self._stateless:
-            connection.end_subscriptions()
-            connection.cancel_all()
+    def __init__(self, door: Door) -> None:
+        self._door = door
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, message = Request(scope, receive), None
+        request = Request(scope, receive)
         try:
-            check_origin(request)
-            if scope["path"].rstrip("/") != PATH:
-                raise Rejected(404, f"The gateway is at {PATH}.")
-            check_token(request, self._token)
-            await self._check_not_revoked()
-            if request.method == "POST":
-                check_accepts(request, "application/json")
-                message = await self._bodies.message(request)
-                await self._post(message, request, send)
-            elif request.method not in ("GET", "DELETE") or _SESSION not in request.headers:
-                raise Rejected(405, "Use POST. GET and DELETE need an Mcp-Session-Id.")
-            elif request.method == "GET":
-                await self._listen(request, send)
-            else:
-                self._sessions.pop(self._session_of(request).id).end()
-                await Response()(scope, receive, send)
+            if response := await self._door.public(request):
+                await response(scope, receive, send)
+                return
+            async with self._door.enter(request) as visit:
+                await _Exchange(self._door, visit, request, send).run()
         except Refusal as refusal:
-            status = refusal.status if isinstance(refusal, Rejected) else 400
-            headers = _REJECTION_HEADERS.get(status, {})
-            await json_response(refusal.response(message), status, headers)(scope, receive, send)
+            await _refused(refusal, None)(scope, receive, send)
         except ClientDisconnect:
             pass
 
-    async def _check_not_revoked(self) -> None:
-        """The broker checks its token before it refuses a call that has no method."""
-        if not self._revoked:
-            outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
-            self._link.start(
-                pb.METHOD_UNSPECIFIED,
-                "",
-                None,
-                lambda o: self._soon(lambda: outcomes.put_nowait(o)),
-            )
-            if isinstance(await outcomes.get(), SessionRevoked) and not self._revoked:
-                self._revoked = True
-                self._warn("The session was reset, so the token is revoked. Restart the gateway.")
-                self.end()
-        if self._revoked:
-            raise Rejected(
-                401, "This session was reset. Restart the gateway, and start a new conversation."
-            )
 
-    async def _post(self, message: Json, request: Request, send: Send) -> None:
-        self._check_room(message)
-        revision = request.headers.get(_REVISION, rpc.HANDSHAKE_REVISIONS[0])
-        if isinstance(message, dict) and message.get("method") == "initialize" and "id" in message:
-            session = self._new_session()
-        elif revision in rpc.HANDSHAKE_REVISIONS and not _names_revision(message):
-            session = self._session_of(request)
-        else:
-            await self._on_its_own(message, request, send)
-            return
-        reply = Reply(request, send, expected=_asks(message))
-        session.connection.receive(message, reply.notify, reply.finish)
-        await reply.answer({_SESSION: session.id}, statuses={})
+class _Exchange:
+    """One HTTP request that was let in, and its response."""
 
-    async def _on_its_own(self, message: Json, request: Request, send: Send) -> None:
-        _check_routing(message, request)
-        connection = Connection(self._link, self._listings, lambda _: None)
-        self._stateless.add(connection)
+    def __init__(self, door: Door, visit: Visit, request: Request, send: Send) -> None:
+        self._rooms, self._visit, self._clients = door.rooms, visit, visit.clients
+        self._request, self._send_whole = request, send
+        self._held = ExitStack()  # room, until it is handed to the request in flight
+
+    async def run(self) -> None:
+        request, message, response = self._request, None, None
         try:
-            reply = Reply(request, send, expected=_asks(message))
-            connection.receive(message, reply.notify, reply.finish)
-            await reply.answer({}, _STATELESS_STATUSES)
+            if request.method == "POST":
+                check_accepts(request, "application/json")
+                message = await read_message(request, self._hold_a_mebibyte)
+                await self._post(message)
+            elif request.method not in ("GET", "DELETE") or _SESSION not in request.headers:
+                advice = "Use POST. GET and DELETE need an Mcp-Session-Id."
+                raise Rejected(405, advice, {"allow": "GET, POST, DELETE"})
+            elif request.method == "GET":
+                await self._listen()
+            else:
+                self._clients.delete(request.headers[_SESSION])
+                response = Response()
+        except Refusal as refusal:
+            response = _refused(refusal, message)
         finally:
-            self._stateless.discard(connection)
+            self._held.close()
+        if response:
+            await response(request.scope, request.receive, self._send)
+
+    def _hold_a_mebibyte(self) -> None:
+        self._held.enter_context(self._rooms.mebibytes.holding(self._clients.person))
+
+    async def _post(self, message: Json) -> None:
+        headers = self._request.headers
+        await self._visit.prepare(headers.get(_SESSION, ""), message)
+        # Only requests count, since a cancellation must get through a busy gateway.
+        if asks := _asks(message):
+            if refusal := self._rooms.mebibytes.refusal(self._clients.person, 0):
+                raise refusal  # It is overdrawn by responses that nobody reads.
+            size = min(len(message), MAX_IN_FLIGHT) if isinstance(message, list) else 1
+            self._held.enter_context(self._rooms.in_flight.holding(self._clients.person, size))
+        self._visit.begin(needs_broker=asks)
+        revision = headers.get(_REVISION, rpc.HANDSHAKE_REVISIONS[0])
+        if isinstance(message, dict) and message.get("method") == "initialize" and "id" in message:
+            session = self._clients.begin(read_handshake(message.get("params")))
+        elif revision not in rpc.HANDSHAKE_REVISIONS or _names_revision(message):
+            await self._on_its_own(message)
+            return
+        elif _SESSION in headers:
+            session = self._clients.find(headers[_SESSION])
+        else:
+            raise Rejected(400, "Send `initialize` first, and then the Mcp-Session-Id it gives.")
+        try:
+            await self._relay(session.connection, message, {_SESSION: session.id}, {})
+        finally:
+            session.connection.withdraw_unheard_forms()
+
+    async def _on_its_own(self, message: Json) -> None:
+        _check_routing(message, self._request)
+        connection = self._clients.connection(lambda _: None)
+        self._clients.stateless.add(connection)
+        try:
+            await self._relay(connection, message, {}, _STATELESS_STATUSES)
+        finally:
+            self._clients.stateless.discard(connection)
             connection.cancel_all()
 
-    def _check_room(self, message: Json) -> None:
-        """Only requests count, since a cancellation must get through a busy gateway."""
-        size = min(len(message), MAX_IN_FLIGHT) if isinstance(message, list) else 1
-        in_flight = sum(connection.in_flight for connection in self._connections())
-        if _asks(message) and in_flight + size > MAX_IN_FLIGHT:
-            raise Rejected(503, f"{MAX_IN_FLIGHT} requests are in flight. Wait for some.")
+    async def _relay(
+        self,
+        connection: Connection,
+        message: Json,
+        headers: dict[str, str],
+        statuses: dict[int, int],
+    ) -> None:
+        reply, held = (
+            Reply(self._request, self._send, expected=_asks(message)),
+            self._held.pop_all(),
+        )
 
-    async def _listen(self, request: Request, send: Send) -> None:
-        session = self._session_of(request)
-        check_accepts(request, EVENT_STREAM)
-        reply = Reply(request, send, expected=True)
+        def finish(response: Json) -> None:
+            self._clients.soon(held.close)
+            reply.finish(response)
+
+        connection.receive(message, reply.notify, finish, reply.is_heard)
+        with self._until_revoked(connection.end_subscriptions):
+            await reply.answer(headers, statuses)
+
+    async def _listen(self) -> None:
+        check_accepts(self._request, EVENT_STREAM)
+        self._visit.begin(needs_broker=True)
+        session = self._clients.find(self._request.headers[_SESSION])
+        reply = Reply(self._request, self._send, expected=True)
         session.listen(reply)
         try:
-            await reply.answer({}, statuses={}, as_stream=True)
+            with self._until_revoked(reply.finish):
+                await reply.answer({}, statuses={}, as_stream=True)
         finally:
             if session.listener is reply:
                 session.listener = None
 
-    def _new_session(self) -> _Session:
-        if len(self._sessions) >= MAX_SESSIONS:
-            self._sessions.pop(min(self._sessions.values(), key=_Session.is_busy).id).end()
-        session = _Session(self._link, self._listings)
-        self._sessions[session.id] = session
-        return session
+    @contextmanager
+    def _until_revoked(self, stop_listening: Callable[[], None]) -> Iterator[None]:
+        """A call that has begun is finished, but a stream of news ends with its credential."""
 
-    def _session_of(self, request: Request) -> _Session:
-        if (name := request.headers.get(_SESSION)) is None:
-            raise Rejected(400, "Send `initialize` first, and then the Mcp-Session-Id it gives.")
-        if (session := self._sessions.pop(name, None)) is None:
-            raise Rejected(404, "This MCP session has ended. Send `initialize` again.")
-        self._sessions[name] = session
-        return session
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(RECHECK_SECONDS)
+                try:
+                    await self._visit.confirm()
+                except Rejected as refusal:
+                    if refusal.status in (401, 403):
+                        return stop_listening()
 
-    def _connections(self) -> list[Connection]:
-        return [*self._stateless, *(session.connection for session in self._sessions.values())]
+        watching = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watching.cancel()
 
-    def _announce(self, news: News) -> None:
-        for connection in self._connections():
-            connection.announce(news)
+    async def _send(self, part: Message) -> None:
+        """In pieces, so that what a client has yet to read counts against it."""
+        if len(body := part.get("body", b"")) <= _PIECE_BYTES:
+            await self._send_whole(part)
+            return
+        size = 1 + (len(body) >> 20)
+        with self._rooms.mebibytes.holding(self._clients.person, size, anyway=True):
+            for start in range(0, len(body), _PIECE_BYTES):
+                piece = body[start : start + _PIECE_BYTES]
+                await self._send_whole({**part, "body": piece, "more_body": True})
+            await self._send_whole({**part, "body": b""})
 
-    def _soon(self, work: Callable[[], None]) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(work)
+
+def _refused(refusal: Refusal, message: Json) -> Response:
+    if isinstance(refusal, Rejected):
+        return json_response(refusal.response(message), refusal.status, refusal.headers)
+    return json_response(refusal.response(message), 400, {})
 
 
 def _asks(message: Json) -> bool:

@@ -2,16 +2,19 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from contextlib import suppress
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from flowseal.frontends.client.link import Link
-from flowseal.frontends.gateway.http.endpoint import PATH, Endpoint
+from flowseal.frontends.gateway.http.doors import PATH, Door
+from flowseal.frontends.gateway.http.endpoint import Endpoint
 from flowseal.messages.errors import UsageError
 
 MAX_CONNECTIONS = 512
+FIRST_REQUEST_SECONDS = 30
+KEEP_ALIVE_SECONDS = 120  # longer than clients keep theirs, or a request could meet a closing one
+UNREAD_SECONDS = 60  # for which a client may take none of its response
 
 
 def listen(port: int) -> socket.socket:
@@ -30,53 +33,91 @@ def url_of(listener: socket.socket) -> str:
     return f"http://127.0.0.1:{listener.getsockname()[1]}{PATH}"
 
 
-async def serve(
-    listener: socket.socket, link: Link, token: str, warn: Callable[[str], None]
-) -> None:
-    """Returns, or raises what the signal's own handler does, after SIGINT or SIGTERM."""
-    await _Server(Endpoint(link, token, warn)).serve([listener])
+class Bounded(H11Protocol):
+    """Anybody can connect, so silent and slow connections must keep nobody out."""
 
-
-class _Bounded(H11Protocol):
-    """Any local user can connect, so silent connections must not keep the token's holder out."""
+    most = MAX_CONNECTIONS
+    _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.made = self.loop.time()
+        self.idle_since = self.loop.time()
         super().connection_made(transport)
-        if len(self.connections) <= MAX_CONNECTIONS:
-            return
-        idle = (
-            one
-            for one in self.connections
-            if isinstance(one, _Bounded) and (one.cycle is None or one.cycle.response_complete)
-        )
-        oldest = min(idle, key=lambda one: one.made)
-        self.connections.discard(oldest)
-        oldest.transport.abort()
+        self._check_in(FIRST_REQUEST_SECONDS)
+        if len(self.connections) > self.most:
+            idle = (one for one in self.connections if isinstance(one, Bounded) and one.is_idle)
+            oldest = min(idle, key=lambda one: one.idle_since)
+            self.connections.discard(oldest)
+            oldest.transport.abort()
+
+    @property
+    def is_idle(self) -> bool:
+        """Also while a request's head is arriving, or the body of one that was refused."""
+        return self.cycle is None or self.cycle.response_complete
+
+    def on_response_complete(self) -> None:
+        self.idle_since = self.loop.time()
+        self._check_in(KEEP_ALIVE_SECONDS + FIRST_REQUEST_SECONDS)
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        self._check_in(UNREAD_SECONDS)
+        super().pause_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _check_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self.loop.call_later(seconds, self._drop_if_stalled)
+
+    def _drop_if_stalled(self) -> None:
+        if self.is_idle or self.flow.write_paused:
+            self.transport.abort()
+
+
+async def serve(
+    listener: socket.socket,
+    door: Door,
+    protocol: type[asyncio.Protocol] = Bounded,
+    last_seconds: int | None = 2,
+) -> None:
+    """Returns, or raises what the signal's own handler does, after SIGINT or SIGTERM.
+
+    The requests that are then in flight have `last_seconds`.
+    """
+    config = uvicorn.Config(
+        Endpoint(door),
+        interface="asgi3",
+        http=protocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Accepted at one go, before any is closed, so this counts against the open-file limit.
+        backlog=256,
+        h11_max_incomplete_event_size=32 << 10,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=last_seconds,
+    )
+    await _Server(config, door).serve([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        config = uvicorn.Config(
-            endpoint,
-            interface="asgi3",
-            http=_Bounded,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            # Accepted at one go, before any is closed, so this counts against the open-file limit.
-            backlog=256,
-            # Longer than clients keep theirs, or a request could meet a closing connection.
-            timeout_keep_alive=120,
-            timeout_graceful_shutdown=2,
-        )
+    def __init__(self, config: uvicorn.Config, door: Door) -> None:
         super().__init__(config)
+        self._door = door
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._endpoint.end()
+        self._door.close()
         await super().shutdown(sockets)
+        # A request outlives a client that has hung up.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.config.timeout_graceful_shutdown):
+                while self._door.rooms.in_flight.used:
+                    await asyncio.sleep(0.05)

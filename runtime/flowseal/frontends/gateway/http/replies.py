@@ -37,6 +37,10 @@ class Reply:
         self._loop = asyncio.get_running_loop()
         self._events: asyncio.Queue[_Event] = asyncio.Queue()
 
+    def is_heard(self) -> bool:
+        """Whether what `notify` is given can still reach the client."""
+        return self._streams
+
     def notify(self, message: JsonObject) -> None:
         if self._streams and self._events.qsize() < _MAX_UNSENT:
             self._put(_Event(message, last=False))
@@ -64,6 +68,7 @@ class Reply:
             else:
                 await self._stream(headers, event)
         finally:
+            self._streams = False
             watch.cancel()
 
     async def _stream(self, headers: Mapping[str, str], event: _Event | None) -> None:
