@@ -149,7 +149,8 @@ class Pipeline:
         answer, allowed = made
         contents = partial(_contents, read, answer, allowed.invocation, changed_files=False)
         value = lookup_value(answer.result or {}, read.rule.format if read.rule else None)
-        lookups.add(name, value, *await self.labelling.keep(read, allowed.holder, contents))
+        kept = await self.labelling.keep(read, allowed.holder, contents, answer.ifc)
+        lookups.add(name, value, *kept)
         return None
 
     # 2. Decide whether its audience may be told it, and whether a stranger may have steered it.

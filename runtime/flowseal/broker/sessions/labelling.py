@@ -61,10 +61,10 @@ class Labelling:
         return records
 
     async def keep(
-        self, call: Call, holder: Holder, contents: Contents
+        self, call: Call, holder: Holder, contents: Contents, ifc: Json = None
     ) -> tuple[list[RecordId], set[RecordId]]:
         """For a lookup, which taints nobody: its records, and those that come with them."""
-        labelled, inherited = await self._labelled(call, holder, contents)
+        labelled, inherited = await self._labelled(call, holder, contents, ifc)
         async with self._state.transaction(flush=False):
             return await self._record(call, labelled), inherited
 
