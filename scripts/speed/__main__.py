@@ -15,6 +15,7 @@ from scripts.speed import (
     hooks,
     keeping,
     neighbours,
+    people,
     starts,
     year,
 )
@@ -25,6 +26,7 @@ PARTS = {
     "cold": cold.measure,
     "calls": calls.measure,
     "database": database.measure,
+    "people": people.measure,
     "hooks": hooks.measure,
     "messages": growth.messages,
     "records": growth.records,

@@ -11,15 +11,15 @@ from flowseal import AsyncClient
 from flowseal.frontends.client.admin import Admin
 from flowseal.places.folders import StateFolder
 
-_PLAIN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("plain.py"))]
+PLAIN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("plain.py"))]
 # The custodian is never dialled. Naming one makes what `mail` returns private.
 OFFICE = f"""
     trusted = ["*@family.example"]
     [servers.echo]
-    command = {json.dumps(_PLAIN)}
+    command = {json.dumps(PLAIN)}
     prefix = "bare_"
     [servers.mail]
-    command = {json.dumps(_PLAIN)}
+    command = {json.dumps(PLAIN)}
     custodians = ["tcp://mail.example:25"]
     tools.echo.kind = "read"
     tools.inbox = {{ kind = "read", records = "result.mails", owner = "sender" }}

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import asyncpg
 import psutil
@@ -48,7 +49,7 @@ INSERT INTO all_log SELECT n + 1, 0, 'allow', '', '', '', '{}', d, p FROM few;
 """
 
 
-async def _postgres(run: Run) -> tuple[str, psutil.Process]:
+async def postgres(run: Run) -> tuple[str, psutil.Process]:
     """With its default settings, so every flush is real. It is reached over loopback TCP."""
     found = shutil.which("postgres", path=f".cache/bin:{os.environ['PATH']}")
     if found is None:
@@ -73,12 +74,9 @@ async def _postgres(run: Run) -> tuple[str, psutil.Process]:
     raise SystemExit("PostgreSQL did not start.")
 
 
-async def _started(run: Run, name: str, url: str) -> Broker:
-    os.environ["FLOWSEAL_DATABASE"] = url
-    try:
-        await (broker := Broker(run, name, _POLICY)).session("first")
-    finally:
-        del os.environ["FLOWSEAL_DATABASE"]
+async def started(run: Run, name: str, policy: str, **variables: str) -> Broker:
+    with patch.dict(os.environ, {f"FLOWSEAL_{key.upper()}": v for key, v in variables.items()}):
+        await (broker := Broker(run, name, policy)).session("first")
     return broker
 
 
@@ -131,9 +129,9 @@ async def _count(url: str, cpu: Callable[[], list[float]], kinds: dict[str, Work
 
 
 async def measure(run: Run) -> None:
-    url, server = await _postgres(run)
-    sqlite, shared = await _started(run, "sqlite", ""), await _started(run, "shared", url)
-    other = await _started(run, "other", url)
+    url, server = await postgres(run)
+    sqlite = await started(run, "sqlite", _POLICY, database="")
+    shared, other = [await started(run, name, _POLICY, database=url) for name in ("one", "two")]
     connection = await asyncpg.connect(url)
     await connection.execute(_CROWD)
     await connection.execute("VACUUM ANALYZE")

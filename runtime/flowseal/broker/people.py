@@ -50,6 +50,13 @@ class People:
         finally:
             self._visits -= Counter([person])
             self._left[person] = time.monotonic()
+            self._forget_if_gone(person)
+
+    def _forget_if_gone(self, person: Person) -> None:
+        if self._visits[person] or not ((last := self._opening.get(person)) and last.done()):
+            return
+        if last.cancelled() or last.exception() or last.result().closed.is_set():
+            del self._opening[person], self._left[person]
 
     async def _open(self, person: Person, last: "asyncio.Task[Lifetime] | None") -> Lifetime:
         own = self._own
@@ -107,8 +114,7 @@ class People:
         if not lifetime.stopping.is_set():
             await lifetime.close()
         await lifetime.closed.wait()
-        if (last := self._opening.get(person)) and _has_ended(last):
-            del self._opening[person]
+        self._forget_if_gone(person)
 
 
 def _has_ended(opening: "asyncio.Task[Lifetime]") -> bool:

@@ -25,9 +25,10 @@ async def read(url: str) -> Postgres:
 
 async def join(url: str, folder: StateFolder) -> Postgres:
     """The folder must be claimed."""
-    host = _host(folder, str(await _reach(url, may_create=True, patience=lease_seconds())))
+    database = str(await _reach(url, may_create=True, patience=lease_seconds()))
+    host = _host(folder, database)
     status, boot = folder.path.stat(), Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    lease = Lease(url, host, f"{host} {boot} {status.st_dev} {status.st_ino}")
+    lease = Lease(url, database, host, f"{host} {boot} {status.st_dev} {status.st_ino}")
     await lease.rejoin()
     return Postgres(lease)
 

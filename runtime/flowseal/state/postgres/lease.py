@@ -14,7 +14,7 @@ from typing import Any
 
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.state.database import StateError
-from flowseal.state.postgres.connections import FAILURES, Connection, cause_of, connect
+from flowseal.state.postgres.connections import FAILURES, LOCKS, Connection, cause_of, connect
 from flowseal.state.sharing import Sharing
 from flowseal.state.sqlite.migrations import FORMAT_VERSION
 
@@ -66,8 +66,9 @@ class Lease(Sharing):
 
     is_shared = True
 
-    def __init__(self, url: str, host: str = "", claim: str = "") -> None:
+    def __init__(self, url: str, database: str = "", host: str = "", claim: str = "") -> None:
         super().__init__()
+        self._database = database  # its id
         self.host, self._url, self._claim, self._seconds = host, url, claim, lease_seconds()
         self.number = 0
         self.on_renewal: Callable[[], Awaitable[None]] | None = None
@@ -124,6 +125,9 @@ class Lease(Sharing):
         try:
             own = await connect(self._url, min(self._seconds, 5), synchronous_commit="off")
             async with asyncio.timeout(self._seconds):
+                found = tuple((await own.fetch("SELECT version, id FROM format"))[0])
+                if found != (FORMAT_VERSION, self._database):
+                    raise UsageError("The database has another format, or is another. Restart.")
                 await own.execute(_CUT_OFF, self._claim)
             await self._outlast(own, "host = $2", self.host, _COPIED)
             async with asyncio.timeout(self._seconds):
@@ -134,8 +138,6 @@ class Lease(Sharing):
                     values = self.host, self._seconds, self._claim
                     number = await own.fetchval(f"{query} RETURNING id", *values)
                 await own.execute(f"SET application_name TO 'flowseal {number:d}'")
-                if await own.fetchval("SELECT version FROM format") != FORMAT_VERSION:
-                    raise UsageError("The database now has another format. Upgrade this broker.")
         except BaseException as error:
             if own:
                 own.terminate()
@@ -242,7 +244,7 @@ class Lease(Sharing):
             while True:
                 await self._outlast(own, rival, policy, _OTHER_POLICY)
                 async with own.transaction():
-                    await own.execute("LOCK TABLE brokers IN SHARE ROW EXCLUSIVE MODE")
+                    await own.execute(f"SELECT pg_advisory_xact_lock({LOCKS + 2}, 1)")
                     if not await own.fetch(_RIVALS + rival, self.number, policy):
                         query = "UPDATE brokers SET policy = $2 WHERE id = $1"
                         await own.execute(query, self.number, policy)
