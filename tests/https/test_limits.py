@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from flowseal.frontends.gateway.https.door import IN_FLIGHT
-from support.https import GREETING, Chat, messages_in, new_site, request
+from support.https import ALLOW, GREETING, LEAK, Chat, messages_in, new_site, request
 from support.rig import eventually
 
 
@@ -29,12 +29,19 @@ def small(tmp_path_factory):
 def tight(two_brokers):
     with two_brokers.hurried(
         HTTP_REQUESTS=("door", (4, 100)),
+        LISTENERS=("door", (2, 100)),
         MEBIBYTES=("door", (2, 100)),
         LINKS=("door", (2, 100)),
         MAX_HANDSHAKES=("tls", 8),
         RECHECK_SECONDS=("endpoint", 0.2),
     ) as at:
         yield at
+
+
+def head(chat, length, *more):
+    lines = "POST /mcp HTTP/1.1", "Host: a.example", "Content-Type: application/json", *more
+    lines += f"Authorization: Bearer {chat.token}", f"Mcp-Session-Id: {chat.id}"
+    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
 
 
 def is_closed(connection):
@@ -58,13 +65,18 @@ def test_requests_in_flight_are_limited_for_each_person(site):
 
 def test_open_requests_and_large_bodies_are_limited_for_each_person(site, tight):
     token, other = site.token(site.newcomer()), Chat(site, site.token(site.newcomer()), at=tight)
-    chats = [Chat(site, token, at=tight) for _ in range(4)]
+    chats = [Chat(site, token, at=tight) for _ in range(3)]
     assert chats[0].post(request("ping", {"x": "x" * (3 << 20)})).status_code == 429
     for _ in range(3):
         assert chats[0].post(request("ping", {"x": "x" * (1 << 20)})).status_code == 200
     with ExitStack() as streams:
-        for chat in chats:
-            assert streams.enter_context(chat.stream()).status_code == 200
+        for chat, status in zip(chats, (200, 200, 429), strict=True):
+            assert streams.enter_context(chat.stream()).status_code == status
+        assert chats[0].post(request("ping")).status_code == 200
+        for _ in range(2):
+            bodiless = streams.enter_context(site.connect(tight))
+            bodiless.sendall(head(chats[0], 10, "Expect: 100-continue"))
+            assert bodiless.recv(12) == b"HTTP/1.1 100"
         assert chats[0].post(request("ping")).status_code == 429
         assert other.sends(GREETING)
     eventually(lambda: chats[0].post(request("ping")).status_code == 200)
@@ -79,6 +91,29 @@ def test_a_large_result_arrives_whole_and_an_oversized_request_is_refused(site):
     connection.request("POST", "/mcp", headers=headers | {"content-length": str(1 << 30)})
     assert "32 MiB" in json.load(connection.getresponse())["error"]["message"]
     connection.close()
+
+
+def test_a_result_that_is_not_read_counts_against_its_person_alone(site, tight):
+    chat, other = (Chat(site, site.token(site.newcomer()), at=tight) for _ in range(2))
+    large = {"name": "mail_read_mail", "arguments": site.stage.scene("word " * 1_600_000)}
+    body = json.dumps(request("tools/call", large)).encode()
+    with site.connect(tight) as unread:
+        unread.sendall(head(chat, len(body)) + body)
+        eventually(lambda: chat.post(request("ping")).status_code == 429, 60)
+        assert other.post(request("ping")).status_code == 200
+    eventually(lambda: chat.post(request("ping")).status_code == 200)
+
+
+def test_a_form_whose_client_hangs_up_gives_its_room_back(site):
+    chat = Chat(site, site.token(site.newcomer(), approves=True))
+    pings = [request("ping") for _ in range(IN_FLIGHT[0])]
+    chat.call(site.inbox)
+    with chat.stream(request("tools/call", LEAK)) as response:
+        form = next(messages := messages_in(response))
+        assert chat.post(pings).status_code == 429
+        messages.close()
+    eventually(lambda: chat.post(pings).status_code == 200)
+    assert chat.answer(form, ALLOW) == 202 and site.mail.heard == []
 
 
 def test_an_idle_link_makes_way_and_its_client_is_told_to_list_again(site, tight):

@@ -89,7 +89,10 @@ class _Exchange:
         headers = self._request.headers
         await self._visit.prepare(headers.get(_SESSION, ""), message)
         # Only requests count, since a cancellation must get through a busy gateway.
-        if asks := _asks(message):
+        asks = _asks(message)
+        if isinstance(message, dict) and message.get("method") == "subscriptions/listen":
+            self._held.enter_context(self._rooms.listeners.holding(self._clients.person))
+        elif asks:
             if refusal := self._rooms.mebibytes.refusal(self._clients.person, 0):
                 raise refusal  # It is overdrawn by responses that nobody reads.
             size = min(len(message), MAX_IN_FLIGHT) if isinstance(message, list) else 1
@@ -142,6 +145,7 @@ class _Exchange:
 
     async def _listen(self) -> None:
         check_accepts(self._request, EVENT_STREAM)
+        self._held.enter_context(self._rooms.listeners.holding(self._clients.person))
         self._visit.begin(needs_broker=True)
         session = self._clients.find(self._request.headers[_SESSION])
         reply = Reply(self._request, self._send, expected=True)

@@ -44,7 +44,7 @@ class Bounded(H11Protocol):
         super().connection_made(transport)
         self._check_in(FIRST_REQUEST_SECONDS)
         if len(self.connections) > self.most:
-            idle = (one for one in self.connections if isinstance(one, Bounded) and one.is_idle)
+            idle = (one for one in self.connections if isinstance(one, Bounded) and one.is_slack)
             oldest = min(idle, key=lambda one: one.idle_since)
             self.connections.discard(oldest)
             oldest.transport.abort()
@@ -53,6 +53,11 @@ class Bounded(H11Protocol):
     def is_idle(self) -> bool:
         """Also while a request's head is arriving, or the body of one that was refused."""
         return self.cycle is None or self.cycle.response_complete
+
+    @property
+    def is_slack(self) -> bool:
+        """Whether it waits only for its client."""
+        return self.is_idle or self.flow.write_paused
 
     def on_response_complete(self) -> None:
         self.idle_since = self.loop.time()
@@ -74,7 +79,7 @@ class Bounded(H11Protocol):
         self._timer = self.loop.call_later(seconds, self._drop_if_stalled)
 
     def _drop_if_stalled(self) -> None:
-        if self.is_idle or self.flow.write_paused:
+        if self.is_slack:
             self.transport.abort()
 
 

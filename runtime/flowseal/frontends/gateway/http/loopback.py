@@ -32,6 +32,7 @@ class LoopbackDoor(Door):
         self._revoked = False
         self.rooms = Rooms(
             Room("requests in flight", MAX_IN_FLIGHT, MAX_IN_FLIGHT),
+            Room("streams of news", MAX_IN_FLIGHT, MAX_IN_FLIGHT),
             Room("MiB of messages", MAX_MEBIBYTES, MAX_MEBIBYTES),
         )
 

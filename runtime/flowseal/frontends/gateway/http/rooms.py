@@ -47,4 +47,5 @@ class Room:
 @dataclass(frozen=True, slots=True)
 class Rooms:
     in_flight: Room  # MCP requests, each of which may have a thread
+    listeners: Room  # streams of news, which last, and so must not use the room of calls
     mebibytes: Room  # of requests until they are answered, and of responses until they are sent

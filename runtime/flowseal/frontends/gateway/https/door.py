@@ -20,13 +20,14 @@ from flowseal.v1.front_end_pb2 import Identity
 from flowseal.wire.json import Json
 
 # For one person, and for all.
-HTTP_REQUESTS = 256, 2560
+HTTP_REQUESTS = 256, 3328
+LISTENERS = 64, 2048
 IN_FLIGHT = 128, 1024
 MEBIBYTES = 64, 512
 LINKS = 32, 512
 
 IDLE_SECONDS = 60  # after which a link rests, so that the broker can put its person away
-TICK_SECONDS = 0.5
+TICK_SECONDS = 1
 _FRESH_SECONDS = 1  # for which a check of a credential stands, within one request
 
 
@@ -36,7 +37,9 @@ class PeoplesDoor(Door):
     def __init__(self, folder: StateFolder) -> None:
         self._folder, self._credentials = folder, Credentials(folder.people_socket)
         self.rooms = Rooms(
-            Room("requests in flight", *IN_FLIGHT), Room("MiB in transit", *MEBIBYTES)
+            Room("requests in flight", *IN_FLIGHT),
+            Room("streams of news", *LISTENERS),
+            Room("MiB in transit", *MEBIBYTES),
         )
         self._requests = Room("open HTTP requests", *HTTP_REQUESTS)
         self._links = Room("named sessions or kinds of credential in use", *LINKS)
@@ -133,6 +136,9 @@ class _Visit(Visit):
 
     async def confirm(self) -> None:
         await self._door.identify(self._credential, self._address)
+        # Its link may have ended with another credential, or with a policy that was replaced.
+        if self.clients.follows_resources and not self.clients.is_calling:
+            self.begin(needs_broker=True)
 
     async def prepare(self, session: str, message: Json) -> None:
         # A credential that lapsed while the body arrived would end the stream that others share.
