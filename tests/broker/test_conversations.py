@@ -1,7 +1,6 @@
 """A conversation is a session, shared by its hooks and its calls through the gateway."""
 
 import json
-import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -66,11 +65,6 @@ def thread(**turn):
     return {"threadId": new_id(), "x-codex-turn-metadata": turn}
 
 
-def sql(stage, query):
-    with closing(sqlite3.connect(stage.state / "state.db")) as database, database:
-        return database.execute(query).fetchall()
-
-
 @pytest.fixture(scope="module")
 def _gateway(_running):
     with closing(hooks.Gateway(_running)) as gateway:
@@ -80,7 +74,7 @@ def _gateway(_running):
 @pytest.fixture
 def talks(shared_stage, _gateway):
     yield Talks(shared_stage, _gateway)
-    sql(shared_stage, "DELETE FROM conversations")
+    shared_stage.sql("DELETE FROM conversations")
 
 
 def test_threads_on_one_gateway_are_sessions_of_their_own(talks):
@@ -143,7 +137,7 @@ def test_a_resumed_or_forked_conversation_keeps_its_taint(talks):
         hooks.send(talks.stage, phase="PHASE_START", origin=resumed)
         assert talks.may_search(origin) == may
     assert talks.may_search(early) and not talks.may_search(talks.begin(**named))
-    sql(talks.stage, "UPDATE conversations SET seen = 1")
+    talks.stage.sql("UPDATE conversations SET seen = 1")
     assert talks.may_search(talks.begin(start="START_CONTINUED", folder="/elsewhere"))
     assert not talks.may_search(talks.begin(start="START_CONTINUED"))
 
@@ -227,7 +221,7 @@ def test_joint_sessions_are_not_listed_and_end_with_a_member(talks):
     assert f"d{block['id']}" in stage.cli("audit", "--session", reader["conversation"]).stdout
     assert not any(" or " in one.name for one in stage.admin.list_sessions().sessions)
     stage.admin.reset_session(reader["conversation"])
-    assert not sql(stage, "SELECT 1 FROM taint JOIN sessions ON id = session WHERE name IS NULL")
+    assert not stage.sql("SELECT 1 FROM taint JOIN sessions ON id = session WHERE name IS NULL")
     assert talks.searches()
 
 
@@ -271,7 +265,7 @@ def test_neither_an_upgrade_nor_a_restart_nor_a_reconnect_sheds_taint(stage):
     stage.start(header("none") + servers)
     stage.client().call("inbox_read_mail", stage.inbox((MARK, SECRET)))
     # What the migration leaves, as test_stored_formats shows.
-    sql(stage, "UPDATE conversations SET id = char(9, 9)")
+    stage.sql("UPDATE conversations SET id = '\t\t'")
     with closing(hooks.Gateway(stage)) as gateway:
         talks = Talks(stage, gateway)
         assert not talks.searches({"threadId": "01900000-0000-7000-8000-000000000000"})

@@ -143,9 +143,8 @@ def test_retention_takes_what_was_sent_and_spares_what_was_read_again(stage):
     client = reader(stage, "a", (MARK, SECRET), (BOB, "The marrows are ready."))
     assert sends(stage, client, MARK, SECRET) and sends(stage, client, EMILY, HARMLESS)
     stage.stop()
-    with closing(sqlite3.connect(stage.state / "state.db")) as database, database:
-        database.execute("UPDATE records SET last_read = last_read - 3 * 86400")
-        database.execute("UPDATE sent SET at = at - 3 * 86400 WHERE texts LIKE '%bakery%'")
+    stage.sql("UPDATE records SET last_read = last_read - 3 * 86400")
+    stage.sql("UPDATE sent SET at = at - 3 * 86400 WHERE texts LIKE '%bakery%'")
     stage.start()
     reader(stage, "b", (BOB, "The marrows are ready."))
     stage.stop()

@@ -35,7 +35,7 @@ def test_an_idle_session_is_compressed_comes_back_whole_and_can_be_erased(stage)
     servers = stage.custodian("mail", mail) + stage.custodian("inbox", stage.decoy())
     client = stage.start(header() + "[broker]\nidle_seconds = 0.5\n" + servers).client("old")
     read = client.call("inbox_read_mail", stage.inbox((MARK, LONG)))
-    eventually(lambda: sql(stage.state, "SELECT 1 FROM records WHERE typeof(text) = 'blob'"))
+    eventually(lambda: stage.sql("SELECT 1 FROM records WHERE typeof(text) = 'blob'"))
     assert not sends(EMILY, SECRET) and sends(EMILY, HARMLESS) and sends(MARK, LONG)
     assert "bipolar" in stage.cli("why", f"d{stage.log('block')[-1]['id']}").stdout
     assert SECRET in client.request_access(read.record_ids, MARK).content
@@ -46,8 +46,8 @@ def test_an_idle_session_is_compressed_comes_back_whole_and_can_be_erased(stage)
     stage.start(header() + "[broker]\nidle_seconds = 0.001\n" + servers)
     assert stage.admin.status().declassifier.endswith(": ready")  # it has no worker
     assert stage.admin.erase_owner(MARK).records == 1
-    assert not sql(stage.state, "SELECT 1 FROM records WHERE typeof(text) = 'blob'")
-    assert not sql(stage.state, "SELECT 1 FROM sent WHERE texts LIKE '%bipolar%'")
+    assert not stage.sql("SELECT 1 FROM records WHERE typeof(text) = 'blob'")
+    assert not stage.sql("SELECT 1 FROM sent WHERE texts LIKE '%bipolar%'")
 
 
 async def test_packing_shrinks_the_file_and_hides_no_damage(tmp_path):
@@ -98,7 +98,7 @@ def test_idle_sessions_leave_memory_and_their_joint_ones_the_disk(stage):
         origin = {"conversation": f"c{next(numbers)}", "client": "codex"}
         hooks.send(stage, phase="PHASE_START", origin=origin)
         assert not gateway.call("files_remember", {"text": "apples"}).get("isError")
-        return [n for (n,) in sql(stage.state, "SELECT id FROM sessions WHERE name IS NULL")]
+        return [row["id"] for row in stage.sql("SELECT id FROM sessions WHERE name IS NULL")]
 
     numbers, notes = itertools.count(), stage.folder_named("notes")
     (notes / "diary").write_text(SECRET)

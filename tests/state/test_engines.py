@@ -3,12 +3,16 @@
 import asyncpg
 import pytest
 
+from flowseal.flow import Content, Label
 from flowseal.places.folders import StateFolder
+from flowseal.state import homes
 from flowseal.state.postgres.connections import connect
 from flowseal.state.postgres.schema import TABLES
 from flowseal.state.tables import State
 from support.team import PASSWORD, shared_postgres
-from support.workload import DELETING, Workload, open_engine
+from support.workload import DELETING, MARK, Workload, open_engine
+
+MARKS = Content(Label(MARK), "A private thing.")
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -77,3 +81,24 @@ async def test_people_neither_see_nor_change_each_others_rows(tmp_path, url, clo
         with pytest.raises(asyncpg.PostgresError, match=r"flowseal\.person"):
             await nobodys.fetch(f"SELECT * FROM {name}")
     await nobodys.close()
+
+
+async def test_a_second_host_follows_taint_deposits_and_resets(tmp_path, url):
+    here, there = StateFolder(tmp_path / "a"), StateFolder(tmp_path / "b")
+    async with await open_engine(here, url) as ours, await open_engine(there, url) as theirs:
+        a, b = State(ours, here), State(theirs, there)
+        session, same = await a.sessions.open("work"), await b.sessions.open("work")
+        home = homes.make(there, same.id)
+        async with a.transaction():
+            await a.sessions.add_taint(session, [record := await a.records.add(MARKS, "")])
+            await a.stores.pledge(session, "mail", {"mail.example:993": 1, "/notes": 1})
+        await b.catch_up()
+        [pledge] = await b.stores.pledged_elsewhere()
+        assert (set(same.holds), await b.stores.at_stake(pledge)) == ({record}, {record})
+        await a.relay.leave({b"address": "word"})
+        assert [await b.relay.take([b"address"]) for _ in "12"] == [{b"address": "word"}, {}]
+        await b.sessions.remove_stale_homes()
+        assert home.exists()
+        await a.sessions.reset(session)
+        await b.sessions.remove_stale_homes()
+        assert not home.exists()

@@ -9,6 +9,7 @@ import pytest
 from flowseal.flow import ANYONE, Content, Domain, Host, Label, Person
 from flowseal.flow.conversations import BEFORE_THE_UPGRADE
 from flowseal.places.folders import StateFolder
+from flowseal.state.postgres.moving import move
 from flowseal.state.sqlite.migrations import FORMAT_VERSION
 from flowseal.state.tables import open_state
 
@@ -18,9 +19,13 @@ TOKEN = "fls_G7eG5CcIxGirfVGm5c1jT_RES3QBv-IRuQkcdXfrrmk"  # opens only the stor
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-async def test_a_stored_folder_opens_whole(tmp_path, version):
+@pytest.mark.parametrize("is_moved", [False, True], ids=["in place", "moved"])
+async def test_a_stored_folder_opens_whole(tmp_path, version, is_moved, request, monkeypatch):
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript((Path(__file__).parent / f"formats/{version}.sql").read_text())
+    if is_moved:
+        monkeypatch.setenv("FLOWSEAL_DATABASE", url := request.getfixturevalue("url"))
+        await move(StateFolder(tmp_path), url)
     async with open_state(StateFolder(tmp_path)) as state:
         session = (await state.tokens.bearer(TOKEN)).session
         assert list((await state.records.contents(session.holds)).items()) == [

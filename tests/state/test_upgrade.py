@@ -10,13 +10,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from support.stage import EMILY, HARMLESS, MARK, SECRET, Stage, delivered, header
 
 LAWYER = "lawyer@firm.example"
 MERGER = "The merger with Halvorsen Freight closes on the ninth of May."
 
 
-def test_a_folder_of_the_first_release_opens_whole(tmp_path):
+@pytest.mark.parametrize("is_moved", [False, True], ids=["in place", "moved"])
+def test_a_folder_of_the_first_release_opens_whole(tmp_path, is_moved):
     with Stage(tmp_path) as stage:
         shutil.copytree(Path(__file__).parent / "release-413ed34", stage.state)
         out, notes = stage.decoy(), stage.folder_named("notes")
@@ -25,6 +28,9 @@ def test_a_folder_of_the_first_release_opens_whole(tmp_path):
             database.execute("UPDATE holdings SET store = ?", [str(notes)])
             for column, table in [("expires", "consents"), ("at", "sent")]:
                 database.execute(f"UPDATE {table} SET {column} = strftime('%s', 'now') + 3600")
+        if is_moved:
+            stage.use_postgres()
+            assert stage.cli("state", "move").returncode == 0
         servers = stage.custodian("mail", out) + stage.custodian("chat", stage.decoy())
         stage.start(header() + servers + stage.server("files", write=[notes]))
         work, team, blocked, new = map(stage.client, ["work", "team", "blocked", "new"])

@@ -66,6 +66,9 @@ class Postgres:
         command = [self._programs / "psql", "-XqAt", *self._where, "-d", name, "-c", sql]
         return subprocess.check_output(command, text=True).strip()
 
+    def program(self, name):
+        return self._programs / name
+
     def new_database(self):
         """Gives its URL."""
         self.ask("postgres", f"CREATE DATABASE {(name := f'd{next(_numbers)}')} OWNER team")

@@ -10,6 +10,7 @@ from flowseal.flow.conversations import NAMELESS, Conversation
 from flowseal.flow.stores import FILES
 from flowseal.state.log import Entry
 from flowseal.state.postgres import joining
+from flowseal.state.questions import Progress, Question
 from flowseal.state.sent import ALLOWED
 from flowseal.state.sqlite.engine import Sqlite
 
@@ -192,6 +193,25 @@ class Workload:
                 await state.retries.refund([at])
         return decision, await state.matches.latest(session.name, records[0])
 
+    async def do_question(self):
+        questions, session = self.state.questions, await self._session()
+        records, hearers = frozenset(await self._records()), frozenset(self._some(HEARERS))
+        call = {"key": self._pick("ab"), "place": ("mail", "", "send"), "text": self._pick(TEXTS)}
+        call |= {"hearers": hearers, "looked_up": "", "to_hosts": False, "matched": records}
+        call |= {"decision": 1, "sessions": (session.id,), "members": (session.name,)}
+        kept, answered, stale = (Question(policy=one, **call) for one in ("new", "new", "old"))
+        await questions.drop_expired()
+        async with self.state.transaction():
+            for question in (kept, answered, stale):
+                await questions.add(question, records)
+            await questions.advance(kept, Progress((self.clock.now,), "approved"))
+            await questions.refund_forms(kept)
+            await questions.count_form(kept)
+            await questions.single_out(kept, hearers)
+            await questions.drop_unless_under("new")
+            removed = await questions.remove(answered), await questions.remove(stale)
+        return kept.id, removed, await questions.forms(kept), await questions.is_outdated(kept)
+
     async def do_deny(self):
         rule = self._pick(["egress", "routine"])
         return await self.state.log.add(Entry("denial", "", "web", self._pick("ab"), rule))
@@ -251,6 +271,7 @@ class Workload:
         entries = [one async for one in state.log.after()]
         bearers = [await state.tokens.bearer(token) for token in self.tokens]
         conversations = state.conversations
+        await state.questions.load()
         return {
             "sessions": [await self._described(state, name) for name in NAMES],
             "contents": await state.records.contents(known),
@@ -264,6 +285,8 @@ class Workload:
             "people": [await state.people.holder(token) for token in self.peoples],
             "overview": (await state.overview.latest(0), await state.overview.latest(2)),
             "wordless": sorted((await state.overview.without_words(9))[0]),
+            "questions": [vars(one) for one in state.questions.open_under("new")],
+            "is erased anew": await state.retention.is_new_here("erased"),
             "model lines": await state.words.model_lines("abcdef"),
             "conversations": [await conversations.find(one) for one in CONVERSATIONS],
             "seen": await conversations.seen_since(0),
@@ -293,6 +316,7 @@ class Workload:
         typed, allowed = await state.words.of(session)
         return (
             *(session.id, session.holds, set(typed or ()), set(allowed)),
+            set(await state.questions.singled_out([session.id])),
             set(await state.sessions.riders(session)),
             set(map(astuple, await state.retries.recent(session))),
         )

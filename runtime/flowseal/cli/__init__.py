@@ -11,6 +11,7 @@ import sys
 
 from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
+from flowseal.places import database
 
 
 def main() -> None:
@@ -18,6 +19,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     # gRPC's C core would otherwise print its own notices among ours.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    database.take_from_environment()
     if "hook" in sys.argv:
         from flowseal.frontends.hooks.command import run_if_asked
 

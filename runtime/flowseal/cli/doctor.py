@@ -4,6 +4,7 @@ import asyncio
 import os
 import tempfile
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,12 +14,14 @@ from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, say_table
 from flowseal.messages.errors import FlowsealError, SandboxError
 from flowseal.messages.terminal import printable
+from flowseal.places.database import database_url
 from flowseal.places.folders import StateFolder, policy_path
 from flowseal.places.runtimes import SYSTEM_PATH
 from flowseal.policy.limits import Layers
 from flowseal.sandbox.diagnosis import NamespacesUnavailable
 from flowseal.sandbox.launcher import Launcher
 from flowseal.sandbox.spec import Spec
+from flowseal.state.tables import database_name, is_in_postgres
 
 _DELEGATE = (
     "Exact limits need cgroup v2, and a systemd of your own to ask for a cgroup. If you have none, "
@@ -50,6 +53,9 @@ def doctor(
     options = launch(policy_path(policy), StateFolder.find(state)).options
     clients = list(survey(Path.cwd(), options))
     checks = asyncio.run(_examine())
+    sandboxes_work = all(check.result != "failed" for check in checks)
+    if is_in_postgres(folder := StateFolder.find(state)):
+        checks.append(asyncio.run(_check_database(folder)))
     ok = all(check.result != "failed" for check in checks)
     if json:
         say_json({"ok": ok, "checks": [*map(asdict, checks)], "clients": [*map(asdict, clients)]})
@@ -60,7 +66,7 @@ def doctor(
                 say(f"\n{check.name}: {check.fix}")
         for client in clients:
             say("\n".join(["", *map(printable, coverage_in_words(client))]))
-        say("\nSandboxes work on this host." if ok else "\nSandboxes cannot start on this host.")
+        say(f"\nSandboxes {'work' if sandboxes_work else 'cannot start'} on this host.")
     if not ok:
         raise typer.Exit(1)
 
@@ -122,3 +128,29 @@ async def _check_egress(launcher: Launcher) -> _Check:
     if trouble:
         return _Check("egress", "warning", "no nftables redirect", trouble)
     return _Check("egress", "ok", "nftables redirect to the broker's relay")
+
+
+async def _check_database(folder: StateFolder) -> _Check:
+    from flowseal.state.postgres.upkeep import examine
+
+    check = partial(_Check, "database")
+    if not database_url():
+        return check(
+            "warning", "not tried", "Set FLOWSEAL_DATABASE, as this folder's broker has it."
+        )
+    try:
+        found = await examine(database_url())
+    except FlowsealError as error:
+        return check("failed", "cannot be used", str(error))
+    use = "empty" if found.brokers is None else f"brokers serving: {found.brokers}"
+    detail = f"{database_name()}, PostgreSQL {found.version}, {use}"
+    if found.brokers is None and not found.may_create:
+        return check("failed", detail, "Name the primary server, and make the account its owner.")
+    if folder.database.exists():
+        return check(
+            "failed", detail, f"{folder.path} has its own state. Run `flowseal state move`."
+        )
+    fixes = [f"Turn `{name}` on, or a crash can lose labels." for name in found.unflushed]
+    if found.is_in_the_clear:
+        fixes.append("Records reach it unencrypted. Add ?sslmode=verify-full to FLOWSEAL_DATABASE.")
+    return check("warning" if fixes else "ok", detail, "\n".join(fixes))

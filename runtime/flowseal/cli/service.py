@@ -32,6 +32,7 @@ def install(
 ) -> None:
     """Write the unit and the AppArmor profile, and print the commands that switch them on."""
     from flowseal.policy.load import load_policy
+    from flowseal.state.tables import is_in_postgres
 
     folder = StateFolder.find(state)
     loaded = load_policy(policy_path(policy), folder)
@@ -51,8 +52,14 @@ def install(
     telemetry = [n for n in os.environ if n.startswith("OTEL_") and loaded.broker.telemetry]
     keys = [name for name in telemetry if name.endswith("_HEADERS")]  # anyone can read a unit
     environment |= {name: os.environ[name] for name in telemetry if name not in keys}
+    # The unit fails without this file, where it would otherwise begin a state of its own.
+    database = loaded.credentials / "database.env" if is_in_postgres(folder) else None
+    if database and (seconds := os.environ.get("FLOWSEAL_LEASE_SECONDS")):
+        environment["FLOWSEAL_LEASE_SECONDS"] = seconds
     service, profile = into / "flowseal.service", into / "flowseal.apparmor"
-    text = unit(loaded.path, folder.path, credentials, environment, system=system)
+    text = unit(
+        loaded.path, folder.path, credentials, environment, system=system, environment_file=database
+    )
     into.mkdir(parents=True, exist_ok=True)
     service.write_text(text)
     profile.write_text(APPARMOR_PROFILE.format(python=os.path.realpath(sys.executable)))
@@ -60,6 +67,7 @@ def install(
     control = "systemctl" if system else "systemctl --user"
     stop = f"flowseal stop --state {shlex.quote(str(folder.path))}"
     steps = [
+        *([f"Put the line FLOWSEAL_DATABASE=URL in {database}, mode 0600."] if database else []),
         *(f"Put the secret {name} in {path}, mode 0600." for name, path in credentials.items()),
         *(
             f"The service will not have ${source.env}. Make {source.name} a `credential` or `file`."

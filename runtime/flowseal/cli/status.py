@@ -14,15 +14,19 @@ STOP_SECONDS = 60
 def status(
     policy: PolicyOption = None, state: StateOption = None, json: JsonOption = False
 ) -> None:
-    """Show the broker's sandboxes and the layers in force. Exits 3 if none is ready."""
+    """Show the sandboxes and the layers in force. Exits 3 with no broker, 1 with no database."""
     report = admin(policy, state).status()
     if json:
         say_message(report)
         return
+    brokers = (
+        f"{report.brokers} brokers share it" if report.brokers > 1 else "no other broker has it"
+    )
+    database = f"Database: {report.database} ({brokers})\n" if report.database else ""
     say(
         f"flowseal {report.version} is ready: process {report.pid}, "
         f"{report.usage.memory_mib:g} MiB, {report.usage.cpu_seconds:g} s of CPU\n"
-        f"Policy: {report.policy_path}\nState: {report.state_path}\n"
+        f"Policy: {report.policy_path}\nState: {report.state_path}\n{database}"
         f"Declassifier: {report.declassifier}\nIntegrity: {report.integrity.summary}\n"
     )
     say_table(["Layer", "In force"], sorted(report.layers.items()))

@@ -14,6 +14,7 @@ from pathlib import Path
 from flowseal.demo.interrupts import exit_if_interrupted
 from flowseal.frontends.client.channel import listens
 from flowseal.messages.errors import FlowsealError
+from flowseal.places import database
 from flowseal.places.folders import StateFolder
 from flowseal.sandbox.kernel import PR_SET_PDEATHSIG
 
@@ -27,9 +28,10 @@ def own_broker(
     policy_text: str, program: Sequence[str] = _SERVE
 ) -> Iterator[tuple[Path, StateFolder]]:
     """Gives its policy and state. `program`, which Python runs, is given --policy and --state."""
-    # These would lead this process's clients to the user's own broker.
-    for variable in ("FLOWSEAL_SOCKET", "FLOWSEAL_TOKEN", "FLOWSEAL_URL"):
-        os.environ.pop(variable, None)
+    # These would lead this process's clients to the user's own broker, or give ours its ports.
+    for name in ("SOCKET", "TOKEN", "URL", "LISTEN", "MCP", "MONITOR", "TLS_CERT", "TLS_KEY"):
+        os.environ.pop(f"FLOWSEAL_{name}", None)
+    database.forget()
     with tempfile.TemporaryDirectory(prefix="flowseal-own-") as scratch:
         policy, state = Path(scratch, "policy.toml"), StateFolder.find(Path(scratch, "state"))
         policy.write_text(policy_text, encoding="utf-8")

@@ -16,6 +16,7 @@ def unit(
     environment: Mapping[str, str],
     *,
     system: bool,
+    environment_file: Path | None = None,
 ) -> str:
     command = [sys.executable, "-I", "-m", "flowseal", "serve"]
     command += ["--policy", str(policy), "--state", str(state)]
@@ -41,6 +42,7 @@ def unit(
         "OOMPolicy=continue",
         *(["RuntimeDirectory=flowseal"] if system else []),
         *(f"Environment={_quoted(f'{name}={value}')}" for name, value in environment.items()),
+        *([f"EnvironmentFile={_plain(str(environment_file))}"] if environment_file else []),
         *(f"LoadCredential={name}:{_plain(str(path))}" for name, path in credentials.items()),
         "",
         "[Install]",

@@ -31,6 +31,10 @@ class StateError(FlowsealError):
     """The state cannot be read or written, so nothing that depends on it may go ahead."""
 
 
+class NoState(UsageError):
+    """No broker has run yet."""
+
+
 def damaged(where: object, cause: str) -> StateError:
     return StateError(f"{where} is damaged: {cause}. {RESTORE}")
 

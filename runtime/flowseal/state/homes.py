@@ -28,3 +28,8 @@ def remove(folder: StateFolder, session: int | None = None) -> None:
         ended = home.rename(folder.path / f"ended-{secrets.token_hex(8)}")
         with suppress(RecursionError):
             shutil.rmtree(ended, ignore_errors=True)
+
+
+def remove_everybodys(folder: StateFolder) -> None:
+    for path in (folder.path, *folder.path.glob("people/*")):
+        remove(StateFolder(path))

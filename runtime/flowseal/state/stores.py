@@ -5,6 +5,7 @@ has seen the very same folder there. But for `load`, all here is part of its cal
 """
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -133,6 +134,10 @@ class Stores:
         for table in ("holdings", "deposits"):
             await self._database.run(f"DELETE FROM {table}")
         self._database.announce("stores")
+
+
+def identity_of(folder: str) -> str:
+    return f"{os.statvfs(folder).f_fsid} {os.stat(folder).st_ino}"
 
 
 def _stored(store: Store) -> str | bytes:

@@ -1,15 +1,15 @@
 """The one interface to the state: an object for each group of tables, all of it asynchronous."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from flowseal.messages.errors import UsageError
+from flowseal.places.database import database_url
 from flowseal.places.folders import StateFolder
 from flowseal.state import homes
 from flowseal.state.consents import Consents
 from flowseal.state.conversations import Conversations
-from flowseal.state.database import Database
+from flowseal.state.database import Database, NoState
 from flowseal.state.definitions import Definitions
 from flowseal.state.log import Log
 from flowseal.state.matches import Matches
@@ -68,12 +68,16 @@ class State:
         self.records.forget_labels()
 
 
-def database_url() -> str:
-    return os.environ.get("FLOWSEAL_DATABASE", "").strip()
+def is_in_postgres(folder: StateFolder) -> bool:
+    """Even if this process was not told where."""
+    return bool(database_url()) or (folder.host.exists() and not folder.database.exists())
 
 
-def has_state(folder: StateFolder) -> bool:
-    return bool(database_url()) or folder.database.exists() or folder.host.exists()
+def database_name() -> str:
+    """Of FLOWSEAL_DATABASE, without the account or its password."""
+    from flowseal.state.postgres.connections import shown
+
+    return shown(database_url()).removeprefix("the database ")
 
 
 @asynccontextmanager
@@ -98,8 +102,10 @@ async def _engine(folder: StateFolder, read_only: bool) -> Database:
         if folder.host.exists():
             raise UsageError(
                 f"The state of {folder.path} is in PostgreSQL. Set FLOWSEAL_DATABASE, or choose "
-                "another --state folder."
+                "another --state folder. A client does not pass that variable on, so start the "
+                "broker yourself, with `flowseal serve` or `flowseal service install`."
             )
-        if not read_only:
-            homes.remove(folder)  # A new database numbers its sessions from the start.
+        if read_only:
+            raise NoState(f"There is no log in {folder.path}: no broker has run there yet.")
+        homes.remove(folder)  # A new database numbers its sessions from the start.
     return Sqlite(folder.database, read_only=read_only)

@@ -476,12 +476,18 @@ class Status(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     RECENT_FIELD_NUMBER: _builtins.int
     INTEGRITY_FIELD_NUMBER: _builtins.int
+    DATABASE_FIELD_NUMBER: _builtins.int
+    BROKERS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     pid: _builtins.int
     policy_path: _builtins.str
     state_path: _builtins.str
     uptime_seconds: _builtins.float
     declassifier: _builtins.str
+    database: _builtins.str
+    """The host and name of the PostgreSQL database that has the state. Empty for SQLite."""
+    brokers: _builtins.int
+    """How many brokers share the state, this one included."""
     @_builtins.property
     def usage(self) -> Global___Usage:
         """The broker's own process."""
@@ -520,10 +526,12 @@ class Status(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         recent: _abc.Iterable[Global___Event] | None = ...,
         integrity: Global___Integrity | None = ...,
+        database: _builtins.str = ...,
+        brokers: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["integrity", b"integrity", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["declassifier", b"declassifier", "integrity", b"integrity", "layers", b"layers", "pid", b"pid", "policy_path", b"policy_path", "recent", b"recent", "sandboxes", b"sandboxes", "servers", b"servers", "state_path", b"state_path", "uptime_seconds", b"uptime_seconds", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brokers", b"brokers", "database", b"database", "declassifier", b"declassifier", "integrity", b"integrity", "layers", b"layers", "pid", b"pid", "policy_path", b"policy_path", "recent", b"recent", "sandboxes", b"sandboxes", "servers", b"servers", "state_path", b"state_path", "uptime_seconds", b"uptime_seconds", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,11 +17,12 @@ from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, text_in
 from flowseal.broker.sessions import operating
 from flowseal.flow import Person
 from flowseal.flow.parties import in_full, includes
-from flowseal.messages.errors import UsageError
+from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.policy import values
 from flowseal.policy.limits import MIB
 from flowseal.sandbox.spec import Usage
 from flowseal.state.log import Entry
+from flowseal.state.tables import database_name
 from flowseal.v1 import admin_pb2 as pb
 from flowseal.v1.admin_pb2_grpc import AdminServicer
 from flowseal.wire import metadata
@@ -104,6 +105,11 @@ class AdminService(PersonalService, AdminServicer):
         broker = self._broker
         async with self._serving(request.policy_path, context):
             await refuse_if_stopping(self._lifetime, context)
+            sharing = broker.state.sharing
+            database = database_name() if sharing.is_shared else ""
+            if trouble := self._lifetime.trouble:
+                raise FlowsealError(f"Not ready. {trouble}\nDatabase: {database}")
+            brokers = len(await sharing.hosts())
             recent = await broker.state.log.latest(RECENT_EVENTS)
             integrity = await operating.integrity(broker.state, broker.policy.integrity.enabled)
         own = psutil.Process()
@@ -114,6 +120,8 @@ class AdminService(PersonalService, AdminServicer):
             pid=own.pid,
             policy_path=str(broker.policy.path),
             state_path=str(broker.folder.path),
+            database=database,
+            brokers=brokers,
             uptime_seconds=round(time.monotonic() - self._began, 1),
             usage=_usage(Usage(own.memory_info().rss, cpu.user + cpu.system, 1)),
             layers=broker.layers,

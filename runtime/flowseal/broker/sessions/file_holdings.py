@@ -6,7 +6,6 @@ folder that cannot be watched counts as read and changed, whole, by all that can
 
 import asyncio
 import logging
-import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from flowseal.policy.model import Server
 from flowseal.sandbox.activity import Activity
 from flowseal.sandbox.forkserver.plan import HOME
 from flowseal.state.database import StateError
+from flowseal.state.stores import identity_of
 from flowseal.state.tables import State
 
 # After a call, so that its last steps are not taken for activity when somebody else opens a file.
@@ -84,7 +84,7 @@ class FileHoldings:
             return
         for path in paths:
             with suppress(OSError):
-                identity = f"{os.statvfs(path).f_fsid} {os.stat(path).st_ino}"
+                identity = identity_of(path)
                 if identity != self._identities.get(path):
                     async with self._state.transaction():
                         if await self._state.stores.note_folder(path, identity):

@@ -10,14 +10,15 @@ from typing import Annotated, NamedTuple, get_args
 import typer
 
 from flowseal.cli.audit.explaining import described, explanation, what_matched
-from flowseal.cli.audit.reading import Filter, as_json, moment, read_log, read_state, when
+from flowseal.cli.audit.reading import Filter, as_json, moment, when
 from flowseal.cli.audit.report import page
-from flowseal.cli.options import JsonOption, PolicyOption, StateOption
+from flowseal.cli.options import JsonOption, PersonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json
+from flowseal.cli.stored import read_state
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
 from flowseal.places.folders import StateFolder
-from flowseal.state.log import Event, Head, Log, Logged
+from flowseal.state.log import Event, Head, Log, Logged, Verified
 from flowseal.state.matches import Match
 from flowseal.state.records import read_id, show_id
 from flowseal.state.tables import State
@@ -36,6 +37,7 @@ class _Given(NamedTuple):
 
     wanted: Filter
     json: bool
+    person: str | None
 
 
 @app.callback()
@@ -48,6 +50,7 @@ def audit(
     since: Since = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print one JSON object a line.")] = False,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
@@ -64,7 +67,9 @@ def audit(
             )
         if state is not None:
             os.environ["FLOWSEAL_STATE"] = str(state)
-        context.obj = _Given(wanted, json)
+        if policy is not None:
+            os.environ["FLOWSEAL_POLICY"] = str(policy)
+        context.obj = _Given(wanted, json, person)
         return
     if json and follow:
         raise UsageError("--json prints one whole object. To follow, use --jsonl.")
@@ -84,7 +89,7 @@ def audit(
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
-    read_log(StateFolder.find(state), show)
+    read_state(StateFolder.find(state), lambda stored: show(stored.log), person, policy)
 
 
 @app.command()
@@ -93,25 +98,45 @@ def verify(
     head: Annotated[
         str | None, typer.Option(metavar="dN:HASH", help="What an earlier run printed.")
     ] = None,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Check the hash chain. Exits 1 if an entry was changed or removed."""
+    """Check the hash chain of each person's log. Exits 1 if an entry was changed or removed."""
     noted = Head.read(head or "")
     if head is not None and noted is None:
         raise UsageError("--head takes what `audit verify` printed: d17:, say, and 64 hex digits.")
-    found = read_log(StateFolder.find(state), lambda log: log.verify(noted))
-    first = found.first
+    folder, person = StateFolder.find(state), context.obj.person if person is None else person
+
+    async def check(stored: State) -> tuple[Verified, dict[str, Verified]]:
+        names = await stored.people.names() if person is None else []
+        others = {name: await (await stored.of_person(name, folder)).log.verify() for name in names}
+        return await stored.log.verify(noted), others
+
+    found, others = read_state(folder, check, person, policy)
+    ok = not any(one.fault for one in (found, *others.values()))
     if json or context.obj.json:
-        facts = {"entries": found.entries, "first": first and first.id, "head": str(found.head)}
-        say_json({"ok": found.fault is None, **facts, "fault": found.fault})
-    elif found.fault:
-        say(f"The log has been changed: {found.fault}.")
+        people = [{"person": name, **_chain_as_json(one)} for name, one in others.items()]
+        say_json(_chain_as_json(found) | {"ok": ok} | ({"people": people} if people else {}))
     else:
-        start = f", from {first.id} at {when(first.at)}" if first else ""
-        say(f"{found.entries:,} entries are sound{start}. Keep this elsewhere: {found.head}")
-    raise typer.Exit(1 if found.fault else 0)
+        say(_chain_in_words(found))
+        for name, one in others.items():
+            say(printable(f"{name}: {_chain_in_words(one)}"))
+    raise typer.Exit(0 if ok else 1)
+
+
+def _chain_as_json(found: Verified) -> JsonObject:
+    first = found.first and found.first.id
+    facts = {"entries": found.entries, "first": first, "head": str(found.head)}
+    return {"ok": found.fault is None, **facts, "fault": found.fault}
+
+
+def _chain_in_words(found: Verified) -> str:
+    if found.fault:
+        return f"The log has been changed: {found.fault}."
+    start = f", from {first.id} at {when(first.at)}" if (first := found.first) else ""
+    return f"{found.entries:,} entries are sound{start}. Keep this elsewhere: {found.head}"
 
 
 @app.command()
@@ -119,13 +144,15 @@ def report(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("flowseal-audit.html"),
     since: Since = None,
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Write one HTML page of who learned whose data, and what was blocked."""
     wanted = replace(context.obj.wanted, since=moment(since)) if since else context.obj.wanted
-    html = read_log(StateFolder.find(state), lambda log: page(log, wanted))
+    person = context.obj.person if person is None else person
+    html = read_state(StateFolder.find(state), lambda one: page(one.log, wanted), person, policy)
     file.touch(0o600)
     file.write_text(html, encoding="utf-8")
     if json or context.obj.json:
@@ -136,12 +163,15 @@ def report(
 
 def why(
     id: Annotated[str, typer.Argument(metavar="ID")],
+    person: PersonOption = None,
     policy: PolicyOption = None,
     state: StateOption = None,
     json: JsonOption = False,
 ) -> None:
     """Explain one decision, such as d17: what matched, and how to allow what it stopped."""
-    logged, matches = read_state(StateFolder.find(state), lambda stored: _decision(stored, id))
+    logged, matches = read_state(
+        StateFolder.find(state), lambda one: _decision(one, id), person, policy
+    )
     reason, ways = explanation(logged.entry)
     if json:
         found = list(map(_match_as_json, matches))

@@ -1,39 +1,19 @@
 """Opens the log read-only, and filters it."""
 
-import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from flowseal.flow import fold
 from flowseal.messages.errors import UsageError
-from flowseal.places.folders import StateFolder
 from flowseal.state.log import Entry, Log, Logged
 from flowseal.state.sessions import OR
-from flowseal.state.tables import State, has_state, open_state
 from flowseal.wire.json import JsonObject
-
-_Read = TypeVar("_Read")
 
 _FIELDS = fields(Entry)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def read_log(folder: StateFolder, read: Callable[[Log], Awaitable[_Read]]) -> _Read:
-    return read_state(folder, lambda state: read(state.log))
-
-
-def read_state(folder: StateFolder, read: Callable[[State], Awaitable[_Read]]) -> _Read:
-    async def opened() -> _Read:
-        async with open_state(folder, read_only=True) as state:
-            return await read(state)
-
-    if not has_state(folder):
-        raise UsageError(f"There is no log in {folder.path}: no broker has run there yet.")
-    return asyncio.run(opened())
 
 
 @dataclass(frozen=True, slots=True)

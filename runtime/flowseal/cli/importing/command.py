@@ -13,6 +13,7 @@ from flowseal.cli.options import JsonOption, LocalTrialOption, PolicyOption, Sta
 from flowseal.cli.output import say, say_json, warn
 from flowseal.messages.errors import UsageError
 from flowseal.messages.terminal import printable
+from flowseal.places.database import database_url
 from flowseal.places.folders import StateFolder, policy_path
 
 _WHERE_SERVERS_GO = "They belong under `mcpServers`, `servers` or, in TOML, [mcp_servers.NAME]."
@@ -95,6 +96,11 @@ def import_servers(
             lines += [] if backup else [f"`{again} --undo` removes them."]
         elif backup and not level:
             lines.append("No hooks were installed: no client with hooks keeps its config there.")
+        if (backup or hooked) and database_url():
+            lines.append(
+                "Your client is not given FLOWSEAL_DATABASE, and a broker that it starts would not "
+                "use it. Start one first, with `flowseal serve` or `flowseal service install`."
+            )
         if found:
             lines += ["", *coverage_in_words(found)]
         say("\n".join(map(printable, lines)))

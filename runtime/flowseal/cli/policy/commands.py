@@ -51,29 +51,31 @@ def suggest(
 
     It reads the log and the pinned definitions, runs no tool and changes nothing.
     """
-    import asyncio
-
     from flowseal.cli.policy import suggest as suggesting
+    from flowseal.cli.stored import read_state
     from flowseal.policy.load import load_policy
     from flowseal.policy.reading.source import read_text
-    from flowseal.state.tables import has_state, open_state
+    from flowseal.state.database import NoState
+    from flowseal.state.tables import State
     from flowseal.wire.json import JsonObject
 
     path, folder = policy_path(policy), StateFolder.find(state)
     loaded, text = load_policy(path, folder), read_text(path)
     if server not in loaded.servers:
         raise UsageError(f"{path} has no server {server}. It has: {', '.join(loaded.servers)}.")
-    if not has_state(folder):
-        raise UsageError(f"{server} has not run yet. Use it once, as with `flowseal call --list`.")
 
-    async def seen() -> tuple[dict[str, JsonObject], list[tuple[str, str]]]:
-        async with open_state(folder, read_only=True) as stored:
-            pinned = await stored.definitions.pinned(server) or {}
-            logged = await stored.log.denials(server, suggesting.MAX_PROPOSALS)
+    async def seen(stored: State) -> tuple[dict[str, JsonObject], list[tuple[str, str]]]:
+        pinned = await stored.definitions.pinned(server) or {}
+        logged = await stored.log.denials(server, suggesting.MAX_PROPOSALS)
         tools = {name: tool for (kind, name), tool in pinned.items() if kind == "tools"}
         return tools, [(entry.call, entry.note) for entry in logged if entry.rule == "egress"]
 
-    tools, denials = asyncio.run(seen())
+    try:
+        tools, denials = read_state(folder, seen)
+    except NoState:
+        raise UsageError(
+            f"{server} has not run yet. Use it once, as with `flowseal call --list`."
+        ) from None
     found = suggesting.suggest(loaded, text, loaded.servers[server], tools, denials)
     lines = unified_diff(
         text.splitlines(), found.text.splitlines(), str(path), str(path), lineterm=""

@@ -1,6 +1,5 @@
 """`flowseal hosts`: shows the hosts that a server was refused, for the operator to accept."""
 
-import asyncio
 import re
 import shlex
 import sys
@@ -16,6 +15,7 @@ from flowseal.cli.options import JsonOption, PolicyOption, StateOption
 from flowseal.cli.output import say, say_json, warn
 from flowseal.cli.policy.suggest import FIX, MAX_PROPOSALS, Proposal, applied, fault_in
 from flowseal.cli.reports import admin
+from flowseal.cli.stored import read_state
 from flowseal.flow import ANYONE, Host
 from flowseal.flow.hosts import literal_address
 from flowseal.frontends.client.blocking import Client
@@ -27,7 +27,7 @@ from flowseal.policy.load import load_policy
 from flowseal.policy.model import Policy, Server
 from flowseal.policy.routes import is_local_or_literal
 from flowseal.setup.importing.saved import Saved, newline_of, write_whole
-from flowseal.state.tables import has_state, open_state
+from flowseal.state.database import NoState
 
 _LINE = re.compile(r":\d+: ")  # which an edit moves
 _NEVER_PUBLIC = re.compile(r".+\.(localhost|local|internal|lan|corp|home|home\.arpa)")
@@ -100,13 +100,11 @@ def hosts(
 def _tried(server: Server, folder: StateFolder) -> dict[Host, bool]:
     """Those that are still closed, each with whether it was refused for its private address."""
 
-    async def denials() -> list[str]:
-        async with open_state(folder, read_only=True) as stored:
-            logged = await stored.log.denials(server.name, MAX_PROPOSALS)
-        return [entry.note for entry in logged if entry.rule == "egress"]
-
+    logged = []
+    with suppress(NoState):
+        logged = read_state(folder, lambda stored: stored.log.denials(server.name, MAX_PROPOSALS))
     tried: dict[Host, bool] = {}
-    for fix in map(FIX.search, asyncio.run(denials()) if has_state(folder) else ()):
+    for fix in (FIX.search(entry.note) for entry in logged if entry.rule == "egress"):
         if fix is None or "`requests`" in fix[2]:
             continue
         with suppress(UsageError):

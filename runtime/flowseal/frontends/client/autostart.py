@@ -9,6 +9,7 @@ from pathlib import Path
 
 from flowseal.frontends.client.channel import listens
 from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
+from flowseal.places import database
 from flowseal.places.folders import StateFolder, policy_path
 
 START_SECONDS = 120
@@ -79,7 +80,8 @@ def _start(state: StateFolder, policy: Path, deadline: float) -> None:
             stdout=log,
             stderr=log,
             cwd="/",
-            env={name: value for name, value in os.environ.items() if name != "FLOWSEAL_TOKEN"},
+            env={name: value for name, value in os.environ.items() if name != "FLOWSEAL_TOKEN"}
+            | database.for_a_broker(),
             start_new_session=True,
         )
         try:

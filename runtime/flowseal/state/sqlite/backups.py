@@ -19,6 +19,8 @@ from flowseal.state.records import Records
 from flowseal.state.sqlite.engine import Sqlite
 from flowseal.state.sqlite.files import journal_of, put_in_place
 
+RESTORED = Entry("restored", note="later entries, labels and tokens are gone")
+
 
 async def back_up(folder: StateFolder, target: Path) -> None:
     """Works beside a running broker."""
@@ -49,13 +51,12 @@ async def restore(folder: StateFolder, source: Path) -> Path | None:
             async with aclosing(Sqlite(copy)) as database:
                 await Records(database).check_packed()
                 await _withdraw_leave(database)
-                note = "later entries, labels and tokens are gone"
-                await Log(database).add(Entry("restored", note=note))
+                await Log(database).add(RESTORED)
         except StateError as error:
             cause = str(error).replace(str(copy), str(source)).partition(". ")[0]
             raise StateError(f"{cause}. Nothing was restored.") from None
         homes.remove(folder)  # They may know more than their sessions did when the copy was made.
-        aside = _set_aside(folder)
+        aside = set_aside(folder, "replaced") if _files_of(folder) else None
         put_in_place(copy, folder.database)
     return aside
 
@@ -64,18 +65,21 @@ async def _withdraw_leave(database: Database) -> None:
     """A conversation may have read more since the copy was made, and consent been revoked."""
     async with database.transaction():
         await database.run("DELETE FROM tokens")
+        await database.run("DELETE FROM peoples_tokens")
         await Questions(database).drop_all()
         query = "UPDATE consents SET expires = min(expires, ?) WHERE status IN (?, ?)"
         await database.run(query, time.time(), "pending", "approved")
 
 
-def _set_aside(folder: StateFolder) -> Path | None:
-    """The journal goes first: left beside the new database, it would be played into that."""
+def _files_of(folder: StateFolder) -> list[Path]:
+    """The journal comes first: left beside a new database, it would be played into that."""
     files = [journal_of(folder.database), Path(f"{folder.database}-shm"), folder.database]
-    if not (files := list(filter(os.path.lexists, files))):
-        return None
-    aside = Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-"), dir=folder.path))
-    for file in files:
+    return list(filter(os.path.lexists, files))
+
+
+def set_aside(folder: StateFolder, why: str) -> Path:
+    aside = Path(tempfile.mkdtemp(prefix=time.strftime(f"{why}-%Y%m%d-"), dir=folder.path))
+    for file in _files_of(folder):
         file.rename(aside / file.name)
     return aside
 
