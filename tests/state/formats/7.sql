@@ -133,7 +133,8 @@ INSERT INTO "pins" VALUES('mail','tools','send','{"name": "send"}');
 CREATE TABLE question_records (
         question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
         record INTEGER NOT NULL REFERENCES records,
-        PRIMARY KEY (record, question)
+        -- In the columns' order, or some versions of SQLite take each row for damage.
+        PRIMARY KEY (question, record)
     ) WITHOUT ROWID;
 CREATE TABLE question_sessions (
         question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
@@ -239,6 +240,7 @@ CREATE INDEX records_to_pack ON records (last_read)
 CREATE INDEX conversations_by_time ON conversations (seen);
 CREATE INDEX words_by_session ON words (session, is_typed, at);
 CREATE INDEX holdings_by_record ON holdings (record);
+CREATE INDEX questions_by_record ON question_records (record);
 CREATE INDEX singled_out_by_record ON singled_out (record);
 CREATE INDEX singled_out_by_time ON singled_out (at);
 CREATE INDEX sent_to_by_member ON sent_to (lower(member), sent);

@@ -335,8 +335,10 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE TABLE question_records (
         question INTEGER NOT NULL REFERENCES questions ON DELETE CASCADE,
         record INTEGER NOT NULL REFERENCES records,
-        PRIMARY KEY (record, question)
+        -- In the columns' order, or some versions of SQLite take each row for damage.
+        PRIMARY KEY (question, record)
     ) WITHOUT ROWID;
+    CREATE INDEX questions_by_record ON question_records (record);
     CREATE TABLE forms (sessions TEXT NOT NULL, call TEXT NOT NULL, at REAL NOT NULL);
     CREATE TABLE singled_out (
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
