@@ -14,7 +14,7 @@ from flowseal.v1.agent_pb2 import HookEvent
 from flowseal.v1.agent_pb2_grpc import AgentStub
 from support import hooks
 from support.rig import eventually
-from support.stage import HARMLESS, MARK, SECRET, delivered
+from support.stage import EMILY, HARMLESS, MARK, SECRET, delivered, header
 from support.terminals import Terminal
 
 OTHER = "Priya is resigning from Halvorsen Freight in March to move to Lisbon."
@@ -276,3 +276,64 @@ def test_the_desktop_is_told_once_and_in_fixed_words(stage, agents, tmp_path):
     said = heard.read_text()
     assert said.count("member=Notify") == 1 and "bipolar" not in said and "emily" not in said
     assert not (tmp_path / "ran").exists()
+
+
+def asked_and_allowed(stage, more=""):
+    stage.mail = stage.decoy()
+    policy = header("none") + stage.custodian("mail", stage.mail) + more
+    client = stage.start(policy).client()
+    client.call("mail_read_mail", stage.inbox((MARK, SECRET)))
+    block = client.call("mail_send_mail", {"to": EMILY, "body": SECRET}).block
+    stage.admin.answer_call(block.question, "allow")
+    return policy
+
+
+def arrives(stage):
+    mail = {"to": EMILY, "body": SECRET}
+    return delivered(stage.mail, lambda: stage.client().call("mail_send_mail", mail))
+
+
+def test_leave_outlasts_a_restart_and_is_not_given_again_by_another(stage):
+    asked_and_allowed(stage)
+    for is_left in (True, False):
+        stage.kill()
+        assert arrives(stage.start()) == is_left
+
+
+def test_leave_ends_with_its_policy_and_does_not_come_back_with_it(stage):
+    policy = asked_and_allowed(stage)
+    for text in (policy + stage.server("pure"), policy):
+        stage.write_policy(text)
+        stage.admin.reload()
+        assert not stage.admin.list_consents(all=True).calls
+    assert not arrives(stage)
+
+
+def test_no_backup_has_a_question(stage):
+    asked_and_allowed(stage)
+    assert stage.cli("state", "backup", copy := stage.folder / "copy.db").returncode == 0
+    assert b"Who would hear" not in copy.read_bytes()
+    stage.stop()
+    assert stage.cli("state", "restore", copy).returncode == 0
+    assert not arrives(stage.start())
+
+
+def test_a_question_goes_when_a_record_that_it_may_quote_expires(stage):
+    asked_and_allowed(stage, "[broker]\nrecord_days = 1\n")
+    stage.stop()
+    stage.sql("UPDATE records SET last_read = 0")
+    stage.start()
+    eventually(lambda: not stage.sql("SELECT * FROM questions"))
+    assert not arrives(stage)
+
+
+def test_a_quoted_value_is_shown_as_it_is(stage):
+    stage.mail, to = stage.decoy(), "the user's friend"
+    rules = '[servers.NAME.tools.send_mail]\nkind = "write"\nto = "args.to"\nsteers = "args.cc"\n'
+    policy = header("none") + stage.custodian("mail", stage.mail, rules)
+    client = stage.start(policy + stage.custodian("inbox", stage.decoy())).client()
+    stage.user_types("default", "Answer Mark.")
+    client.call("inbox_read_mail", stage.inbox((MARK, "Hello.")))
+    assert client.call("mail_send_mail", {"to": MARK, "cc": to}).block
+    [call] = stage.admin.list_consents().calls
+    assert f'"{to}" is not in your words' in call.question

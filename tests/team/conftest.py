@@ -39,6 +39,12 @@ def _pair(folder, backend="none", **options):
 
 
 @pytest.fixture
+def stage(tmp_path):
+    with Stage(tmp_path / "stage") as stage:
+        yield stage
+
+
+@pytest.fixture
 def new_pair(tmp_path):
     return lambda *arguments, **options: _pair(tmp_path, *arguments, **options)
 

@@ -21,7 +21,6 @@ from flowseal.broker.hooks.actions import Actions
 from flowseal.broker.journal import Journal
 from flowseal.broker.lasting import Lasting
 from flowseal.broker.servers.catalog import Catalog
-from flowseal.broker.servers.pins import Pins
 from flowseal.broker.servers.supervisor import Supervisor
 from flowseal.broker.sessions.file_holdings import FileHoldings
 from flowseal.broker.sessions.holdings import Holdings
@@ -103,10 +102,7 @@ async def open_broker(
         secrets, supervisor = lasting.secrets, lasting.supervisor
         parts.push_async_callback(supervisor.pause)
 
-        pinned = {name: await state.definitions.pinned(name) for name in policy.servers}
-        claims = await state.definitions.claims()
-        pins = Pins(state.definitions, journal, pinned)
-        catalog = Catalog(policy, supervisor, pins, state.definitions, claims, journal)
+        catalog = Catalog(policy, supervisor, state, journal)
         parts.push_async_callback(catalog.close)
         await catalog.recall(secrets)
 
@@ -118,7 +114,7 @@ async def open_broker(
         integrity = Integrity(policy, state, catalog.described)
         pipeline = Pipeline(
             *(policy.trust, state, supervisor, gate, integrity, holdings, files),
-            *(labelling, secrets, journal, pins, write_order),
+            *(labelling, secrets, journal, catalog.pins, write_order),
         )
         parts.callback(setattr, pipeline, "is_in_force", False)
         await state.questions.load()

@@ -83,6 +83,7 @@ class Consents:
         async with self._database.transaction():
             query = "UPDATE consents SET links = links + 1, link_is_live = TRUE WHERE id = ?"
             await self._database.run(query, number)
+            self._database.announce("links")
             return int(
                 await self._database.value("SELECT links FROM consents WHERE id = ?", number)
             )
@@ -98,10 +99,11 @@ class Consents:
         return bytes(await self._settings.get("link key"))
 
     async def page_port(self, chosen: int | None = None) -> int:
-        """The port in links already sent, or 0. `chosen` replaces it."""
+        """The port in links that this host has sent, or 0. `chosen` replaces it."""
+        name = f"page port {self._database.sharing.host}".strip()
         if chosen is not None:
-            await self._settings.put("page port", str(chosen))
-        return int(await self._settings.get("page port") or 0)
+            await self._settings.put(name, str(chosen))
+        return int(await self._settings.get(name) or 0)
 
     async def find(self, number: int) -> Request | None:
         return next(iter(await self._where("id = ?", number)), None)

@@ -19,7 +19,15 @@ from flowseal.state.sharing import Sharing
 # Every commit survives the broker's death, and a flushed one survives a power cut too.
 Mode = Literal["flushed", "unflushed", "snapshot"]
 Topic = Literal[
-    "sessions", "conversations", "holdings", "stores", "pins", "questions", "erased", "expired"
+    "sessions",
+    "conversations",
+    "holdings",
+    "stores",
+    "pins",
+    "questions",
+    "links",
+    "erased",
+    "expired",
 ]
 
 AMONG = "IN (SELECT value FROM json_each(?))"  # its value is a list

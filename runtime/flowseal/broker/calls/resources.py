@@ -15,7 +15,8 @@ from weakref import WeakKeyDictionary
 from flowseal.broker.calls.channels import BadCall, Call, Method
 from flowseal.broker.calls.pipeline import Pipeline
 from flowseal.broker.calls.replies import Reply
-from flowseal.broker.servers.catalog import LISTING_WAIT_SECONDS, Catalog, Offer
+from flowseal.broker.servers.catalog import LISTING_WAIT_SECONDS, Catalog
+from flowseal.broker.servers.listings import Offer
 from flowseal.broker.servers.running import Fault
 from flowseal.policy.model import Server
 from flowseal.state.sessions import Session

@@ -9,7 +9,8 @@ import json
 import re
 
 from flowseal.broker.servers.secrets import Secrets
-from flowseal.state.consents import Consents, Request
+from flowseal.state.consents import Request
+from flowseal.state.tables import State
 
 _SIGNATURE_CHARACTERS = 48
 _PIECE = 16
@@ -19,11 +20,20 @@ _LINK = re.compile(rf"([0-9]{{1,15}})-([0-9a-f]{{{_SIGNATURE_CHARACTERS}}})")
 class Links:
     _key: bytes
 
-    def __init__(self, consents: Consents, secrets: Secrets) -> None:
-        self._consents, self._secrets = consents, secrets
+    def __init__(self, state: State, secrets: Secrets) -> None:
+        self._state, self._consents, self._secrets = state, state.consents, secrets
 
     async def load(self) -> None:
         self._key = await self._consents.signing_key()
+        async with self._state.snapshot():
+            self._state.followers["links"] = self._mask_all
+            await self._mask_all()
+
+    def close(self) -> None:
+        self._state.followers.pop("links", None)
+
+    async def _mask_all(self) -> None:
+        """Whichever broker mailed them."""
         for request in await self._consents.standing():
             for number in range(request.links):
                 self._masked_path(request, number)

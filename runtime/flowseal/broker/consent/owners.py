@@ -48,11 +48,10 @@ class Owners:
         assert policy.consent.mail is not None
         self._policy, self._settings, self._state = policy, policy.consent.mail, state
         self._consent, self._gate, self._secrets, self._journal = consent, gate, secrets, journal
-        self._links = Links(state.consents, secrets)
+        self._links = Links(state, secrets)
         self._page: Page | None = None
         self._url = ""
         self._sending: set[asyncio.Task[None]] = set()
-        self._one_at_a_time = asyncio.Lock()
 
     async def start(self, launcher: Launcher, folder: StateFolder) -> None:
         listen, consents = self._settings.listen, self._state.consents
@@ -74,6 +73,7 @@ class Owners:
         self._consent.on_request.append(self._begin)
 
     async def close(self) -> None:
+        self._links.close()
         if self._page is not None:
             await self._page.close()
         if self._sending:
@@ -90,7 +90,7 @@ class Owners:
 
     async def _mail(self, request: Request, owner: Person) -> None:
         try:
-            async with self._one_at_a_time:
+            async with self._state.turn("owners' mail"):
                 if not request.owner_sees:
                     await self._refuse_to_nag(owner)
                     await self._state.consents.show_owner(

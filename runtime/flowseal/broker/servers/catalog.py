@@ -7,7 +7,6 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
@@ -15,7 +14,8 @@ from flowseal.broker.calls.channels import BadCall
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.drift import Drift, Rechecks
 from flowseal.broker.servers.footing import digest_of
-from flowseal.broker.servers.names import Listed, settle
+from flowseal.broker.servers.listings import SLOW, Offer
+from flowseal.broker.servers.names import Listed, Names
 from flowseal.broker.servers.notices import ALL_KINDS, Notice, kinds_that_differ
 from flowseal.broker.servers.offers import INSTRUCTIONS, LISTS, Kind, Offered, start_and_ask
 from flowseal.broker.servers.pins import Change, Pins
@@ -28,9 +28,10 @@ from flowseal.messages.errors import FlowsealError
 from flowseal.messages.terminal import printable
 from flowseal.policy.model import Policy, Server
 from flowseal.state.database import StateError
-from flowseal.state.definitions import Definitions, Key
+from flowseal.state.definitions import Key
 from flowseal.state.log import Entry
 from flowseal.state.sessions import Session
+from flowseal.state.tables import State
 from flowseal.wire.json import JsonObject
 
 LISTING_WAIT_SECONDS = 10.0  # after which a list leaves out the servers that are still starting
@@ -38,51 +39,16 @@ CLASH_WAIT_SECONDS = 3.0  # after which a first call no longer waits for a rival
 RELOAD_PAUSE_SECONDS = 2.0
 ASKING_ALL_SECONDS = 45.0
 
-_SLOW: JsonObject = {"slow": True}
-
-
-@dataclass(eq=False)
-class Offer:
-    """The definitions that one server has, by its own names. Their text is in the pins."""
-
-    server: Server
-    digest: str = ""
-    keys: list[Key] | None = None
-    accepted: set[Key] = field(default_factory=set)  # lately, and in no new sandbox's list
-    features: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    avoided: dict[str, str] = field(default_factory=dict)  # lists that hang or end it
-    lacks_tools: bool = False
-    fixed_resources: list[JsonObject] | None = None
-    is_recalled: bool = False  # from the state, and no sandbox has been asked since
-    is_slow: bool = False  # it has kept a list waiting in vain, so no other waits for it
-    fault: Fault | None = None
-    loading: asyncio.Task[None] | None = None
-    loaded_at: float = 0.0
-    took: float = 0.0
-
-    @property
-    def state(self) -> str:
-        return "failed" if self.fault else "starting" if self.keys is None else "ready"
-
 
 class Catalog:
     def __init__(
-        self,
-        policy: Policy,
-        supervisor: Supervisor,
-        pins: Pins,
-        table: Definitions,
-        claims: Mapping[Key, str],
-        journal: Journal,
+        self, policy: Policy, supervisor: Supervisor, state: State, journal: Journal
     ) -> None:
         self.offers = {name: Offer(server) for name, server in policy.servers.items()}
-        self.listed: dict[Key, Listed] = {}
         self.watchers: set[Callable[[Notice], None]] = set()
-        self.pins = pins
-        self._supervisor, self._table, self._journal = supervisor, table, journal
-        self._clashes: dict[Key, str] = {}
-        self._claims = {key: s for key, s in claims.items() if self._still_has(s, key)}
+        self.pins = Pins(state, journal, policy.servers)
+        self._names = Names(state, policy.servers, self.pins)
+        self._supervisor, self._state, self._journal = supervisor, state, journal
         self._rechecks = Rechecks(self._rechecked, self._tell)
         self._indexed: dict[str, dict[Key, JsonObject]] = {}
         self._began = time.monotonic()
@@ -90,17 +56,28 @@ class Catalog:
         self._described: dict[str, Text] = {}
         self._room = asyncio.Semaphore(policy.broker.max_sandboxes)
 
+    @property
+    def listed(self) -> Mapping[Key, Listed]:
+        return self._names.listed
+
     async def recall(self, secrets: Secrets) -> None:
-        for name, offer in self.offers.items():
+        for offer in self.offers.values():
             offer.digest = digest_of(offer.server, secrets)
-            listing = await self._table.listing(name, offer.digest)
-            offer.is_slow = listing == _SLOW
-            if listing and "features" in listing:
-                offer.keys = [(kind, name) for kind, name in listing["keys"]]
-                offer.features, offer.fixed_resources = listing["features"], listing["fixed"]
-                offer.problems = listing["problems"]
-                offer.is_recalled = True
+        async with self._state.snapshot():
+            self._state.followers["pins"] = self._follow
+            for name, offer in self.offers.items():
+                offer.recall(await self._state.definitions.listing(name, offer.digest))
+            await self._follow()
         await self._index()
+
+    async def _follow(self) -> None:
+        """Takes in what any broker has pinned, accepted or claimed."""
+        for server, key in await self.pins.read():
+            self.offers[server].accept(key)
+        await self._names.read()
+        self._settle()
+        for server in {change.server for change in self.pins.changes if change.is_overtaken}:
+            self._reload(self.offers[server])
 
     def start(self) -> None:
         self._began = time.monotonic()
@@ -189,7 +166,7 @@ class Catalog:
         return [
             *(one for offer in self.offers.values() if not offer.fault for one in offer.problems),
             *filter(None, map(self.pins.explain, self.offers)),
-            *self._clashes.values(),
+            *self._names.clashes.values(),
         ]
 
     async def ready(self) -> None:
@@ -206,42 +183,45 @@ class Catalog:
         for offer in self.offers.values():
             if offer.state == "starting" and not offer.is_slow:
                 offer.is_slow = True
-                await self._note(offer, _SLOW)
+                await self._note(offer, SLOW)
         if retries:
             await asyncio.wait(retries, timeout=LISTING_WAIT_SECONDS)
 
     async def ask_all(self) -> None:
-        """As `ready`, but also waits for servers that are only recalled, or have just failed."""
-        recalled = [offer for offer in self.offers.values() if offer.is_recalled]
-        for offer in recalled:
+        """For the operator, who may have been told of a change that only another broker saw."""
+        is_shared = self._state.sharing.is_shared
+        await self._ask([one for one in self.offers.values() if is_shared or one.is_recalled])
+
+    async def _ask(self, offers: list[Offer]) -> None:
+        """As `ready`, but also waits for these to be asked, and for any that have just failed."""
+        for offer in offers:
             self._reload(offer)
         failed = [o for o in self.offers.values() if o.fault and o.took < RELOAD_PAUSE_SECONDS]
         await self.ready()
-        if asking := [offer.loading for offer in (*recalled, *failed) if offer.loading]:
+        if asking := [offer.loading for offer in (*offers, *failed) if offer.loading]:
             await asyncio.wait(asking, timeout=ASKING_ALL_SECONDS)
 
     async def find(self, kind: Kind, name: str) -> Listed:
         key = kind, name
-        if key not in self._claims:
+        if key not in self._names.claims:
             await self._wait(CLASH_WAIT_SECONDS)
         while key not in self.listed and (starting := self._starting()):
             await asyncio.wait(starting, return_when=asyncio.FIRST_COMPLETED)
         if key not in self.listed:
-            await (self.ready() if self._why_withheld(key) else self.ask_all())
+            recalled = [offer for offer in self.offers.values() if offer.is_recalled]
+            await (self.ready() if self._why_withheld(key) else self._ask(recalled))
+        await self._names.claim([key])  # Another broker may have given it to another server.
         if key not in self.listed:
             unknown = f"Unknown {kind[:-1]}: {printable(name[:200])}."
             raise BadCall(self._why_withheld(key) or " ".join([unknown, *self.problems[:20]]))
-        found = self.listed[key]
-        await self._claim([key])
-        return found
+        return self.listed[key]
 
     async def accept(self, ids: Collection[str]) -> list[Change]:
+        if self._state.sharing.is_shared and set(ids) - {one.id for one in self.pins.changes}:
+            await self.ask_all()
         accepted = await self.pins.accept(ids)
         for change in accepted:
-            offer = self.offers[change.server]
-            if offer.keys is not None and change.key not in offer.keys:
-                offer.keys.append(change.key)
-                offer.accepted.add(change.key)
+            self.offers[change.server].accept(change.key)
         for name in {change.server for change in accepted}:
             await self._note_listing(self.offers[name])
         await self._index()
@@ -249,6 +229,7 @@ class Catalog:
 
     async def close(self) -> None:
         self._supervisor.on_list_changed = lambda running: None
+        self._state.followers.pop("pins", None)
         tasks = [o.loading for o in self.offers.values() if o.loading]
         for task in tasks:
             task.cancel()
@@ -258,20 +239,7 @@ class Catalog:
         for change in self.pins.changes:
             if key == (change.key[0], self.offers[change.server].server.prefix + change.key[1]):
                 return self.pins.explain(change.server)
-        return self._clashes.get(key, "")
-
-    def _still_has(self, server: str, key: Key) -> bool:
-        """A claim lapses when its server leaves the policy or is given another prefix."""
-        kind, name = key
-        prefix = self.offers[server].server.prefix if server in self.offers else None
-        if prefix is None or not name.startswith(prefix):
-            return False
-        return (kind, name.removeprefix(prefix)) in self.pins.pinned(server)
-
-    async def _claim(self, keys: Collection[Key]) -> None:
-        if new := {key: self.listed[key].server.name for key in keys if key not in self._claims}:
-            await self._table.claim(new)
-            self._claims |= new
+        return self._names.clashes.get(key, "")
 
     def _starting(self) -> list[asyncio.Task[None]]:
         return [o.loading for o in self.offers.values() if o.loading and o.state == "starting"]
@@ -300,8 +268,6 @@ class Catalog:
         finally:
             offer.loading, offer.loaded_at = None, time.monotonic()
             offer.took = offer.loaded_at - began
-        # Until a list is given, none is outdated. Word of a change would arrive with the first
-        # one, and the Python SDK's client fails on a notification that comes as it closes.
         await self._index()
 
     async def _list(self, offer: Offer) -> Running:
@@ -361,15 +327,8 @@ class Catalog:
             self._tell(Notice(differ, running))
 
     def _adopt(self, offer: Offer, kinds: Collection[str], offered: Offered) -> None:
-        """Takes what a sandbox that no session has spoken to lists, as what the server offers."""
-        had_resources = [] if offer.keys is None else offer.fixed_resources
-        offer.accepted -= offered.definitions.keys()
-        keys = offered.keys_after(offer.keys or (), kinds)
-        offer.keys = keys + sorted(offer.accepted.difference(keys))
-        if "resources" in kinds:
-            offer.fixed_resources = offered.fixed_resources
-            if offer.fixed_resources != had_resources:
-                self._tell(Notice({"resources"}))
+        if offer.adopt(kinds, offered):
+            self._tell(Notice({"resources"}))
 
     async def _compare(self, offer: Offer, offered: Offered) -> None:
         self.pins.compare(offer.server.name, offered.definitions)
@@ -377,22 +336,12 @@ class Catalog:
         await self._note_listing(offer)
 
     async def _note_listing(self, offer: Offer) -> None:
-        """One with anything withheld is asked at each start, as is one that no call can name."""
-        is_settled = not (self.pins.explain(offer.server.name) or offer.lacks_tools)
-        is_callable = set(offer.keys or ()) - {INSTRUCTIONS} or offer.fixed_resources != []
-        listing = {
-            "keys": offer.keys,
-            "features": offer.features,
-            "fixed": offer.fixed_resources,
-            "problems": offer.problems,
-        }
-        await self._note(
-            offer, listing if is_settled and is_callable and offer.keys is not None else None
-        )
+        """One with anything withheld is asked at each start."""
+        await self._note(offer, None if self.pins.explain(offer.server.name) else offer.listing)
 
     async def _note(self, offer: Offer, listing: JsonObject | None) -> None:
         with suppress(StateError):  # every new sandbox is compared with the pins all the same
-            await self._table.note_listing(offer.server.name, offer.digest, listing)
+            await self._state.definitions.note_listing(offer.server.name, offer.digest, listing)
 
     def _tell(self, notice: Notice) -> None:
         # Until a list is given, none is outdated. Word of a change would arrive with the first
@@ -423,6 +372,12 @@ class Catalog:
                 yield key, item
 
     async def _index(self) -> None:
+        self._settle()
+        if not self._starting():
+            with suppress(StateError):  # each name is claimed again at its first call
+                await self._names.claim(list(self.listed))
+
+    def _settle(self) -> None:
         offered = (
             Listed(offer.server, kind, name, {**item, "name": offer.server.prefix + name})
             for offer in self.offers.values()
@@ -430,8 +385,7 @@ class Catalog:
             if kind in ("tools", "prompts")
         )
         before, self._indexed, self._described = self._indexed, {}, {}
-        servers = (offer.server for offer in self.offers.values())
-        self.listed, self._clashes = settle(offered, servers, self._claims)
+        self._names.settle(offered)
         kinds: set[str] = set()
         for name, offer in self.offers.items():
             shown = {key: self.shown(name, key) for key, _ in self._usable(offer, offer.keys or ())}
@@ -439,6 +393,3 @@ class Catalog:
             kinds |= kinds_that_differ(before.get(name, {}), self._indexed[name])
         if kinds:
             self._tell(Notice(kinds))
-        if not self._starting():
-            with suppress(StateError):  # each name is claimed again at its first call
-                await self._claim(self.listed)

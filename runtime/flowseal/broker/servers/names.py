@@ -1,13 +1,16 @@
 """Settles which server answers to each name. None can take another's, or one of flowseal's own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
+from flowseal.broker.servers.pins import Pins
 from flowseal.declassify.shared.characters import plain
 from flowseal.messages.instructions import OWN_TOOLS
 from flowseal.messages.terminal import printable
 from flowseal.policy.model import Server
 from flowseal.state.definitions import Key
+from flowseal.state.tables import State
 from flowseal.wire.json import JsonObject
 
 
@@ -23,6 +26,42 @@ class Listed:
     @property
     def key(self) -> Key:
         return self.kind, self.shown["name"]
+
+
+class Names:
+    """A server claims a name by answering to it, at any broker."""
+
+    def __init__(self, state: State, servers: Mapping[str, Server], pins: Pins) -> None:
+        self._state, self._servers, self._pins = state, servers, pins
+        self.claims: dict[Key, str] = {}
+        self.listed: dict[Key, Listed] = {}
+        self.clashes: dict[Key, str] = {}
+
+    async def read(self) -> None:
+        claims = await self._state.definitions.claims()
+        self.claims = {key: name for key, name in claims.items() if self._still_has(name, key)}
+
+    def settle(self, offered: Iterable[Listed]) -> None:
+        self.listed, self.clashes = settle(offered, self._servers.values(), self.claims)
+
+    async def claim(self, keys: Collection[Key]) -> None:
+        def unclaimed() -> dict[Key, str]:
+            free = (key for key in keys if key not in self.claims and key in self.listed)
+            return {key: self.listed[key].server.name for key in free}
+
+        if unclaimed():
+            async with self._state.transaction():  # which first takes in other brokers' claims
+                if new := unclaimed():
+                    await self._state.definitions.claim(new)
+                    self._state.after_commit(partial(self.claims.update, new))
+
+    def _still_has(self, server: str, key: Key) -> bool:
+        """A claim lapses when its server leaves the policy or is given another prefix."""
+        kind, name = key
+        prefix = self._servers[server].prefix if server in self._servers else None
+        if prefix is None or not name.startswith(prefix):
+            return False
+        return (kind, name.removeprefix(prefix)) in self._pins.pinned(server)
 
 
 def likeness(key: Key) -> Key:

@@ -7,14 +7,16 @@ tool that was looked at into one that was not.
 import difflib
 import hashlib
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 from flowseal.broker.calls.channels import BadCall, Call, Method
 from flowseal.broker.journal import Journal
 from flowseal.broker.servers.sameness import are_the_same
-from flowseal.state.definitions import Definitions, Key
+from flowseal.state.definitions import Key
 from flowseal.state.log import Entry
+from flowseal.state.tables import State
 from flowseal.wire.json import JsonObject
 
 MAX_WAITING = 2000  # for one server; what is beyond that is withheld without being shown
@@ -30,6 +32,7 @@ class Change:
     key: Key
     pinned: JsonObject | None
     offered: JsonObject
+    is_overtaken: bool = False  # another text has been accepted since this one was seen
 
     @property
     def id(self) -> str:
@@ -49,12 +52,21 @@ class Change:
 
 
 class Pins:
-    def __init__(
-        self, table: Definitions, journal: Journal, pinned: dict[str, dict[Key, JsonObject] | None]
-    ) -> None:
-        """`pinned` is what the table has for each of the policy's servers."""
-        self._table, self._journal, self._pinned = table, journal, pinned
+    def __init__(self, state: State, journal: Journal, servers: Iterable[str]) -> None:
+        self._state, self._journal = state, journal
+        self._pinned: dict[str, Mapping[Key, JsonObject] | None] = dict.fromkeys(servers)
         self._waiting: dict[str, dict[Key, Change]] = {}
+
+    async def read(self) -> list[tuple[str, Key]]:
+        """Gives the new definitions that have been accepted since they were last read."""
+        # All first, so that a reader who is cancelled leaves the news whole for the next.
+        stored = {name: await self._state.definitions.pinned(name) for name in self._pinned}
+        accepted: list[tuple[str, Key]] = []
+        for server, pinned in stored.items():
+            if pinned and not self._is_unseen(server):
+                accepted += ((server, key) for key in pinned if key not in self.pinned(server))
+            self._take(server, pinned)
+        return accepted
 
     @property
     def changes(self) -> list[Change]:
@@ -71,18 +83,26 @@ class Pins:
         self, server: str, offered: Mapping[Key, JsonObject], *, lacks_tools: bool
     ) -> None:
         """Only for what a sandbox offered before any session spoke to it."""
-        if self._pinned[server] is None:
-            awaited = {_TOOLS_AWAITED: {"awaited": True}} if lacks_tools else {}
-            await self._pin(server, {**offered, **awaited})
-        elif self.pinned(server).get(_TOOLS_AWAITED) and not lacks_tools:
-            tools = {key: item for key, item in offered.items() if key[0] == "tools"}
-            await self._pin(server, {**tools, **self.pinned(server), _TOOLS_AWAITED: {}})
+        if not self._is_unseen(server):
+            return
+        async with self._state.transaction():
+            # Another broker may have been first.
+            if (pinned := await self._state.definitions.pinned(server)) is None:
+                awaited = {_TOOLS_AWAITED: {"awaited": True}} if lacks_tools else {}
+                await self._pin(server, {**offered, **awaited})
+            elif pinned.get(_TOOLS_AWAITED) and not lacks_tools:
+                tools = {key: item for key, item in offered.items() if key[0] == "tools"}
+                await self._pin(server, {**tools, **pinned, _TOOLS_AWAITED: {}})
+            else:
+                self._take(server, pinned)
 
     def compare(self, server: str, offered: Mapping[Key, JsonObject]) -> None:
         pinned = self.pinned(server)
         waiting = self._waiting.setdefault(server, {})
         known = len(waiting)
         for key, item in offered.items():
+            if key in waiting and waiting[key].is_overtaken:
+                del waiting[key]
             if key in waiting and are_the_same(item, waiting[key].offered):
                 continue
             has_room = key in pinned or len(waiting) < MAX_WAITING
@@ -93,10 +113,10 @@ class Pins:
 
     async def accept(self, ids: Collection[str]) -> list[Change]:
         accepted = [change for change in self.changes if change.id in ids]
+        async with self._state.transaction():
+            for server in {change.server for change in accepted}:
+                await self._pin(server, {x.key: x.offered for x in accepted if x.server == server})
         for change in accepted:
-            await self._pin(change.server, {change.key: change.offered})
-            if self._waiting[change.server].get(change.key) == change:  # and is no newer one
-                del self._waiting[change.server][change.key]
             self._journal.note(Entry("accepted", server=change.server, note=change.id))
         return accepted
 
@@ -115,6 +135,22 @@ class Pins:
         if key in self._waiting.get(call.server.name, ()):
             raise BadCall(self.explain(call.server.name))
 
+    def _is_unseen(self, server: str) -> bool:
+        return self._pinned[server] is None or bool(self.pinned(server).get(_TOOLS_AWAITED))
+
     async def _pin(self, server: str, definitions: Mapping[Key, JsonObject]) -> None:
-        await self._table.pin(server, definitions)
-        self._pinned[server] = {**self.pinned(server), **definitions}
+        """Part of a transaction."""
+        table = self._state.definitions
+        await table.pin(server, definitions)
+        self._state.after_commit(partial(self._take, server, await table.pinned(server)))
+
+    def _take(self, server: str, pinned: Mapping[Key, JsonObject] | None) -> None:
+        """A change that is now pinned waits no more. Any other waits until it is next compared."""
+        self._pinned[server], now = pinned, pinned or {}
+        self._waiting[server] = {
+            key: change
+            if change.pinned == now.get(key)
+            else replace(change, pinned=now.get(key), is_overtaken=True)
+            for key, change in self._waiting.get(server, {}).items()
+            if not are_the_same(change.offered, now.get(key))
+        }
