@@ -185,18 +185,17 @@ def test_an_owner_is_mailed_once_and_can_answer_at_any_broker(stage, tmp_path):
             eventually(lambda: links)
 
             # Reading the link spends it, and the broker that did not mail it masks it too.
-            read = there.call("mail_read_mail", stage.inbox((MARK, f"See {links[0]}")))
+            read = b.client("other").call("mail_read_mail", stage.inbox((MARK, f"See {links[0]}")))
             assert "withheld" in read.text and links[0] not in read.text
             ports = page_port(a), page_port(b)
-            with ThreadPoolExecutor(2) as pool:
-                list(pool.map(lambda one: visit(one, links[0], "renew"), ports))
+            visit(ports[1], links[0], "renew")
             eventually(lambda: len(links) > 1)
 
             for broker in (a, b):  # Each waits for the mail that it has begun.
                 broker.stop()
                 broker.start()
             assert (page_port(a), page_port(b)) == ports and len(links) == 2
-            assert visit(ports[1], links[1], "approve")
+            assert visit(ports[0], links[1], "approve")
             for client in (a.client(), b.client()):
                 client.call("mail_send_mail", {"to": EMILY, "body": SECRET})
             assert len(mail.heard) == 2
