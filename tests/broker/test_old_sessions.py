@@ -36,9 +36,9 @@ def test_an_idle_session_is_compressed_comes_back_whole_and_can_be_erased(stage)
     client = stage.start(header() + "[broker]\nidle_seconds = 0.5\n" + servers).client("old")
     read = client.call("inbox_read_mail", stage.inbox((MARK, LONG)))
     eventually(lambda: stage.sql("SELECT 1 FROM records WHERE typeof(text) = 'blob'"))
+    assert SECRET in client.request_access(read.record_ids, MARK).content
     assert not sends(EMILY, SECRET) and sends(EMILY, HARMLESS) and sends(MARK, LONG)
     assert "bipolar" in stage.cli("why", f"d{stage.log('block')[-1]['id']}").stdout
-    assert SECRET in client.request_access(read.record_ids, MARK).content
     again = stage.client("new").call("inbox_read_mail", stage.inbox((MARK, LONG)))
     assert again.record_ids == read.record_ids
 
