@@ -110,6 +110,14 @@ def redis() -> None:
     _provide("Redis", lambda: works(name, "--version"), [name], lambda: _from_conda(name, name))
 
 
+def haproxy() -> None:
+    _provide_system_program("HAProxy", "haproxy", "usr/sbin/haproxy", "-v")
+
+
+def iproute2() -> None:
+    _provide_system_program("iproute2", "iproute2", "bin/ip", "-V")
+
+
 def mysql() -> None:
     if not (CACHE / "bin/mysqld").exists():  # Debian's is MariaDB's
         _from_conda("mysql-server", "mysqld")
@@ -200,6 +208,8 @@ FOR_TESTS: dict[str, Callable[[], None]] = {
 FOR_ALL_TESTS = FOR_TESTS | {
     "browser": browser,
     "dovecot": dovecot,
+    "haproxy": haproxy,
+    "ip": iproute2,
     "redis-server": redis,
     "mysqld": mysql,
     "mongod": mongodb,
@@ -241,6 +251,22 @@ def _provide(
         f"the tests need {what}. Install it and try again. On Debian or Ubuntu: "
         f"sudo apt-get install {' '.join(packages)}"
     )
+
+
+def _provide_system_program(what: str, package: str, program: str, version: str) -> None:
+    name = Path(program).name
+
+    def present() -> bool:
+        # /usr/sbin is not on an ordinary user's PATH.
+        if not shutil.which(name) and (installed := shutil.which(name, path="/usr/sbin:/sbin")):
+            _wrap(name, installed)
+        return works(name, version)
+
+    def unpack() -> None:
+        if debian.can_unpack():
+            _wrap_unpacked(package, program)
+
+    _provide(what, present, [package], unpack)
 
 
 def _wrap_unpacked(package: str, program: str) -> None:

@@ -1,14 +1,19 @@
-"""Holds the flow model to plain set arithmetic over a small world of people and hosts.
-
-Each pattern's members are written out by hand, and each holds somebody whom no narrower party
-names, as in the real world.
-"""
+"""Holds the flow model to plain set arithmetic over a small world of people and hosts."""
 
 from dataclasses import replace
 from itertools import product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scripts.naive_model import (
+    MEMBERS,
+    WORLD,
+    circle,
+    everyone_in,
+    may_read,
+    shunned,
+    withheld_pairs,
+)
 
 from flowseal.flow import (
     ANYONE,
@@ -23,7 +28,6 @@ from flowseal.flow import (
     Person,
     Reach,
     Release,
-    Subdomains,
     Trust,
     covers,
     decide,
@@ -32,37 +36,6 @@ from flowseal.flow import (
     overlaps,
     withheld_from,
 )
-
-MEMBERS = {
-    Person("me@a.org"): {"me"},
-    Person("Ann@A.org"): {"ann"},
-    Person("bob@b.org"): {"bob"},
-    Person("eve@sub.a.org"): {"eve"},
-    Person("a.org"): {"an account called a.org"},
-    Person("kim"): {"kim in chat", "kim in the wiki", "kim elsewhere"},
-    Person("kim", "chat"): {"kim in chat"},
-    Person("Kim", "wiki"): {"kim in the wiki"},
-    Person("*@a.org"): {"an account called *"},
-    Domain("a.org"): {"me", "ann", "an account called *", "others at a"},
-    Domain("b.org"): {"bob", "others at b"},
-    Host("a.org", 443): {"a"},
-    Host("x.a.org", 443): {"x.a"},
-    Host("x.a.org", 81): {"x.a on 81"},
-    Host("y.x.a.org", 443): {"y.x.a"},
-    Host("xa.org", 443): {"xa"},
-    Subdomains("x.a.org", 443): {"y.x.a", "others below x.a"},
-    Subdomains("a.org", 443): {"x.a", "y.x.a", "others below x.a", "others below a"},
-    Subdomains("a.org", 81): {"x.a on 81", "others on 81"},
-}
-WORLD = MEMBERS[ANYONE] = set().union(*MEMBERS.values(), {"a stranger"})
-# Who else may be meant by an untrusted party.
-ALIKE = {
-    Domain("a.org"): {"eve"},
-    Host("a.org", 443): {"others below a"},
-    Host("x.a.org", 443): {"others below x.a"},
-    Host("x.a.org", 81): {"others on 81"},
-    **dict.fromkeys([Person("kim", "chat"), Person("kim", "wiki")], MEMBERS[Person("kim")]),
-}
 
 party = st.sampled_from(list(MEMBERS))
 person = st.sampled_from([p for p in MEMBERS if isinstance(p, Person)])
@@ -92,34 +65,6 @@ def releases(draw):
     grants = {member: draw(ids) for member in sorted(audience, key=repr) if draw(st.booleans())}
     seldom = st.just(frozenset()) | ids
     return Release(audience, taint, draw(seldom), grants, draw(parties), draw(seldom))
-
-
-def everyone_in(some):
-    return set().union(*(MEMBERS[one] for one in some))
-
-
-def shunned(trust):
-    return everyone_in(trust.untrusted).union(*(ALIKE.get(one, ()) for one in trust.untrusted))
-
-
-def circle(label):
-    return everyone_in(label.readers) | (MEMBERS[label.owner] if label.owner else set())
-
-
-def may_read(member, label, trust):
-    """All of the member is the user, or trusted and not untrusted, or in the label's circle."""
-    trusted = everyone_in(trust.trusted) - shunned(trust)
-    return any(MEMBERS[member] <= who for who in (everyone_in(trust.user), trusted, circle(label)))
-
-
-def withheld_pairs(release, trust):
-    return {
-        (member, record)
-        for member in release.audience
-        for label, records in release.taint.items()
-        for record in records
-        if not may_read(member, label, trust) and record not in release.grants.get(member, ())
-    }
 
 
 def strictness(release, trust):
