@@ -18,7 +18,13 @@ else:
 
 LOCKS = int.from_bytes(b"FLSL")  # the first key of our advisory locks, and the next two
 STATEMENT_SECONDS = 120
-FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+FAILURES = (
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    OSError,
+    AttributeError,  # asyncpg's, if we end a connection between preparing a statement and its run
+)
 # The database is away, or is no longer the one that takes writes.
 OUTAGES = (
     OSError,

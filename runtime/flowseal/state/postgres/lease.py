@@ -325,5 +325,5 @@ class Lease(Sharing):
 def _worded(why: str) -> str:
     return (
         f"The broker cannot use its database ({why}), so nothing is sent or shown. A call that was "
-        "under way may have taken effect. The broker reconnects by itself."
+        "under way may have taken effect. A broker that was serving reconnects by itself."
     )
