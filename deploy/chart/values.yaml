@@ -9,7 +9,7 @@ replicas: 2
 
 # Required: the policy's text, as from --set-file policy=policy.toml.
 policy: ""
-# policy.lock, so that every broker installs the same dependencies.
+# policy.lock from `flowseal install`, so that every broker installs the same dependencies.
 lock: ""
 # Runs `flowseal install` before each start. What is installed stays on the pod's volume.
 install: true
@@ -45,7 +45,8 @@ drain:
   seconds: 120
 
 # Each broker's own volume: its state folder, with servers' homes, and the installed packages.
-# It must allow idmapped mounts, as ext4, XFS and Btrfs do and NFS does not.
+# So a person has a home at each broker. The volume must allow idmapped mounts, as ext4, XFS
+# and Btrfs do and NFS does not.
 storage:
   size: 10Gi
   className: ""                     # the cluster's default
@@ -60,7 +61,8 @@ seccompProfile:
 # `userns`, `mount`, `umount` and `pivot_root`.
 appArmorProfile: {}
 
-# The broker, its declassifier and all its sandboxes count towards the limit.
+# The broker, its declassifier and all its sandboxes count towards the limit. A pod has no cgroup to
+# divide, so each sandbox's own limit is only sampled: see docs/sandbox.md.
 resources:
   requests: {cpu: "1", memory: 2Gi}
   limits: {memory: 8Gi}

@@ -63,6 +63,13 @@ def test_a_policy_arrives_as_it_was_saved(tmp_path):
     assert tomllib.loads(arrived.removesuffix("---"))["user"] == ["zoë@example.org"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_a_policy_that_would_arrive_changed_is_refused(tmp_path, encoding):
+    (file := tmp_path / "policy.toml").write_text('untrusted = ["zoë@example.org"]', encoding)
+    done = helm(tmp_path, "template", "--set-file", f"policy={file}", values=VALUES)
+    assert done.returncode and "Save the file as UTF-8" in done.stderr
+
+
 def test_an_empty_list_of_peers_allows_nothing(tmp_path):
     lists = ("clients", "monitors", "dns", "database", "publicPorts")
     spec = rendered(tmp_path, networkPolicy={name: [] for name in lists})["NetworkPolicy"]["spec"]

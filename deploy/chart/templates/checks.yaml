@@ -5,6 +5,9 @@
 {{- if not (contains "=" .Values.policy) }}
 {{- fail "policy must be the policy's text. Add --set-file policy=policy.toml." }}
 {{- end }}
+{{- if regexMatch "[\\x00\\x{FFFD}]" .Values.policy }}
+{{- fail "policy is not UTF-8 text. Save the file as UTF-8." }}
+{{- end }}
 {{- if not (regexMatch "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$" .Values.database.secret) }}
 {{- fail "database.secret must be the name of a Secret. Put the URL in that Secret, under the key `url`." }}
 {{- end }}
