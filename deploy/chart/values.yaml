@@ -27,8 +27,8 @@ people: []                          # [{address: ann@example.org, secret: ann, k
 
 # Further variables, as in a container's `env`, such as FLOWSEAL_LEASE_SECONDS or OTEL_*.
 env: []
-# Further volumes, for servers' data paths. Each broker knows only the labels of what its own tools
-# wrote, so a volume that the pods share must be mounted readOnly.
+# Further volumes, for servers' data paths. One that the pods share must be mounted readOnly: a
+# file keeps its label only if brokers can tell that they see one folder, which is untested across nodes.
 volumes: []
 volumeMounts: []
 

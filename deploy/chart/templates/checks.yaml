@@ -21,7 +21,7 @@
 {{- range $volume := .Values.volumes }}
 {{- range $.Values.volumeMounts }}
 {{- if and (eq .name $volume.name) (not (or .readOnly (hasKey $volume "emptyDir") (hasKey $volume "ephemeral"))) }}
-{{- fail (printf "The pods share the volume %s, and what a tool wrote there would lose its label at another broker. Mount it with readOnly: true, or use an ephemeral volume." .name) }}
+{{- fail (printf "The pods share the volume %s, and what a tool wrote there could lose its label on another node. Mount it with readOnly: true, or use an ephemeral volume." .name) }}
 {{- end }}
 {{- end }}
 {{- end }}
