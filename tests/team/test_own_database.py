@@ -52,3 +52,13 @@ def test_an_erasure_reaches_a_broker_that_was_not_running(new_pair):
         pair.b.start()
         eventually(lambda: not log.exists())
         assert pair.mails(pair.b.client(), MARK, "Hello.")
+
+
+def test_a_session_that_has_lost_a_record_is_refused(new_pair):
+    with new_pair() as pair:
+        pair.reads(client := pair.a.client("s"))
+        pair.reads(client, text="Another note.")
+        pair.a.sql("DELETE FROM taint WHERE position = 0")
+        refused = pair.b.cli("call", "--session", "s", "mail_send_mail", f"to={MARK}")
+        assert refused.returncode and "lost a record" in refused.stdout + refused.stderr
+        assert pair.mail.heard == []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from flowseal.flow import Host
 from flowseal.flow.aliases import may_be_among, plainest
+from flowseal.places.database import database_url
 from flowseal.policy.connection_strings import addresses_in, read_connection
 from flowseal.policy.model import Server
 from flowseal.policy.reading.problems import Place
@@ -14,7 +15,7 @@ _FILES = {"passfile": "~/.pgpass", "sslkey": "~/.postgresql/postgresql.key"}
 
 def _settings() -> Mapping[str, str]:
     """With those that the driver takes from libpq's variables."""
-    if (connection := read_connection(os.environ.get("FLOWSEAL_DATABASE", ""))) is None:
+    if (connection := read_connection(database_url())) is None:
         return {}
     usual = {key: os.environ.get(f"PG{key.upper()}") for key in ("host", "port", "user", *_FILES)}
     given = (*usual.items(), *connection.settings.items())

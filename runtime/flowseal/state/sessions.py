@@ -15,7 +15,7 @@ from flowseal.messages.errors import UsageError
 from flowseal.places.folders import StateFolder
 from flowseal.state import homes
 from flowseal.state.conversations import Conversations
-from flowseal.state.database import AMONG, Database
+from flowseal.state.database import AMONG, Database, damaged
 from flowseal.state.questions import Questions
 from flowseal.state.records import Records
 
@@ -88,9 +88,11 @@ class Sessions:
                 session.elsewhere += more
 
     async def _read_taint(self, session: Session) -> None:
-        query = "SELECT record FROM taint WHERE session = ? AND position >= ? ORDER BY position"
-        records = await self._database.column(query, session.id, len(session.holds))
-        session.take(await self._records.labels(records))
+        query = "SELECT position, record FROM taint WHERE session = ? AND position >= ? ORDER BY 1"
+        rows = await self._database.run(query, session.id, known := len(session.holds))
+        if rows and rows[-1][0] + 1 != known + len(rows):
+            raise damaged(self._database.name, "a session has lost a record")
+        session.take(await self._records.labels(record for _, record in rows))
 
     def forget(self) -> None:
         for session in (*self._loaded.values(), *self._joints.values()):
