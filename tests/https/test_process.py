@@ -4,13 +4,17 @@ import os
 import shutil
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
 
+from flowseal.sandbox.forkserver import landlock
 from support.certificates import Authority
 from support.https import GREETING, Chat, messages_in, new_site, request
 from support.rig import Rig, eventually
@@ -34,6 +38,48 @@ def test_it_inherits_no_secret_and_is_replaced_when_it_dies(site):
     child.kill()
     eventually(lambda: not child.is_running())
     assert chat.sends(GREETING)
+
+
+PROBE = """
+import os, pathlib, socket, subprocess, sys
+from flowseal.frontends.gateway.https.confinement import confine
+folder, port = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+if sys.argv[3:]:
+    confine(folder / "people.sock")
+for name, act in {
+    "people": lambda: socket.socket(socket.AF_UNIX).connect(f"{folder}/people.sock"),
+    "admin": lambda: socket.socket(socket.AF_UNIX).connect(f"{folder}/admin.sock"),
+    "tcp": lambda: socket.socket().connect(("127.0.0.1", port)),
+    "read": (folder / "secret").read_text,
+    "write": (folder / "new").touch,
+    "chmod": lambda: (folder / "secret").chmod(0o644),
+    "environ": pathlib.Path(f"/proc/{os.getppid()}/environ").read_bytes,
+    "run": lambda: subprocess.run([sys.executable, "-V"], capture_output=True),
+}.items():
+    try:
+        act()
+        print(name)
+    except OSError:
+        pass
+"""
+
+
+def test_its_confinement_leaves_only_the_peoples_socket(site, tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("p")).joinpath("secret").write_text("a password")
+    with ExitStack() as decoys:
+        port = decoys.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        for name in ("people", "admin"):
+            decoys.enter_context(
+                socket.create_server(f"{folder}/{name}.sock", family=socket.AF_UNIX)
+            )
+        command = [sys.executable, "-I", "-c", PROBE, folder, str(port)]
+        confined, control = (
+            subprocess.check_output(command + more).split() for more in (["1"], [])
+        )
+    assert len(control) == 8
+    assert confined == [b"people", b"admin"][: 1 + (landlock.abi() < landlock.UNIX_SOCKET_ABI)]
+    for thread in Path(f"/proc/{front_end(site.brokers[0]).pid}/task").iterdir():
+        assert "NoNewPrivs:\t1\nSeccomp:\t2" in (thread / "status").read_text()
 
 
 def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(site, tmp_path):

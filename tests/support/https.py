@@ -7,11 +7,14 @@ import ssl
 import subprocess
 import sys
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
 
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from flowseal.broker.network.https import lend_files
+from flowseal.broker.network.ports import Tls
 from network.issuing import Issuer
 from support.afar import free_port
 from support.certificates import Authority
@@ -119,14 +122,15 @@ class Site:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with (
             socket.create_server(("127.0.0.1", 0)) as listener,
+            lend_files(Tls(Path(self.pem), Path(self.pem))) as asking,
             subprocess.Popen(
                 [sys.executable, "-c", f"{script}main()"],
-                pass_fds=[listener.fileno()],
+                pass_fds=(passed := [listener.fileno(), asking.fileno()]),
                 text=True,
                 **pipes,
             ) as process,
         ):
-            settings = [listener.fileno(), self.pem, self.pem, str(self.brokers[0].state)]
+            settings = [*passed, self.pem, self.pem, str(self.brokers[0].state)]
             print(json.dumps(settings), file=process.stdin, flush=True)
             assert process.stdout.readline() == "ready\n", process.stderr.read()
             self.ports.append(listener.getsockname()[1])

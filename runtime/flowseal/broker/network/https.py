@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import socket
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -58,26 +59,48 @@ def _bound(address: Address) -> socket.socket:
         ) from None
 
 
+def lend_files(tls: Tls) -> socket.socket:
+    """A socket on which each message is answered with the two files, until it is closed.
+
+    A renewal replaces the files, so to open them itself the child would need their whole folder.
+    """
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+    def answer() -> None:
+        with ours, suppress(OSError):
+            while ours.recv(1):
+                try:
+                    with tls.cert.open("rb") as cert, tls.key.open("rb") as key:
+                        socket.send_fds(ours, [b"open"], [cert.fileno(), key.fileno()])
+                except OSError as error:
+                    ours.send(str(error.strerror).encode())
+
+    threading.Thread(target=answer, daemon=True).start()
+    return theirs
+
+
 class _Child:
     """It ends at once when its input does, and so with the broker, however that ends."""
 
     def __init__(self, listener: socket.socket, tls: Tls, folder: StateFolder) -> None:
-        self._listener = listener
-        self._settings = [listener.fileno(), str(tls.cert), str(tls.key), str(folder.path)]
+        self._listener, self._tls = listener, tls
+        self._places = str(tls.cert), str(tls.key), str(folder.path)
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> None:
-        self._process = process = await asyncio.create_subprocess_exec(
-            *command_for(_MODULE, import_roots(["flowseal", "grpc", "uvicorn"]), site=True),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            env=_ENVIRONMENT,
-            cwd="/",
-            pass_fds=[self._listener.fileno()],
-            start_new_session=True,
-        )
+        with lend_files(self._tls) as asking:
+            passed = [self._listener.fileno(), asking.fileno()]
+            self._process = process = await asyncio.create_subprocess_exec(
+                *command_for(_MODULE, import_roots(["flowseal", "grpc", "uvicorn"]), site=True),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                env=_ENVIRONMENT,
+                cwd="/",
+                pass_fds=passed,
+                start_new_session=True,
+            )
         assert process.stdin and process.stdout
-        process.stdin.write(json.dumps(self._settings).encode() + b"\n")
+        process.stdin.write(json.dumps([*passed, *self._places]).encode() + b"\n")
         said = b""
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):

@@ -3,6 +3,7 @@
 import os
 import stat
 import struct
+from collections.abc import Iterable
 
 from flowseal.sandbox.forkserver.mounts import DEVICES, PTYS, TTY
 from flowseal.sandbox.forkserver.plan import SCRATCH, View
@@ -23,11 +24,12 @@ SCOPE_SIGNAL = 1 << 1
 OLDEST_ABI = 2
 """The first version forbids moving any file to another folder, which tools need."""
 UNIX_SOCKET_ABI = 9
-_SCOPE_ABI = 6
+_TCP_ABI, _SCOPE_ABI = 4, 6
+_BIND_AND_CONNECT_TCP = 0b11
 _RIGHTS_SINCE_ABI = {OLDEST_ABI: 14, 3: 15, 5: 16, UNIX_SOCKET_ABI: 17}
 
 _READ = EXECUTE | READ_FILE | READ_DIR
-# RESOLVE_UNIX is granted nowhere. It does not apply to sockets made inside the sandbox.
+# A sandbox has RESOLVE_UNIX nowhere. It does not apply to sockets made inside the sandbox.
 _WRITE = ~(MAKE_CHAR | MAKE_BLOCK | IOCTL_DEV | RESOLVE_UNIX)
 _FOR_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
 _CREATE_RULESET_VERSION = 1
@@ -43,12 +45,6 @@ def abi() -> int:
 
 
 def restrict(view: View, version: int, terminals: bool = False) -> None:
-    if version < OLDEST_ABI:
-        raise OSError("this kernel has no Landlock, or only its first version")
-    handled = (1 << max(n for since, n in _RIGHTS_SINCE_ABI.items() if since <= version)) - 1
-    scoped = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= _SCOPE_ABI else 0
-    attributes = struct.pack("QQQ", handled, 0, scoped)
-    ruleset = call("landlock_create_ruleset", attributes, len(attributes), 0)
     writable = [mount.path for mount in view.mounts if mount.access == "write"]
     writable += filter(os.path.isdir, (*SCRATCH, *view.scratch))
     rules = [
@@ -59,10 +55,22 @@ def restrict(view: View, version: int, terminals: bool = False) -> None:
     if terminals:
         given = (f"/proc/self/fd/{number}" for number in range(3) if os.isatty(number))
         rules += [(path, _FOR_FILES) for path in (TTY, PTYS, *given)]
+    allow_only(rules, version)
+
+
+def allow_only(rules: Iterable[tuple[str, int]], version: int, *, tcp: bool = True) -> None:
+    """Each rule is a path, and the rights at and below it."""
+    if version < OLDEST_ABI:
+        raise OSError("this kernel has no Landlock, or only its first version")
+    handled = (1 << max(n for since, n in _RIGHTS_SINCE_ABI.items() if since <= version)) - 1
+    barred = 0 if tcp or version < _TCP_ABI else _BIND_AND_CONNECT_TCP
+    scoped = SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL if version >= _SCOPE_ABI else 0
+    attributes = struct.pack("QQQ", handled, barred, scoped)
+    ruleset = call("landlock_create_ruleset", attributes, len(attributes), 0)
     for path, rights in rules:
         place = os.open(path, os.O_PATH)
         if not stat.S_ISDIR(os.fstat(place).st_mode):
-            rights &= _FOR_FILES
+            rights &= _FOR_FILES | RESOLVE_UNIX
         rule = struct.pack("=Qi", rights & handled, place)
         call("landlock_add_rule", ruleset, _RULE_PATH_BENEATH, rule, 0)
         os.close(place)

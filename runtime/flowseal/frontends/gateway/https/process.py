@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowseal.frontends.gateway.http import listener
+from flowseal.frontends.gateway.https.confinement import confine
 from flowseal.frontends.gateway.https.door import PeoplesDoor
 from flowseal.frontends.gateway.https.tls import Certificate, secured
 from flowseal.messages.errors import UsageError
@@ -19,12 +20,15 @@ from flowseal.places.folders import StateFolder
 
 
 def main() -> None:
-    descriptor, cert, key, state = json.loads(sys.stdin.buffer.readline())
+    descriptor, asking, cert, key, state = json.loads(sys.stdin.buffer.readline())
+    folder = StateFolder(Path(state))
+    if gap := confine(folder.people_socket):
+        _warn(f"the front end for --mcp is only partly confined: {gap}")
     threading.Thread(target=_end_with_the_broker, daemon=True).start()
     # uvicorn drains first, and then raises the signal again.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     try:
-        certificate = Certificate(Path(cert), Path(key), _warn)
+        certificate = Certificate(Path(cert), Path(key), socket.socket(fileno=asking), _warn)
     except UsageError as error:
         print(printable(str(error)), flush=True)
         sys.exit(2)
@@ -33,7 +37,7 @@ def main() -> None:
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     async def serve() -> None:
-        door = PeoplesDoor(StateFolder(Path(state)))
+        door = PeoplesDoor(folder)
         print("ready", flush=True)
         await listener.serve(listening, door, secured(certificate), last_seconds=None)
 

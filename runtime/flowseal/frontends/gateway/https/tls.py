@@ -5,13 +5,16 @@ Left to do this itself, uvicorn would neither see nor count a connection until i
 
 import asyncio
 import asyncio.sslproto
+import socket
 import ssl
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from flowseal.frontends.gateway.http.listener import Bounded
 from flowseal.messages.errors import UsageError
+from flowseal.sandbox import kernel
 
 MAX_CONNECTIONS = 4096
 MAX_HANDSHAKES = 1024
@@ -21,8 +24,11 @@ HANDSHAKE_SECONDS = 10
 class Certificate:
     """Raises a UsageError if the files are bad now. Later, bad ones leave the last pair in use."""
 
-    def __init__(self, cert: Path, key: Path, warn: Callable[[str], None]) -> None:
-        self._cert, self._key, self._warn = cert, key, warn
+    def __init__(
+        self, cert: Path, key: Path, broker: socket.socket, warn: Callable[[str], None]
+    ) -> None:
+        """This process may open neither file, so `broker` answers a byte with both, open."""
+        self._cert, self._key, self._broker, self._warn = cert, key, broker, warn
         self._seen = self._stamps()
         self._context = self._load()
 
@@ -48,7 +54,20 @@ class Certificate:
         context.options |= ssl.OP_NO_RENEGOTIATION
         context.set_alpn_protocols(["http/1.1"])
         try:
-            context.load_cert_chain(self._cert, self._key, password="")  # or it would prompt
+            self._broker.send(b"?")
+            with ExitStack() as files:
+                cause, given, _, _ = socket.recv_fds(self._broker, 1024, 2)
+                opened = [files.enter_context(open(one, "rb")) for one in given]
+                if len(opened) != 2:
+                    raise OSError(0, cause.decode(errors="replace"))
+                # OpenSSL takes only a path, and a file in memory has one that may be opened.
+                copies = [
+                    files.enter_context(open(kernel.memfd_create("pem"), "wb", 0)) for _ in opened
+                ]
+                for file, copy in zip(opened, copies, strict=True):
+                    copy.write(file.read(1 << 20))
+                cert, key = (f"/proc/self/fd/{copy.fileno()}" for copy in copies)
+                context.load_cert_chain(cert, key, password="")  # or it would prompt
         except OSError as error:
             raise UsageError(
                 f"{self._cert} and {self._key} are not a PEM chain and its key, with no "
