@@ -22,6 +22,10 @@ from flowseal.state.folder import make_private
 _LOOK_SECONDS = 30
 
 
+class _NoPolicy(FlowsealError):
+    """The policy does not list the person, or cannot be applied to them."""
+
+
 class People:
     def __init__(self, lifetime: Lifetime) -> None:
         self._own = lifetime
@@ -52,6 +56,21 @@ class People:
             self._left[person] = time.monotonic()
             self._forget_if_gone(person)
 
+    async def erase(self, person: Person, owner: Person) -> int:
+        """In the person's state, even if they can no longer sign in."""
+        own = self._own
+        try:
+            async with self.visit(person) as lifetime:
+                return await retention.erase(lifetime, owner)
+        except _NoPolicy:
+            if str(person) not in await own.state.people.names():
+                raise
+        async with own.use() as broker, self._one_at_a_time:
+            folder = own.folder.of_person(person)
+            state = await own.state.of_person(str(person), folder)
+            is_user = owner == person
+            return await retention.erase_at_rest(broker, state, folder, owner, is_user=is_user)
+
     def _forget_if_gone(self, person: Person) -> None:
         if self._visits[person] or not ((last := self._opening.get(person)) and last.done()):
             return
@@ -64,7 +83,7 @@ class People:
             if last and not (last.cancelled() or last.exception()):
                 await asyncio.shield(last.result().close())  # or two would follow the same files
             if not includes(broker.policy.people.allowed, person):
-                raise FlowsealError(f"{person} may not use this broker (people.allowed).")
+                raise _NoPolicy(f"{person} may not use this broker (people.allowed).")
             await self._make_room(broker.policy.people.max_people)
             folder = own.folder.of_person(person)
             state = await own.state.of_person(str(person), folder)
@@ -75,7 +94,7 @@ class People:
                 logging.getLogger("flowseal").error(
                     "the policy of %s is refused:\n%s", person, error
                 )
-                raise FlowsealError(
+                raise _NoPolicy(
                     "The policy cannot be applied to you. The broker's log says why."
                 ) from None
             lifetime = own.guest(folder, state)

@@ -15,6 +15,7 @@ from flowseal.broker.rpc.personal import PersonalService
 from flowseal.broker.rpc.sign_in import issue_token
 from flowseal.broker.rpc.statuses import Context, refuse_if_stopping, text_in
 from flowseal.broker.sessions import operating
+from flowseal.broker.sessions.retention import erase
 from flowseal.flow import Person
 from flowseal.flow.parties import in_full, includes
 from flowseal.messages.errors import FlowsealError, UsageError
@@ -47,6 +48,16 @@ class AdminService(PersonalService, AdminServicer):
                 return await method(self, request, context)
             async with self._people.visit(_person(named)) as lifetime:
                 return await method(PersonalService(lifetime), request, context)
+
+    async def EraseOwner(
+        self, request: pb.EraseOwnerRequest, context: Context
+    ) -> pb.EraseOwnerResponse:
+        async with self._serving(request.policy_path, context):
+            owner, named = _person(request.owner, "The owner"), text_in(context, metadata.PERSON)
+            erasing = (
+                self._people.erase(_person(named), owner) if named else erase(self._lifetime, owner)
+            )
+            return pb.EraseOwnerResponse(records=await asyncio.shield(erasing))
 
     async def IssuePersonToken(
         self, request: pb.IssuePersonTokenRequest, context: Context
@@ -169,11 +180,11 @@ class AdminService(PersonalService, AdminServicer):
         return pb.StopResponse()
 
 
-def _person(text: str) -> Person:
+def _person(text: str, what: str = "--person") -> Person:
     try:
         return values.person(text)
     except ValueError as error:
-        raise UsageError(f"--person {error}") from None
+        raise UsageError(f"{what} {error}") from None
 
 
 def _usage(usage: Usage) -> pb.Usage:

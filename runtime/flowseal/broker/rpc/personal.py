@@ -1,6 +1,5 @@
 """The part of the admin service that acts on one person's sessions, requests and records."""
 
-import asyncio
 from collections import Counter
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -16,10 +15,9 @@ from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.rpc.statuses import Context, serving
 from flowseal.broker.servers.pins import Change
 from flowseal.broker.sessions import operating
-from flowseal.broker.sessions.retention import erase, free_memory
+from flowseal.broker.sessions.retention import free_memory
 from flowseal.flow import Content, Party, Person, RecordId
 from flowseal.messages.errors import UsageError
-from flowseal.policy import values
 from flowseal.state.consents import Request
 from flowseal.state.log import Entry
 from flowseal.state.questions import Question
@@ -149,16 +147,6 @@ class PersonalService:
                     Entry("consent", records=(shown,), note=note, owners=owners)
                 )
         return pb.ClearPicturesResponse(record_ids=cleared)
-
-    async def EraseOwner(
-        self, request: pb.EraseOwnerRequest, context: Context
-    ) -> pb.EraseOwnerResponse:
-        async with self._serving(request.policy_path, context):
-            try:
-                owner = values.person(request.owner)
-            except ValueError as error:
-                raise UsageError(f"The owner {error}") from None
-            return pb.EraseOwnerResponse(records=await asyncio.shield(erase(self._lifetime, owner)))
 
     def _call(self, question: Question) -> pb.WaitingCall:
         return pb.WaitingCall(

@@ -10,12 +10,14 @@ from functools import partial
 from flowseal.broker.assembly import Broker
 from flowseal.broker.calls.blocks import user_name
 from flowseal.broker.hooks import unrecorded
+from flowseal.broker.journal import Journal
 from flowseal.broker.lifetime import Lifetime
 from flowseal.flow import Person
 from flowseal.messages.errors import FlowsealError
 from flowseal.places.folders import StateFolder
 from flowseal.state import homes
 from flowseal.state.log import Entry
+from flowseal.state.tables import State
 
 PERIOD_SECONDS = 3600
 MOST_CONVERSATIONS = 32  # in memory
@@ -75,28 +77,38 @@ async def _after_expiry(lifetime: Lifetime) -> None:
     await free_memory(lifetime, erased=True)
 
 
-async def _after_erasure(lifetime: Lifetime) -> None:
-    """While nothing of this person's runs."""
-    _remove_unlabelled(lifetime.folder)
-    homes.remove(lifetime.folder)
-    lifetime.broker.declassifier.trim(frozenset(), erased=True)  # in case others use it too
+async def _after_erasure(broker: Broker, folder: StateFolder) -> None:
+    """While nothing runs of the person whose folder it is."""
+    _remove_unlabelled(folder)
+    homes.remove(folder)
+    broker.declassifier.trim(frozenset(), erased=True)  # in case others use it too
 
 
 async def erase(lifetime: Lifetime, owner: Person) -> int:
     """Gives how many of the owner's records had text."""
-    state, trust, count = lifetime.state, lifetime.broker.policy.trust, 0
+    trust, count = lifetime.broker.policy.trust, 0
+    is_user = owner in trust.user or str(owner) == user_name(trust)
 
     async def while_nothing_runs() -> None:
         nonlocal count
-        async with state.transaction():
-            is_user = owner in trust.user or str(owner) == user_name(trust)
-            count = await state.retention.erase(owner, is_user)
-            entry = Entry("erased", note=f"{count} records", owners=(str(owner),))
-            await lifetime.broker.journal.record(entry)
-        await _after_erasure(lifetime)
-        await state.retention.scrub()
+        count = await erase_at_rest(
+            lifetime.broker, lifetime.state, lifetime.folder, owner, is_user=is_user
+        )
 
     await lifetime.restart(while_nothing_runs)
+    return count
+
+
+async def erase_at_rest(
+    broker: Broker, state: State, folder: StateFolder, owner: Person, *, is_user: bool
+) -> int:
+    """In a state that nothing here is using, which need not be this broker's."""
+    async with state.transaction():
+        count = await state.retention.erase(owner, is_user)
+        entry = Entry("erased", note=f"{count} records", owners=(str(owner),))
+        await Journal(state.log).record(entry)
+    await _after_erasure(broker, folder)
+    await state.retention.scrub()
     return count
 
 
@@ -111,7 +123,7 @@ async def _follow(lifetime: Lifetime) -> None:
     if await lifetime.state.retention.is_new_here("expired"):
         await _after_expiry(lifetime)
     if await lifetime.state.retention.is_new_here("erased"):
-        await lifetime.restart(partial(_after_erasure, lifetime))
+        await lifetime.restart(partial(_after_erasure, lifetime.broker, lifetime.folder))
 
 
 async def keep_up(lifetime: Lifetime, *, sweeps_first: bool = False) -> None:
