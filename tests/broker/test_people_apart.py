@@ -3,16 +3,19 @@
 import asyncio
 import os
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from flowseal import FlowsealError
+from flowseal.broker.calls.write_order import WriteOrder
 from flowseal.broker.servers.specs import for_view, specs_for
 from flowseal.flow import Person
 from flowseal.messages.errors import SandboxError
 from flowseal.places.folders import StateFolder
 from flowseal.policy.load import load_policy
 from flowseal.sandbox.launcher import Launcher
+from flowseal.state.sharing import Sharing
 from support.stage import EMILY, MAIL_RULES, ME, SECRET, delivered, each_identity, header
 
 ALICE, BOB = Person("alice@example.org"), Person("bob@example.org")
@@ -141,3 +144,17 @@ def test_a_missing_secret_costs_one_server_and_says_whom_to_ask(stage):
     assert client.call("b_play", scene).text == "fine"
     with pytest.raises(FlowsealError, match=f"{keys / ME}.* Ask the broker's operator"):
         client.call("a_play", scene)
+
+
+async def test_one_persons_backlog_at_a_custodian_does_not_go_before_anothers_write():
+    server, sharing, written = Mock(tools={}, **{"reach.custodians": ["mail"]}), Sharing(), []
+    orders = {person: WriteOrder([server], sharing) for person in (ALICE, BOB)}
+
+    async def write(person):
+        async with orders[person].take(Mock(server=server)) as claim:
+            await claim()
+            written.append(person)
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*map(write, (ALICE, ALICE, ALICE, BOB)))
+    assert written == [ALICE, BOB, ALICE, ALICE]

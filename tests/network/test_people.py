@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from queue import SimpleQueue
 from unittest import mock
@@ -358,6 +360,45 @@ def test_limits_hold_for_each_person_and_so_does_removal(tmp_path):
         assert "may not use this broker" in eventually(lambda: _refusal(ann.agent))
         assert _outcome(stays) == "sent"
         assert len(office.mail.heard) == 3
+
+
+def test_the_operator_erases_the_data_of_somebody_who_may_no_longer_sign_in(tmp_path):
+    url = (server := shared_postgres()).new_database()
+    with running(tmp_path, url) as office:
+        ann, bob, cli = office.newcomer(), office.newcomer(), office.stage.cli
+        ann.reads(), bob.reads()
+        office.stage.write_policy(office.policy(f'allowed = ["{bob.address}"]\n'))
+        office.stage.admin.reload()
+        copies = "SELECT count(*) FROM flowseal.all_records WHERE position('bipolar' IN text) > 0"
+        assert server.ask(url, copies) == "2"
+        assert "Erased 1 " in cli("state", "erase", MARK, "--person", ann.address).stdout
+        assert server.ask(url, copies) == "1"
+        assert cli("state", "erase", MARK, "--everybody").returncode == 0
+        assert server.ask(url, copies) == "0"
+        assert "may not use" in cli("state", "erase", MARK, "--person", EMILY).stderr
+        assert "may not use" in eventually(lambda: _refusal(ann.agent))
+
+
+def test_one_person_cannot_take_every_sandbox_or_push_out_anothers(tmp_path):
+    url, finish = shared_postgres().new_database(), threading.Event()
+    with running(tmp_path, url, more="[broker]\nmax_sandboxes = 4\n") as office:
+        ann, bob, heard = office.newcomer(), office.newcomer(), office.mail.heard
+        bob.reads()
+        office.mail.before_reply = lambda _: finish.wait(60)
+        agents = [office.afar.client(ann.token, name) for name in "abcd"]
+        with ThreadPoolExecutor(4) as pool:
+            calls = []
+            for agent in agents:
+                calls.append(pool.submit(agent.call, "mail_search", {"query": "a"}))
+                eventually(lambda: len(heard) + sum(x.done() for x in calls) == len(calls), 60)
+            try:
+                assert not office.afar.client(bob.token, "new").call("mail_recall").is_error
+            finally:
+                finish.set()
+            assert ["Your share" in x.result().text for x in calls] == [False, False, True, True]
+        for name in "efgh":
+            assert not office.afar.client(ann.token, name).call("mail_recall").is_error
+        assert any(one.sandboxes for one in bob.admin.list_sessions().sessions)
 
 
 def _outcome(client):

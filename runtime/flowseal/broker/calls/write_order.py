@@ -67,6 +67,8 @@ class WriteOrder:
             for server in servers
         }
         self._rooms: WeakKeyDictionary[Session, defaultdict[str, _Room]] = WeakKeyDictionary()
+        # A person takes one place in a custodian's queue, so their backlog holds up nobody else.
+        self._places: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
     async def take(self, call: Call) -> AsyncIterator[Claim]:
@@ -80,7 +82,10 @@ class WriteOrder:
 
         async def claim() -> None:
             while unclaimed:
-                await held.enter_async_context(self._sharing.turn(f"custodian {unclaimed.pop(0)}"))
+                await held.enter_async_context(
+                    self._places[name := f"custodian {unclaimed.pop(0)}"]
+                )
+                await held.enter_async_context(self._sharing.turn(name))
 
         async with AsyncExitStack() as held:
             for name in self._files_of[call.server.name]:

@@ -211,14 +211,26 @@ class Supervisor:
         if self._closed:
             raise Fault(CLOSED)
         most = self._policy.broker.max_sandboxes
-        starting = sum(len(one._starting) for one in self._everybodys)
-        if starting + sum(not r.retired for one in self._everybodys for r in one._watched) >= most:
-            if not (idle := [running for one in self._everybodys for running in one._idle()]):
-                raise Fault(
-                    f"All {most} sandboxes are busy (broker.max_sandboxes), so the call was not "
-                    "made. Try again soon."
-                )
-            min(idle, key=lambda running: running.last_used).end()
+        held = {
+            one: len(one._starting) + sum(not running.retired for running in one._watched)
+            for one in self._everybodys
+        }
+        if not self._policy.people.allowed and sum(held.values()) < most:
+            return
+        idle = {one: one._idle() for one in held}
+        free = most - sum(held[one] - len(idle[one]) for one in held)
+        # Nobody keeps more busy than they leave, so there is room for whoever comes next.
+        if free <= (held[self] - len(idle[self]) if self._policy.people.allowed else 0):
+            which = (
+                f"Your share of the {most} sandboxes is"
+                if free > 0
+                else f"All {most} sandboxes are"
+            )
+            raise Fault(
+                f"{which} busy (broker.max_sandboxes), so the call was not made. Try again soon."
+            )
+        if sum(held.values()) >= most:
+            idle[max(filter(idle.__getitem__, held), key=held.__getitem__)][0].end()
 
     def _end_earlier(self, server: Server) -> None:
         """Nobody says when a conversation ends, so only the latest keep a sandbox."""
