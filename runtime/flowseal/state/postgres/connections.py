@@ -61,6 +61,7 @@ async def connect(url: str, seconds: float, **settings: str) -> Connection:
         "application_name": "flowseal",
         "search_path": "flowseal",
         "default_transaction_isolation": "read committed",
+        "synchronous_commit": "on",  # whatever the server would choose
         "jit": "off",
         # Each statement is planned once, and its plan must last while a small table grows.
         "plan_cache_mode": "force_generic_plan",
