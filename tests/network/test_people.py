@@ -401,6 +401,24 @@ def test_one_person_cannot_take_every_sandbox_or_push_out_anothers(tmp_path):
         assert any(one.sandboxes for one in bob.admin.list_sessions().sessions)
 
 
+def test_one_persons_large_calls_cannot_fill_the_brokers_memory(office, ann, bob):
+    finish, large = threading.Event(), HELLO | {"body": "a" * (30 << 20)}
+    office.mail.before_reply = lambda _: finish.wait(120)
+    outcomes = SimpleQueue()
+    with closing(Link(Access("work", remote=office.afar.remote(ann.token)))) as link:
+        try:
+            link.start(pb.METHOD_CALL_TOOL, "mail_send_mail", HELLO, lambda _: None, None)
+            eventually(lambda: office.mail.heard)  # The others wait for this one.
+            for _ in range(5):
+                link.start(pb.METHOD_CALL_TOOL, "mail_send_mail", large, outcomes.put, None)
+            assert b"128 MiB of calls" in outcomes.get(timeout=60).result_json
+            assert outcomes.empty()
+            assert bob.reads()
+        finally:
+            link.close()
+            finish.set()
+
+
 def _outcome(client):
     try:
         return client.call("mail_send_mail", HELLO).text

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, contextmanager
 from flowseal.messages.errors import SessionRevoked, TooMany
 
 MAX_OPEN = 256  # requests and streams, of one person
+MAX_CALLS_BYTES = 128 << 20  # of one person's calls in flight
 FAILURES_A_SECOND = 32
 MAX_SIGNING_IN = 1024
 _REMEMBERED = 100_000  # credentials, and people's rates
@@ -37,21 +38,24 @@ class Rates:
 
 
 class OpenRequests:
-    def __init__(self) -> None:
+    def __init__(self, most: int = 0, what: str = "") -> None:
+        """By default each counts as one, up to MAX_OPEN."""
+        self._most = most or MAX_OPEN
+        self._what = what or f"{MAX_OPEN} clients or requests open here. Close some"
         self._open: Counter[Hashable] = Counter()
 
     def __contains__(self, who: Hashable) -> bool:
         return who in self._open
 
     @contextmanager
-    def one_more(self, who: Hashable) -> Iterator[None]:
-        if self._open[who] >= MAX_OPEN:
-            raise TooMany(f"You have {MAX_OPEN} clients or requests open here. Close some.")
-        self._open[who] += 1
+    def one_more(self, who: Hashable, size: int = 1) -> Iterator[None]:
+        if self._open[who] + size > self._most:
+            raise TooMany(f"You may have {self._what}.")
+        self._open[who] += size
         try:
             yield
         finally:
-            self._open[who] -= 1
+            self._open[who] -= size
             if not self._open[who]:
                 del self._open[who]
 

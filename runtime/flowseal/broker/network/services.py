@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from flowseal.broker.lifetime import Lifetime
@@ -61,6 +61,10 @@ class RemoteAgent(AgentService):
         super().__init__(visit.lifetime, hooks)
         self._visit, self._callers = visit, callers
         self._renewed = ""  # a credential that the stream has sent since it began
+
+    def _room_for(self, request: agent_pb2.CallRequest) -> AbstractContextManager[None]:
+        size = 1 + len(request.name) + len(request.arguments_json)
+        return self._callers.bytes_in_flight.one_more(self._visit.guest, size)
 
     def _told(self, error: FlowsealError) -> str:
         return told(error)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 
 import grpc
@@ -216,6 +217,9 @@ class AgentService(AgentServicer):
         async for message in incoming:
             yield message
 
+    def _room_for(self, request: pb.CallRequest) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def _told(self, error: FlowsealError) -> str:
         return str(error)
 
@@ -247,13 +251,14 @@ class AgentService(AgentServicer):
         if method is None:
             return _encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
         try:
-            name, arguments = request.name, _arguments(request)
-            await self._hooks.catch_up()
-            session = await self._session_of(bearer, request, arguments)
-            if follower:
-                follower.sessions[session.name] = session
-            async with self._lifetime.use(session) as broker:
-                reply = await broker.router.route(session, method, name, arguments, on_progress)
+            with self._room_for(request):
+                name, arguments = request.name, _arguments(request)
+                await self._hooks.catch_up()
+                session = await self._session_of(bearer, request, arguments)
+                if follower:
+                    follower.sessions[session.name] = session
+                async with self._lifetime.use(session) as broker:
+                    reply = await broker.router.route(session, method, name, arguments, on_progress)
             result = _encoded(request.id, reply)
             if len(result.result_json) > MAX_MESSAGE_BYTES:
                 raise FlowsealError(f"The result is {_OVERSIZED}.")
