@@ -110,7 +110,7 @@ async def open_broker(
         parts.push_async_callback(images.close)
         labelling = Labelling(policy, state, holdings, files, declassifier, images)
         gate = variation.gate(policy, state, declassifier, labelling, journal)
-        write_order = WriteOrder(policy.servers.values(), state.sharing)
+        write_order = WriteOrder(policy.servers.values(), state)
         integrity = Integrity(policy, state, catalog.described)
         pipeline = Pipeline(
             *(policy.trust, state, supervisor, gate, integrity, holdings, files),

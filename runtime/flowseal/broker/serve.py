@@ -197,6 +197,7 @@ async def _listen(
     folder, hooks, people = lifetime.folder, HookService(lifetime), People(lifetime)
     with suppress(FlowsealError):  # the first decision tries again
         await hooks.catch_up()
+    sockets.callback(asyncio.create_task(hooks.keep_up()).cancel)
     sign_in, admin, agent = (grpc.aio.server(options=SIZES) for _ in range(3))
     add_SignInServicer_to_server(SignInService(lifetime), sign_in)
     add_AdminServicer_to_server(AdminService(lifetime, people), admin)

@@ -243,7 +243,8 @@ class Sessions:
     async def delete_unused(self, before: float) -> None:
         """Those that hold nothing and have no token, so that nothing is lost with them."""
         lacks = "NOT EXISTS (SELECT 1 FROM {} WHERE session = sessions.id)".format
-        kept = " AND ".join(map(lacks, ("taint", "tokens", "blocks", "question_sessions")))
+        tables = "taint", "tokens", "blocks", "question_sessions", "deposits"
+        kept = " AND ".join(map(lacks, tables))
         async with self._database.transaction():
             spared = [*(one.id for one in self._loaded.values()), *homes.sessions(self._folder)]
             await self._database.run(

@@ -33,6 +33,9 @@ class Stores:
         self._watched = f"watched {self._host}".strip()
         self._last = 0  # of the holdings that were read
         self.twins: dict[str, set[str]] = {}  # the folders that each other host shares with us
+        # What only their rows may say. Disks cloned from one image pass for the same, so each host
+        # stores and drops its own rows, and a mistake can only add labels.
+        self.borrowed: set[tuple[Store, RecordId]] = set()
 
     async def load(self) -> dict[Store, set[RecordId]]:
         """For a broker that starts. The arguments of earlier calls are gone, and never cleared.
@@ -61,15 +64,15 @@ class Stores:
         rows = await database.run(query, last, ["", self._host, *twins])
         self.twins, self._last = twins, max((row[0] for row in rows), default=last)
         held: dict[Store, set[RecordId]] = {}
+        if anew:
+            self.borrowed.clear()
         for _, host, store, record in rows:
-            if host not in twins or host in self._hosts_of(_read(store)):
-                held.setdefault(_read(store), set()).add(record)
+            if host in twins:
+                if not any(share_data(path_of(_read(store)), top) for top in twins[host]):
+                    continue
+                self.borrowed.add((_read(store), record))
+            held.setdefault(_read(store), set()).add(record)
         return held
-
-    def _hosts_of(self, store: Store) -> list[str]:
-        path = path_of(store)
-        twins = (h for h, tops in self.twins.items() if any(share_data(path, x) for x in tops))
-        return [self._host, *twins]
 
     async def hold(self, held: Iterable[tuple[Store, RecordId]]) -> None:
         if rows := [(_stored(one), r, self._host if is_path(one) else "") for one, r in held]:
@@ -78,7 +81,7 @@ class Stores:
             self._database.announce("holdings")
 
     async def drop(self, files: Iterable[Store]) -> None:
-        if rows := [(_stored(one), host) for one in files for host in self._hosts_of(one)]:
+        if rows := [(_stored(one), self._host) for one in files]:
             await self._database.run_each("DELETE FROM holdings WHERE store = ? AND host = ?", rows)
             if self.twins:
                 self._database.announce("stores")

@@ -14,7 +14,7 @@ from flowseal.broker.calls.channels import Call
 from flowseal.flow.stores import share_data
 from flowseal.policy.model import Server
 from flowseal.state.sessions import Session
-from flowseal.state.sharing import Sharing
+from flowseal.state.tables import State
 
 Claim = Callable[[], Awaitable[None]]
 
@@ -52,18 +52,51 @@ class _Room:
             self._queue.popleft()
 
 
+class _SharedFiles:
+    """Keeps the brokers that see one folder from changing it while a server attaches its files."""
+
+    def __init__(self, state: State, server: str) -> None:
+        self._state, self._name = state, f"files of {server}"
+        self._writers, self._theirs = 0, AsyncExitStack()  # one turn for all those at this host
+
+    @asynccontextmanager
+    async def attaching(self) -> AsyncIterator[None]:
+        state = self._state
+        async with state.turn(self._name), AsyncExitStack() as held:
+            for host in list(state.stores.twins):
+                await held.enter_async_context(state.turn(f"{self._name} at {host}"))
+            yield
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        async with self._state.turn(self._name):
+            if not self._writers:
+                turn = self._state.turn(f"{self._name} at {self._state.sharing.host}")
+                await self._theirs.enter_async_context(turn)
+            self._writers += 1
+        try:
+            yield
+        finally:
+            self._writers -= 1
+            if not self._writers:
+                await self._theirs.aclose()
+
+
 class WriteOrder:
-    def __init__(self, servers: Collection[Server], sharing: Sharing) -> None:
-        self._sharing = sharing
+    def __init__(self, servers: Collection[Server], state: State) -> None:
+        self._sharing, self._stores = state.sharing, state.stores
         # While a server attaches files, no server that can write them runs a call.
         attaching = [
             s for s in servers if any(r.attaches for t in s.tools.values() for r in t.variants)
         ]
         self._files = {server.name: _Room() for server in attaching}
+        self._shared = {server.name: _SharedFiles(state, server.name) for server in attaching}
         self._files_of = {
-            server.name: [
-                one.name for one in attaching if one is server or _can_change(server, one)
-            ]
+            server.name: {
+                one.name: can_change
+                for one in attaching
+                if (can_change := _can_change(server, one)) or one is server
+            }
             for server in servers
         }
         self._rooms: WeakKeyDictionary[Session, defaultdict[str, _Room]] = WeakKeyDictionary()
@@ -88,9 +121,14 @@ class WriteOrder:
                 await held.enter_async_context(self._sharing.turn(name))
 
         async with AsyncExitStack() as held:
-            for name in self._files_of[call.server.name]:
+            for name, can_change in self._files_of[call.server.name].items():
                 alone = name == call.server.name and may_attach(call)
                 await held.enter_async_context(self._files[name].enter(alone=alone))
+                if self._stores.twins and (alone or can_change):
+                    shared = self._shared[name]
+                    await held.enter_async_context(
+                        (shared.attaching if alone else shared.writing)()
+                    )
             if call.server.custodians:
                 # The sandbox comes first, so that waiting for one's own reads holds up nobody else.
                 room = self._rooms.setdefault(call.session, defaultdict(_Room))[call.server.name]

@@ -24,6 +24,7 @@ MAX_CONNECTIONS = 256
 MAX_LINE_BYTES = MAX_MESSAGE_BYTES
 MAX_BYTES_BEING_READ = 8 * MAX_LINE_BYTES
 READ_SECONDS = 10
+_LOOK_SECONDS = 0.25
 
 _PASSED_BY = (HookEvent.KIND_NONE, HookEvent.KIND_GATEWAY)
 
@@ -70,6 +71,14 @@ class HookService:
                     unrecorded.set_aside(file)
                 else:
                     file.unlink(missing_ok=True)
+
+    async def keep_up(self) -> None:
+        """Other brokers' decisions need what was left here too, and none may come to this one."""
+        while self._lifetime.state.sharing.is_shared:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not self._lifetime.trouble:
+                with suppress(FlowsealError, OSError):
+                    await self.catch_up()
 
     async def _decide(self, event: HookEvent, bound: Session | None, speaks: bool) -> HookAnswer:
         lifetime, origin = self._lifetime, event.origin

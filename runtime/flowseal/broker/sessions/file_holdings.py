@@ -60,6 +60,8 @@ class FileHoldings:
         self._unsaved = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._identities: dict[str, str] = {}  # of the folders, as last noted
+        # Changes by sandboxes that may have read what another broker's had only just written.
+        self._ahead_of_news: dict[object, tuple[Holder, set[Store]]] = {}
 
     async def start(self, servers: Collection[Server]) -> None:
         await self._note_folders({path for one in servers for path in folders_of(one.reach)})
@@ -156,7 +158,8 @@ class FileHoldings:
         if (reader := self._traced.get(holder)) is None:
             return
         self._look(refresh=True)
-        self._give_to_kept(but=reader)
+        # Another broker's reader comes unannounced.
+        self._give_to_kept(but=None if self._state.stores.twins else reader)
         if self._holdings.by_file or not self._holdings.is_settled or self._state.stores.twins:
             self._apply([Touch(path, file_at(path)) for path in self._kept(reader)], [reader])
         asyncio.get_running_loop().call_soon(self._look_between_calls)
@@ -204,6 +207,11 @@ class FileHoldings:
     async def _save(self, *, stopped: bool = False) -> None:
         """Also notes up to when all changes are accounted for. A crash is judged from there."""
         moment, roots = self._looked_at, set(self._watcher.roots)
+        if changes := dict(self._ahead_of_news):
+            await self._state.catch_up()
+            for key, change in changes.items():
+                if self._ahead_of_news.pop(key, None):
+                    self._holdings.give(*change)
         notes = self._note_is_due and self._holdings.clearing.is_settled
         await self._holdings.save()
         if notes:
@@ -272,6 +280,8 @@ class FileHoldings:
             gained = sum(holdings.take(t.holder, stores) for t, stores in read.items()) > 0
         for traced, stores in changed.items():
             traced.holder.changes += bool(stores)
+            if stores and self._state.stores.twins:
+                self._ahead_of_news[object()] = traced.holder, stores
 
     def _changed_by(self, traced: _Traced, touches: list[Touch]) -> set[Store]:
         stores = set()

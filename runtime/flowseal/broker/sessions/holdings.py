@@ -26,6 +26,8 @@ class Holder(Memory):
     """One sandbox, with the stores that it can use unseen."""
 
     sources: set[Store] = field(default_factory=set)
+    # Files that are sources only until it is known what other brokers had put there.
+    just_read: set[Store] = field(default_factory=set)
     targets: set[Store] = field(default_factory=set)  # files and folders that are not watched
     writing: Collection[Store] = ()  # the custodians of the write in flight
     can_change_files: bool = False
@@ -136,7 +138,8 @@ class Holdings:
     def take(self, holder: Holder, files: Set[Store]) -> bool:
         """Whether it has gained anything by reading these."""
         had = len(holder.records), len(holder.deposits)
-        if self._state.stores.twins:  # What another broker has put there may be known only later.
+        if self._state.stores.twins:
+            holder.just_read |= {one for one in files if one[len(FILES) :] not in holder.sources}
             holder.sources |= files
         for file in files:
             holder.records.update(self.by_file.get(file, ()))
@@ -158,6 +161,9 @@ class Holdings:
         for store in stores if records else ():
             held = self._table_of(store).setdefault(store, set())
             self._unsaved.update((store, record) for record in records if record not in held)
+            if borrowed := self._state.stores.borrowed:
+                self._unsaved |= (now_ours := borrowed & {(store, record) for record in records})
+                borrowed -= now_ours
             held.update(records)
 
     def files(self) -> set[Store]:
@@ -221,7 +227,13 @@ class Holdings:
             found = holder.deposits | self._deposits_in(sources)
             return [deposit for deposit in found if deposit.backlog.session is not but]
 
+        read, holder.just_read = holder.just_read, set()
         await self.wait_for_others(holder, frozenset(), but)
+        if read and not self._elsewhere.at_stake(read):
+            holder.records |= self._records_in(read)
+            holder.sources -= read - holder.just_read
+        else:
+            holder.just_read |= read
         await self.clearing.wait_for(uncleared())
         held = holder.records | self._records_in(sources) | self.clearing.at_stake(uncleared())
         return held - self._swayed

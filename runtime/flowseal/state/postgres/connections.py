@@ -96,6 +96,8 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError):
         is_plain = type(error).__module__ == "builtins" and error.errno and error.errno > 0
         return os.strerror(error.errno or 0) if is_plain else error.strerror or "no connection"
+    if isinstance(error, asyncpg.InternalClientError):  # as when the server is hanging up
+        return "the connection was lost"
     if isinstance(error, asyncpg.DataError):
         return "a value cannot be stored"
     return str(error).partition("\n")[0]

@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.state.database import StateError
@@ -36,6 +37,10 @@ WITH gone AS (DELETE FROM brokers WHERE expires < clock_timestamp() OR claim = $
 SELECT pg_terminate_backend(pid) FROM gone JOIN pg_stat_activity
 ON application_name = 'flowseal ' || id AND datname = current_database() AND usename = current_user
 """
+_AT_WORK = (
+    "SELECT FROM pg_stat_activity WHERE pid = ANY($1) AND (state NOT LIKE 'idle%' "
+    "OR state_change > clock_timestamp() - make_interval(secs => $2))"
+)
 _RIVALS = "SELECT id, expires FROM brokers WHERE expires > clock_timestamp() AND id != $1 AND "
 _OTHER_POLICY = (
     "Another broker on this database serves a different policy. Give every broker the same file, "
@@ -76,6 +81,8 @@ class Lease(Sharing):
         self._speaking = asyncio.Lock()  # on our own connection, in order
         self._open: dict[Connection, int | None] = {}  # each with the person that it is set to
         self._idle: list[Connection] = []
+        self._lent: dict[Connection, float] = {}  # and since when
+        self._backends: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
         self._room = asyncio.Semaphore(MOST_CONNECTIONS)
         self._fenced: set[asyncio.Timeout] = set()
         self._renewing: asyncio.Task[None] | None = None
@@ -180,10 +187,18 @@ class Lease(Sharing):
                         self._hold_until(asked + 0.9 * self._seconds)
                         if renewed[0][0]:
                             await self.ask(_CUT_OFF, None)
+                        if await self._has_a_silent_connection():
+                            raise TimeoutError
                         if self.on_renewal:
                             await self.on_renewal()
                         continue
                 self.lose("it does not answer")
+
+    async def _has_a_silent_connection(self) -> bool:
+        """A firewall may drop one alone, and our turns would then be held while it is awaited."""
+        due = _now() - self._seconds
+        late = [self._backends.get(one, 0) for one, since in self._lent.items() if since < due]
+        return bool(late) and len(await self.ask(_AT_WORK, late, self._seconds)) < len(late)
 
     # Statements about the brokers.
 
@@ -284,9 +299,11 @@ class Lease(Sharing):
             while self._idle and self._idle[-1].is_closed():
                 del self._open[self._idle.pop()]
             connection = self._idle.pop() if self._idle else await self._connect()
+            self._lent[connection] = _now()
             if self._open.get(connection) != person:
                 self._open[connection] = None
-                await connection.execute(f"SET flowseal.person TO {person:d}")
+                query = "SELECT pg_backend_pid(), set_config('flowseal.person', $1, false)"
+                self._backends[connection] = await connection.fetchval(query, str(person))
             self.check()
             if number != self.number:
                 raise StateError(_worded("the connection was lost"))
@@ -295,6 +312,7 @@ class Lease(Sharing):
             self._room.release()
             if connection:
                 self._open.pop(connection, None)
+                self._lent.pop(connection, None)
                 connection.terminate()
             if isinstance(error, FAILURES):
                 raise StateError(self.trouble or _worded(cause_of(error))) from None
@@ -318,6 +336,7 @@ class Lease(Sharing):
 
     def take_back(self, connection: Connection) -> None:
         self._room.release()
+        self._lent.pop(connection, None)
         if connection in self._open:
             self._idle.append(connection)
 
