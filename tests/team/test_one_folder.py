@@ -126,3 +126,20 @@ def test_a_file_keeps_its_label_when_the_host_that_first_wrote_it_finds_it_gone(
         pair.a.start().stop()
         kept.rename(secret)
         assert inherits(pair.b.start(), secret)
+
+
+def test_a_broker_that_dies_in_a_write_taints_only_the_files_that_have_changed(new_pair):
+    with new_pair(lease_seconds=6) as pair:
+        plain, secret = pair.notes / "plain", pair.notes / "secret"
+        plain.write_text(HARMLESS)
+        pair.reads(writer := pair.a.client("writer"))
+        for _ in range(2):  # The second notes that all until the first is accounted for.
+            pair.a.client("other").call("files_recall")
+        # The broker stores nothing after its pledge, as if it had died just then.
+        pair.a.sql("ALTER TABLE all_holdings ADD CONSTRAINT closed CHECK (false) NOT VALID")
+        writer.call("files_write_file", {"path": str(secret), "text": SECRET})
+        pair.a.kill()
+        pair.a.sql("ALTER TABLE all_holdings DROP CONSTRAINT closed")
+        assert secret.read_text() == SECRET and not pair.a.sql("SELECT * FROM holdings")
+        eventually(lambda: pair.b.admin.status().brokers == 1, 60)
+        assert inherits(pair.b, secret) and not inherits(pair.b, plain)

@@ -30,7 +30,6 @@ class Pledge(NamedTuple):
 class Stores:
     def __init__(self, database: Database) -> None:
         self._database, self._host = database, database.sharing.host
-        self._watched = f"watched {self._host}".strip()
         self._last = 0  # of the holdings that were read
         self.twins: dict[str, set[str]] = {}  # the folders that each other host shares with us
         # What only their rows may say. Disks cloned from one image pass for the same, so each host
@@ -123,15 +122,15 @@ class Stores:
             self._database.announce("stores")
         return is_new
 
-    async def watched(self) -> tuple[list[str], int, bool]:
+    async def watched(self, host: str = "") -> tuple[list[str], int, bool]:
         """The folders, when all changes there were accounted for, and whether no tool ran after."""
-        stored = await Settings(self._database).get(self._watched)
+        stored = await Settings(self._database).get(_watched_at(host or self._host))
         roots, nanoseconds, stopped = json.loads(stored) if stored else ([], 0, True)
         return roots, nanoseconds, stopped
 
     async def note_watched(self, roots: Iterable[str], nanoseconds: int, stopped: bool) -> None:
         noted = json.dumps([sorted(roots), nanoseconds, stopped])
-        await Settings(self._database).put(self._watched, noted)
+        await Settings(self._database).put(_watched_at(self._host), noted)
 
     async def forget(self) -> None:
         for table in ("holdings", "deposits"):
@@ -141,6 +140,10 @@ class Stores:
 
 def identity_of(folder: str) -> str:
     return f"{os.statvfs(folder).f_fsid} {os.stat(folder).st_ino}"
+
+
+def _watched_at(host: str) -> str:
+    return f"watched {host}".strip()
 
 
 def _stored(store: Store) -> str | bytes:

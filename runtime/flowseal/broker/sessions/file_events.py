@@ -237,7 +237,7 @@ def perhaps_changed(path: str) -> Touch:
     """
     with suppress(OSError):
         if os.major((status := os.lstat(path)).st_dev):
-            return replace(changed(path), changed=_changed_at(status))
+            return replace(changed(path), changed=changed_at(status))
     return changed(path)
 
 
@@ -250,13 +250,13 @@ def changed_since(roots: Iterable[str], moment: int, names: Container[str]) -> I
     while waiting:
         with suppress(OSError):
             status = os.lstat(path := waiting.pop())
-            if _changed_at(status) >= moment or os.path.basename(path) in names:
+            if changed_at(status) >= moment or os.path.basename(path) in names:
                 yield changed(path)
             if stat.S_ISDIR(status.st_mode):
                 waiting += (os.path.join(path, name) for name in os.listdir(path))
 
 
-def _changed_at(status: os.stat_result) -> int:
+def changed_at(status: os.stat_result) -> int:
     """The latest that it can have been: some file systems round down by up to two seconds."""
     return status.st_ctime_ns + (0 if status.st_ctime_ns % 10**9 else 2 * 10**9)
 
