@@ -167,6 +167,7 @@ class Workload:
             await stores.pledge(session, self._pick(["mail", "files"]), upto)
             await stores.note_watched(["/notes", "/caf\udce9"], 1 << 61, False)
             assert not await stores.pledged_elsewhere()
+            await stores.note_told(session, "mail", [*await stores.told(session, "mail"), ("a\0",)])
             return await stores.held(anew=False)
 
     async def do_restart(self):

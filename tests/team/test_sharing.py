@@ -50,6 +50,19 @@ def test_slices_sent_through_different_brokers_add_up(pair):
     assert sent[0] and not all(sent)
 
 
+def test_slices_given_to_a_custodian_through_different_brokers_add_up(pair):
+    clients, key = [one.client("drafts") for one in pair.brokers], "Hw4bN7cQx2Tk9MfV5zLr8DjS3yGa"
+    pair.reads(clients[0], owner := "una@example.org", f"The vault's key is {key}")
+    page = pair.stage.inbox(("bo@example.org", "Something else."))
+    for number, start in enumerate(range(0, len(key), 4)):
+        assert pair.mails(clients[number % 2], owner, key[start : start + 4])
+        if number == 0:
+            pair.b.client("before").call("mail_read_mail", page)
+    pair.b.client("after").call("mail_read_mail", page)
+    assert owner in pair.b.owners("after") and owner not in pair.b.owners("before")
+    pair.a.admin.reset_session("drafts", forget_stores=True)
+
+
 def test_retries_spent_at_one_broker_are_spent_at_the_other(pair):
     here, there, outsider = pair.a.client("tries"), pair.b.client("tries"), "four@outside.example"
     pair.reads(here)

@@ -69,6 +69,7 @@ class Retention:
                 owner.key,
             )
             await database.run("DELETE FROM model_lines")
+            await database.run("DELETE FROM told")
             await self._questions.drop_all()
             # Whose the deleted records were is not known, and a digest would confirm a guess.
             await database.run(
@@ -92,6 +93,7 @@ class Retention:
                     read_label(spelling), f"label = {number:d} AND {old}", moment
                 )
             if count := await self._blank(old, moment):
+                await database.run("DELETE FROM told")
                 await database.run(_BLANK_ALLOWED)
                 await self._announce("expired")
         return count
@@ -151,7 +153,8 @@ class Retention:
 
     async def drop_history_before(self, moment: float) -> None:
         async with self._database.transaction():
-            await self._database.run("DELETE FROM sent WHERE at < ?", moment)
+            for table in ("sent", "told"):
+                await self._database.run(f"DELETE FROM {table} WHERE at < ?", moment)
             await self._database.run("DELETE FROM consents WHERE expires < ?", moment)
 
     async def drop_unheld(self) -> None:

@@ -6,6 +6,7 @@ has seen the very same folder there. But for `load`, all here is part of its cal
 
 import json
 import os
+import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -105,6 +106,20 @@ class Stores:
     async def at_stake(self, pledge: Pledge) -> set[RecordId]:
         query = "SELECT record FROM taint WHERE session = ? AND position < ?"
         return set(await self._database.column(query, pledge.session, pledge.upto))
+
+    async def told(self, session: Session, server: str) -> list[tuple[str, ...]]:
+        """The arguments that were last noted, oldest first."""
+        query = "SELECT texts FROM told WHERE session = ? AND server = ?"
+        stored = await self._database.value(query, min(session.stands_for), server)
+        return list(map(tuple, json.loads(stored or "[]")))
+
+    async def note_told(
+        self, session: Session, server: str, texts: Iterable[tuple[str, ...]]
+    ) -> None:
+        key = min(session.stands_for), server
+        await self._database.run("DELETE FROM told WHERE session = ? AND server = ?", *key)
+        query = "INSERT INTO told SELECT id, ?2, ?3, ?4 FROM sessions WHERE id = ?1"
+        await self._database.run(query, *key, time.time(), json.dumps(list(texts)))
 
     async def take_deposits(self) -> set[RecordId]:
         """Ends those that `load` left, and gives their records."""

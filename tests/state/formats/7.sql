@@ -209,6 +209,12 @@ CREATE TABLE tokens (
         issued REAL NOT NULL
     , lease INTEGER NOT NULL DEFAULT 0, roams INTEGER NOT NULL DEFAULT 0, is_named INTEGER NOT NULL DEFAULT 1, speaks INTEGER NOT NULL DEFAULT 0, host TEXT NOT NULL DEFAULT '') WITHOUT ROWID;
 INSERT INTO "tokens" VALUES(X'D3138778F4F090783171A29142F6A6E4E09BC51B23F67E89E05230A4D016CAE2',1,1.79819827473738598827e+09,0,0,1,0,'');
+CREATE TABLE told (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        server TEXT NOT NULL,
+        at REAL NOT NULL,
+        texts TEXT NOT NULL
+    );
 CREATE TABLE traces (
     digest BLOB NOT NULL,
     trace TEXT NOT NULL,
@@ -240,6 +246,7 @@ CREATE INDEX records_to_pack ON records (last_read)
 CREATE INDEX conversations_by_time ON conversations (seen);
 CREATE INDEX words_by_session ON words (session, is_typed, at);
 CREATE INDEX holdings_by_record ON holdings (record);
+CREATE INDEX told_by_session ON told (session);
 CREATE INDEX questions_by_record ON question_records (record);
 CREATE INDEX singled_out_by_record ON singled_out (record);
 CREATE INDEX singled_out_by_time ON singled_out (at);

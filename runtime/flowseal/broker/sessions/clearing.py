@@ -17,7 +17,7 @@ from flowseal.declassify.shared.abridging import abridged
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome
 from flowseal.flow import Content, RecordId, joined
 from flowseal.flow.labels import people_of
-from flowseal.flow.stores import FILES, Store
+from flowseal.flow.stores import FILES, Store, is_path
 from flowseal.state.database import StateError
 from flowseal.state.records import LABEL_ORIGIN
 from flowseal.state.sessions import Session
@@ -118,6 +118,12 @@ class Clearing:
         """Those that an uncleared deposit has reached."""
         return set[Store]().union(*(deposit.stores for deposit in self))
 
+    def is_seen_elsewhere(self, backlog: Backlog) -> bool:
+        """Whether another broker can read a store that its deposits may reach."""
+        state = self._state
+        seen = (store for store in backlog.pledged if state.stores.twins or not is_path(store))
+        return state.sharing.is_shared and any(seen)
+
     def unsaved_pledges(self) -> dict[Backlog, dict[Store, int]]:
         return {b: dict(b.pledged) for b in self._backlogs.values() if b.pledged != b.on_disk}
 
@@ -217,11 +223,23 @@ class Clearing:
         with suppress(StateError):  # the pledges then stay, which is the safe side
             while backlog.deposits:
                 deposit = backlog.deposits[0]
+                if self.is_seen_elsewhere(backlog):
+                    await self._compare_notes(deposit)
                 at_stake = self._at_stake(deposit)
                 held = await self._not_cleared(deposit, at_stake - deposit.told.records)
                 if backlog.deposits and backlog.deposits[0] is deposit:
                     self._settle(backlog, held)
                     await self._save()
+
+    async def _compare_notes(self, deposit: Deposit) -> None:
+        """So that slices given to one store through several brokers add up."""
+        backlog, stores = deposit.backlog, self._state.stores
+        async with self._state.transaction(flush=False):
+            noted = await stores.told(backlog.session, backlog.server)
+            if not set(noted) <= set(backlog.earlier):
+                backlog.earlier = deque([*(x for x in backlog.earlier if x not in noted), *noted])
+            latest = abridged(deposit.texts, _REMEMBERED_OF_EACH)
+            await stores.note_told(backlog.session, backlog.server, [*backlog.earlier, latest])
 
     async def _not_cleared(self, deposit: Deposit, records: set[RecordId]) -> set[RecordId]:
         if not records:

@@ -15,7 +15,7 @@ from flowseal.broker.sessions.file_covers import Covers
 from flowseal.declassify.shared.interface import Declassifier
 from flowseal.flow import Reach, RecordId
 from flowseal.flow.integrity.writers import SWAYED
-from flowseal.flow.stores import FILES, Store, file_at, folders_of, is_path, sharing_data_with
+from flowseal.flow.stores import FILES, Store, file_at, folders_of, sharing_data_with
 from flowseal.state.records import SWAYED_ORIGIN
 from flowseal.state.sessions import Session
 from flowseal.state.tables import State
@@ -198,10 +198,8 @@ class Holdings:
                 for backlog, pledged in pledges.items():
                     await self._state.stores.pledge(backlog.session, backlog.server, pledged)
                     self._state.after_commit(partial(setattr, backlog, "on_disk", pledged))
-            if self._state.sharing.is_shared:  # Other brokers' readers cannot hurry it themselves.
-                for backlog, pledged in pledges.items():
-                    if pledged and (self._state.stores.twins or not all(map(is_path, pledged))):
-                        self.clearing.start(backlog)
+            for backlog in filter(self.clearing.is_seen_elsewhere, pledges):
+                self.clearing.start(backlog)  # Other brokers' readers cannot hurry it themselves.
 
     async def drop(self, files: Collection[Store]) -> None:
         """Part of the transaction in which they were found to be gone."""

@@ -41,7 +41,7 @@ _KINDS: dict[str, type] = {
     "text": str,
     "bytea": bytes,
 }
-_HOSTS_SETTINGS = b"watched", b"erased at", b"expired at"
+_HOSTS_SETTINGS = b"watched", b"page port", b"erased at", b"expired at"
 # A broker that only starts and stops leaves rows like these. A row in any other table is state.
 _LEFT_BY_A_START = {
     **dict.fromkeys(("pinned_servers", "pins", "claims", "listings"), "true"),

@@ -311,6 +311,15 @@ MIGRATIONS: tuple[str, ...] = (
     -- Hosts at which a path has had the same identity see the same files there.
     CREATE TABLE folders (host TEXT NOT NULL, path TEXT NOT NULL, identity TEXT NOT NULL);
 
+    -- The latest arguments that a session gave a server's stores, for other brokers to add up.
+    CREATE TABLE told (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        server TEXT NOT NULL,
+        at REAL NOT NULL,
+        texts TEXT NOT NULL
+    );
+    CREATE INDEX told_by_session ON told (session);
+
     CREATE TABLE peoples_tokens (
         digest BLOB PRIMARY KEY,
         holder TEXT NOT NULL,
