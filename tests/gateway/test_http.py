@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from flowseal.frontends.gateway.http.clients import MAX_SESSIONS
 from flowseal.frontends.gateway.http.listener import MAX_CONNECTIONS
-from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT
+from flowseal.frontends.gateway.in_flight import MAX_IN_FLIGHT
 from support.peers import REVISIONS
 from support.peers.home import FLOWSEAL, Home
 from support.rig import eventually

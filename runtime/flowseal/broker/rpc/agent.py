@@ -9,10 +9,10 @@ from functools import cache, partial
 import grpc
 
 from flowseal.broker.calls import privacy_tools
-from flowseal.broker.calls.blocks import Refusal
 from flowseal.broker.calls.channels import BadCall, Method
 from flowseal.broker.calls.replies import Reply, failure
 from flowseal.broker.lifetime import Lifetime
+from flowseal.broker.rpc.encoding import METHODS, OVERSIZED, arguments_of, block_of, encoded
 from flowseal.broker.rpc.following import Follower
 from flowseal.broker.rpc.hooks import HookService
 from flowseal.broker.rpc.outbox import Outbox
@@ -24,26 +24,14 @@ from flowseal.flow.observation import Message
 from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked
 from flowseal.messages.instructions import with_those_of
 from flowseal.policy import values
-from flowseal.state.records import show_id
 from flowseal.state.sessions import Session
 from flowseal.state.tokens import Bearer
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentServicer
 from flowseal.wire import metadata, rpc
-from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject, dumps, loads
+from flowseal.wire.json import MAX_MESSAGE_BYTES, JsonObject, dumps
 from flowseal.wire.upstream import OnProgress
 
-MAX_IDS_IN_REPLY = 1000
-
-_METHODS = {
-    pb.METHOD_CALL_TOOL: Method.CALL_TOOL,
-    pb.METHOD_GET_PROMPT: Method.GET_PROMPT,
-    pb.METHOD_READ_RESOURCE: Method.READ_RESOURCE,
-    pb.METHOD_LIST_RESOURCES: Method.LIST_RESOURCES,
-    pb.METHOD_SUBSCRIBE: Method.SUBSCRIBE,
-    pb.METHOD_COMPLETE: Method.COMPLETE,
-}
-_OVERSIZED = f"over the limit of {MAX_MESSAGE_BYTES >> 20} MiB for a message"
 _DOES_NOT_SPEAK = (
     "This token may not give the user's words, so its session stays in the weaker mode. For a "
     "program whose model cannot read its token, use: flowseal token issue --speaks SESSION"
@@ -108,7 +96,7 @@ class AgentService(AgentServicer):
             await context.abort(grpc.StatusCode.ABORTED, self._told(error))
         if refusal is None:
             return pb.ReleaseResponse()
-        return pb.ReleaseResponse(block=_block(refusal), explanation=refusal.text())
+        return pb.ReleaseResponse(block=block_of(refusal), explanation=refusal.text())
 
     async def Hook(self, request: pb.HookEvent, context: Context) -> pb.HookAnswer:
         bearer = await self._bearer(context)
@@ -195,8 +183,8 @@ class AgentService(AgentServicer):
                 except SessionRevoked as error:
                     await context.abort(status_of(error), str(error))
                 except FlowsealError as error:
-                    reply = failure(_METHODS.get(call.method, Method.CALL_TOOL), self._told(error))
-                    result = _encoded(call.id, reply)
+                    reply = failure(METHODS.get(call.method, Method.CALL_TOOL), self._told(error))
+                    result = encoded(call.id, reply)
                     result.turned_away = self._lifetime.stopping.is_set()
                     outbox.put(pb.BrokerMessage(result=result))
                 else:
@@ -247,21 +235,21 @@ class AgentService(AgentServicer):
         on_progress: OnProgress | None,
         follower: Follower | None = None,
     ) -> pb.CallResult:
-        method = _METHODS.get(request.method)
+        method = METHODS.get(request.method)
         if method is None:
-            return _encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
+            return encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
         try:
             with self._room_for(request):
-                name, arguments = request.name, _arguments(request)
+                name, arguments = request.name, arguments_of(request)
                 await self._hooks.catch_up()
                 session = await self._session_of(bearer, request, arguments)
                 if follower:
                     follower.sessions[session.name] = session
                 async with self._lifetime.use(session) as broker:
                     reply = await broker.router.route(session, method, name, arguments, on_progress)
-            result = _encoded(request.id, reply)
+            result = encoded(request.id, reply)
             if len(result.result_json) > MAX_MESSAGE_BYTES:
-                raise FlowsealError(f"The result is {_OVERSIZED}.")
+                raise FlowsealError(f"The result is {OVERSIZED}.")
             return result
         except BadCall as error:
             reply = Reply(error=(error.code, str(error)))
@@ -271,7 +259,7 @@ class AgentService(AgentServicer):
             # The exception's own text could hold a record, so only the operator gets it.
             log.exception("A call failed inside the broker")
             reply = failure(method, "flowseal failed on this call. The broker's log has the cause.")
-        return _encoded(request.id, reply)
+        return encoded(request.id, reply)
 
     async def _session_of(
         self, bearer: Bearer, request: pb.CallRequest, arguments: JsonObject
@@ -284,38 +272,3 @@ class AgentService(AgentServicer):
         if bearer.roams and asked and asked.status == "approved":
             return await conversations.joined(asked.members)
         return await conversations.of_call(bearer, request.origin, request.name, arguments)
-
-
-def _arguments(request: pb.CallRequest) -> JsonObject:
-    if len(request.arguments_json) > MAX_MESSAGE_BYTES:
-        raise BadCall(f"The arguments are {_OVERSIZED}.")
-    try:
-        arguments = loads(request.arguments_json or b"{}")
-    except ValueError as error:
-        raise BadCall(f"The arguments are {error}.") from error
-    if not isinstance(arguments, dict):
-        raise BadCall("The arguments must be a JSON object.")
-    return arguments
-
-
-def _encoded(number: int, reply: Reply) -> pb.CallResult:
-    result = pb.CallResult(id=number, record_ids=map(show_id, reply.records[:MAX_IDS_IN_REPLY]))
-    if reply.error is not None:
-        result.error.code, result.error.message = reply.error
-    else:
-        result.result_json = dumps(reply.result)
-    if reply.refusal is not None:
-        result.block.CopyFrom(_block(reply.refusal))
-    return result
-
-
-def _block(refusal: Refusal) -> pb.Block:
-    return pb.Block(
-        decision_id=refusal.decision_id,
-        rule=refusal.rule,
-        record_ids=refusal.record_ids[:MAX_IDS_IN_REPLY],
-        owners=refusal.owners[:MAX_IDS_IN_REPLY],
-        audience=refusal.audience[:MAX_IDS_IN_REPLY],
-        next_step=refusal.next_step,
-        question=refusal.question,
-    )

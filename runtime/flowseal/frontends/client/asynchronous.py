@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from flowseal.frontends.client import values
 from flowseal.frontends.client.access import Access, PathName
-from flowseal.frontends.client.link import Link, Outcome
+from flowseal.frontends.client.link import Link
 from flowseal.frontends.client.privacy import (
     AccessRequest,
     Declassified,
@@ -19,6 +19,7 @@ from flowseal.frontends.client.privacy import (
     Release,
     listed,
 )
+from flowseal.frontends.client.stream import Outcome
 from flowseal.frontends.client.values import (
     Block,
     CallRefused,

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from flowseal.frontends.client import values
 from flowseal.frontends.client.access import PathName
 from flowseal.frontends.client.asynchronous import AsyncClient, OnProgress
-from flowseal.frontends.client.link import Outcome
+from flowseal.frontends.client.stream import Outcome
 from flowseal.frontends.client.values import CallTimeout
 from flowseal.messages.errors import FlowsealError
 from flowseal.v1 import agent_pb2 as pb

@@ -5,50 +5,32 @@ that ends fails its calls and is not resumed; the next call opens another. Only 
 stopping broker says it has not begun is sent again, once, on a new stream.
 """
 
-import itertools
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from queue import SimpleQueue
 
 import grpc
 
 from flowseal.frontends.client.access import Access
-from flowseal.frontends.client.channel import Metadata, explain
-from flowseal.messages.errors import BrokerUnavailable, FlowsealError, PolicyRefused, UsageError
+from flowseal.frontends.client.channel import Metadata
+from flowseal.frontends.client.stream import (
+    CLOSED,
+    LOST,
+    Cancel,
+    News,
+    Outcome,
+    Stream,
+    Waiter,
+    was_turned_away,
+)
+from flowseal.messages.errors import BrokerUnavailable, FlowsealError, UsageError
 from flowseal.v1 import agent_pb2 as pb
 from flowseal.v1.agent_pb2_grpc import AgentStub
 from flowseal.v1.sign_in_pb2 import AnswerQuestionRequest, ShowQuestionRequest, ShowQuestionResponse
 from flowseal.v1.sign_in_pb2_grpc import SignInStub
 from flowseal.wire.json import MAX_MESSAGE_BYTES, TOO_LARGE, JsonObject, dumps
-from flowseal.wire.metadata import ACCEPTED, ALL_ANSWERED
-
-Outcome = pb.CallResult | FlowsealError
-Cancel = Callable[[], None]
-News = pb.CatalogChanged | pb.ResourceUpdated
-
-ANYTHING_CHANGED = pb.CatalogChanged(kinds=["tools", "prompts", "resources"], lapsed=True)
-
-_LOST = (
-    "The broker stopped before it answered. The call may or may not have taken effect, "
-    "and it was not sent again. The next call reconnects."
-)
-_NOT_BEGUN = "The broker is stopping or starting again, so the call was not made. Make it again."
-_CLOSED = "This client is closed. Make a new one."
-
-
-class _NotBegun(BrokerUnavailable):
-    """The broker ended the stream with every call that it had read answered."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Waiter:
-    on_outcome: Callable[[Outcome], None]
-    on_progress: Callable[[pb.Progress], None] | None
 
 
 class Link:
@@ -56,8 +38,8 @@ class Link:
         self.on_news: Callable[[News], None] = lambda news: None
         self._access = access
         self._lock = threading.Lock()
-        self._stream: _Stream | None = None
-        self._left: list[_Stream] = []  # to stopping brokers, which may still answer
+        self._stream: Stream | None = None
+        self._left: list[Stream] = []  # to stopping brokers, which may still answer
         self._closed = False
         self._pid = os.getpid()
 
@@ -160,13 +142,13 @@ class Link:
         stream, moved, is_cancelled = self._current(), list[Cancel](), threading.Event()
 
         def answered(outcome: Outcome) -> None:
-            if not _was_turned_away(outcome):
+            if not was_turned_away(outcome):
                 on_outcome(outcome)
                 return
             try:
                 other = self._current(leaving=stream)
                 # If no other broker is reached, the refusal says best what happened.
-                waiter = _Waiter(
+                waiter = Waiter(
                     lambda last: on_outcome(last if other.is_connected else outcome), on_progress
                 )
                 moved.append(other.start(request, waiter))
@@ -180,7 +162,7 @@ class Link:
             for one in (first, *moved):
                 one()
 
-        first = stream.start(request, _Waiter(answered, on_progress))
+        first = stream.start(request, Waiter(answered, on_progress))
         return cancel
 
     def close(self) -> None:
@@ -209,159 +191,16 @@ class Link:
         except grpc.RpcError as error:
             raise stream.failure or self._access.explain(error) from None
         except ValueError:  # How gRPC says that the stream's end has just closed the channel.
-            raise stream.failure or BrokerUnavailable(_LOST) from None
+            raise stream.failure or BrokerUnavailable(LOST) from None
 
-    def _current(self, leaving: "_Stream | None" = None) -> "_Stream":
+    def _current(self, leaving: Stream | None = None) -> Stream:
         if os.getpid() != self._pid:
             raise UsageError("A client does not survive a fork. Make one in each process.")
         with self._lock:
             if self._closed:
-                raise UsageError(_CLOSED)
+                raise UsageError(CLOSED)
             if self._stream is None or self._stream.failure or self._stream is leaving:
                 self._left = [one for one in (*self._left, leaving) if one and not one.failure]
                 again = self._stream is not None
-                self._stream = _Stream(self._access, lambda news: self.on_news(news), again)
+                self._stream = Stream(self._access, lambda news: self.on_news(news), again)
             return self._stream
-
-
-class _Stream:
-    def __init__(self, access: Access, on_news: Callable[[News], None], again: bool) -> None:
-        self.failure: FlowsealError | None = None
-        self._access, self._on_news, self._again = access, on_news, again
-        self._lock = threading.RLock()
-        self._ids = itertools.count(1)
-        self._waiters: dict[int, _Waiter] = {}
-        self._outbox: SimpleQueue[pb.ClientMessage | None] = SimpleQueue()
-        self._settled = threading.Event()
-        self._channel: grpc.Channel | None = None
-        self.is_connected = False
-        self._credential = ""  # the last that was sent on the stream itself
-        self._thread = threading.Thread(target=self._run, name="flowseal-link", daemon=True)
-        self._thread.start()
-
-    def connected(self) -> grpc.Channel:
-        self._settled.wait()
-        if not (self.is_connected and self._channel):
-            raise self.failure or BrokerUnavailable(_LOST)
-        return self._channel
-
-    def start(self, request: pb.CallRequest, waiter: _Waiter) -> Cancel:
-        with self._lock:
-            if (remote := self._access.remote) and (now := remote.credential()) != self._credential:
-                self._credential = now
-                self._outbox.put(pb.ClientMessage(credential=now))
-            number = request.id = next(self._ids)
-            if not (failure := self.failure):
-                self._waiters[number] = waiter
-        if failure:
-            waiter.on_outcome(failure)
-        else:
-            self._outbox.put(pb.ClientMessage(call=request))
-        return partial(self._cancel, number)
-
-    def close(self) -> None:
-        self._end(UsageError(_CLOSED))
-        if self.is_connected and threading.current_thread() is not self._thread:
-            self._thread.join(1)
-
-    def _cancel(self, number: int) -> None:
-        if self._take(number):
-            self._outbox.put(pb.ClientMessage(cancel=number))
-
-    def _take(self, number: int) -> _Waiter | None:
-        with self._lock:
-            return self._waiters.pop(number, None)
-
-    def _outgoing(self) -> Iterator[pb.ClientMessage]:
-        self._settled.wait()
-        while (message := self._outbox.get()) is not None:
-            # A call that was given up while the broker was starting must not run after all.
-            if not message.HasField("call") or message.call.id in self._waiters:
-                yield message
-
-    def _run(self) -> None:
-        failure: FlowsealError = BrokerUnavailable(_LOST)
-        try:
-            self._exchange()
-        except grpc.RpcError as error:
-            explained = self._access.explain(error)
-            if not isinstance(explained, BrokerUnavailable):
-                failure = explained
-            elif self._access.remote and not self.is_connected:
-                failure = BrokerUnavailable(f"{explained} Nothing was sent.")
-            elif any(one.key == ALL_ANSWERED[0] for one in error.trailing_metadata() or ()):
-                failure = _NotBegun(_NOT_BEGUN)
-        except FlowsealError as error:
-            failure = error
-        except ValueError:
-            if not self.failure:  # Otherwise `close` has closed the channel under us.
-                raise
-        finally:
-            self._end(failure)
-
-    def _exchange(self) -> None:
-        self._channel, metadata = self._access.open()
-        if self.failure:
-            return
-        stub = AgentStub(self._channel)
-        if self._access.given and not self._access.remote:
-            _knock(stub, metadata)
-        if wanted := self._access.session_to_confirm:
-            bound = stub.GetCatalog(pb.GetCatalogRequest(), metadata=metadata).session
-            if bound != wanted:
-                raise UsageError(
-                    f"The token is bound to session {bound!r}, so it cannot use {wanted!r}. "
-                    "Leave out the session."
-                )
-        messages = stub.Exchange(self._outgoing(), metadata=metadata)
-        if self._access.remote and ACCEPTED not in (messages.initial_metadata() or ()):
-            list(messages)  # which raises the refusal
-            return
-        self.is_connected = True
-        self._settled.set()
-        if self._access.remote:  # It has accepted the stream, and may have nothing more to say.
-            self._tell_if_again()
-        for message in messages:
-            kind = message.WhichOneof("message")
-            if kind == "result":
-                if waiter := self._take(message.result.id):
-                    waiter.on_outcome(message.result)
-            elif kind == "progress":
-                waiter = self._waiters.get(message.progress.id)
-                if waiter and waiter.on_progress:
-                    waiter.on_progress(message.progress)
-            elif kind in ("catalog_changed", "resource_updated"):
-                self._on_news(getattr(message, kind))
-            self._tell_if_again()
-
-    def _tell_if_again(self) -> None:
-        """A broker that has restarted may offer other tools than before."""
-        if self._again:
-            self._again = False
-            self._on_news(ANYTHING_CHANGED)
-
-    def _end(self, failure: FlowsealError) -> None:
-        with self._lock:
-            failure = self.failure = self.failure or failure
-            waiters, self._waiters = self._waiters, {}
-        self._settled.set()
-        self._outbox.put(None)
-        if self._channel:
-            self._channel.close()
-        for waiter in waiters.values():
-            waiter.on_outcome(failure)
-
-
-def _was_turned_away(outcome: Outcome) -> bool:
-    if isinstance(outcome, FlowsealError):
-        return isinstance(outcome, _NotBegun)
-    return outcome.turned_away
-
-
-def _knock(stub: AgentStub, metadata: Metadata) -> None:
-    """A client that asks for no token must learn otherwise that the broker takes nobody new."""
-    try:
-        list(stub.Exchange(iter(()), metadata=metadata))
-    except grpc.RpcError as error:
-        if isinstance(refusal := explain(error), PolicyRefused):
-            raise refusal from None

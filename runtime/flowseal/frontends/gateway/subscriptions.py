@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from flowseal.frontends.client.link import Link, Outcome
+from flowseal.frontends.client.link import Link
+from flowseal.frontends.client.stream import Outcome
 from flowseal.frontends.client.values import payload_of
 from flowseal.frontends.gateway.requests import Refusal
 from flowseal.messages.errors import FlowsealError

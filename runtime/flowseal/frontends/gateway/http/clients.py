@@ -5,7 +5,8 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 
-from flowseal.frontends.client.link import Link, News
+from flowseal.frontends.client.link import Link
+from flowseal.frontends.client.stream import News
 from flowseal.frontends.gateway.http.admission import Rejected
 from flowseal.frontends.gateway.http.replies import Reply
 from flowseal.frontends.gateway.listings import Listings

@@ -22,7 +22,8 @@ from flowseal.frontends.gateway.http.admission import (
 )
 from flowseal.frontends.gateway.http.doors import Door, Visit
 from flowseal.frontends.gateway.http.replies import Reply, json_response
-from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT, Connection
+from flowseal.frontends.gateway.in_flight import MAX_IN_FLIGHT
+from flowseal.frontends.gateway.protocol import Connection
 from flowseal.frontends.gateway.requests import Refusal, read_handshake
 from flowseal.wire import rpc
 from flowseal.wire.json import Json

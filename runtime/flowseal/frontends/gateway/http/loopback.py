@@ -8,12 +8,13 @@ from contextlib import asynccontextmanager
 
 from starlette.requests import Request
 
-from flowseal.frontends.client.link import Link, Outcome
+from flowseal.frontends.client.link import Link
+from flowseal.frontends.client.stream import Outcome
 from flowseal.frontends.gateway.http.admission import FOREIGN_PAGE, Rejected, bearer_of
 from flowseal.frontends.gateway.http.clients import Clients
 from flowseal.frontends.gateway.http.doors import PATH, Door, Visit
 from flowseal.frontends.gateway.http.rooms import Room, Rooms
-from flowseal.frontends.gateway.protocol import MAX_IN_FLIGHT
+from flowseal.frontends.gateway.in_flight import MAX_IN_FLIGHT
 from flowseal.messages.errors import SessionRevoked
 from flowseal.v1 import agent_pb2 as pb
 
