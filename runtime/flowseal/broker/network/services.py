@@ -35,8 +35,8 @@ MAX_ORIGIN_BYTES = 16 << 10
 STOPPING = "The broker is stopping or starting again. The next call reconnects."
 _NOT_MADE = "The broker is stopping, so the call was not made. Send it again."
 _NO_DATABASE = (
-    "The broker cannot use its database just now, so it gives no result. A call that had begun may "
-    "have taken effect. Try again soon."
+    "Either a new policy has just been put in force, or the broker cannot use its database, so it "
+    "gives no result. A call that had begun may have taken effect. Try again soon."
 )
 _HIDDEN = "(shown only to a credential that may approve)"
 
