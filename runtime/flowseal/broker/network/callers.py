@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from flowseal.broker.lifetime import Lifetime
-from flowseal.broker.network.limits import MAX_CALLS_BYTES, OpenRequests, Rates, SignIns
+from flowseal.broker.network.limits import Rates, SignIns
+from flowseal.broker.network.memory import Memory, Streams
 from flowseal.flow import Person
 from flowseal.flow.parties import includes
 from flowseal.messages.errors import SessionRevoked, TooMany
@@ -33,8 +34,7 @@ class Callers:
     def __init__(self, own: Lifetime) -> None:
         self._own, self._sign_ins = own, SignIns()
         self._calls, self._other_requests = Rates(), Rates()
-        what = f"{MAX_CALLS_BYTES >> 20} MiB of calls in flight, so this one was not made"
-        self.bytes_in_flight = OpenRequests(MAX_CALLS_BYTES, what)
+        self.memory, self.streams = Memory(), Streams()
         self._issuer: tuple[PeopleSettings, IssuerKeys] | None = None
 
     async def identify(self, credential: str) -> Caller:

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.network.callers import LEAST_OTHER_REQUESTS, Callers
 from flowseal.broker.network.limits import OpenRequests, Rates
+from flowseal.flow import Person
 from flowseal.messages.errors import SessionRevoked, TooMany, UsageError
 from flowseal.v1 import front_end_pb2 as pb
 
@@ -27,13 +28,14 @@ class FrontEnd:
         if method == "GetIssuer":
             people = self._own.broker.policy.people
             return pb.Issuer(url=people.issuer or "", audience=people.audience)
-        identity = await self._identify(credential)
+        identity, guest = await self._identify(credential)
         if method == "Identify":
             return identity
         with self._open.one_more(identity.person):
-            return await self._carry(identity, await anext(incoming, None))
+            async with self._callers.memory.only_message(guest, incoming) as request:
+                return await self._carry(identity, request)
 
-    async def _identify(self, credential: str) -> pb.Identity:
+    async def _identify(self, credential: str) -> tuple[pb.Identity, Person | None]:
         caller = await self._callers.identify(credential)
         try:
             guest = self._callers.guest(caller)
@@ -44,14 +46,15 @@ class FrontEnd:
         if wait := self._rates.take(guest, most, time.monotonic()):
             raise TooMany(f"You may make {most} HTTP requests a minute. Try again in {wait} s.")
         session = caller.bound and caller.bound.session.id
-        return pb.Identity(
+        identity = pb.Identity(
             person=str(guest or ""),
             rights=repr((str(caller.person), caller.approves, caller.speaks, session)),
             approves=caller.approves,
             is_shared=self._own.state.sharing.is_shared,
         )
+        return identity, guest
 
-    async def _carry(self, identity: pb.Identity, request: Message | None) -> Message:
+    async def _carry(self, identity: pb.Identity, request: Message) -> Message:
         def address(subject: str) -> bytes:
             return hashlib.sha256(repr((identity.rights, subject)).encode()).digest()
 

@@ -12,7 +12,6 @@ from contextlib import asynccontextmanager, contextmanager
 from flowseal.messages.errors import SessionRevoked, TooMany
 
 MAX_OPEN = 256  # requests and streams, of one person
-MAX_CALLS_BYTES = 128 << 20  # of one person's calls in flight
 FAILURES_A_SECOND = 32
 MAX_SIGNING_IN = 1024
 _REMEMBERED = 100_000  # credentials, and people's rates

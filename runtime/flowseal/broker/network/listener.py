@@ -2,6 +2,7 @@
 
 Every method is registered as one that takes a stream. gRPC then reads no message before the
 handler asks for it, so nobody makes the broker hold more than a small window until they sign in.
+Each also gives a stream, so that its handler lasts until the reply has been sent.
 """
 
 import asyncio
@@ -126,9 +127,7 @@ class Listener:
         )
 
     def _handler(self, method: MethodDescriptor) -> Any:
-        kind: Any = grpc.stream_unary_rpc_method_handler
-        if method.server_streaming:
-            kind = grpc.stream_stream_rpc_method_handler
+        kind: Any = grpc.stream_stream_rpc_method_handler
         parse = GetMessageClass(method.input_type).FromString
         return kind(partial(self._serve, method), parse, _serialized)
 
@@ -138,9 +137,9 @@ class Listener:
 
     async def _serve(
         self, method: MethodDescriptor, incoming: AsyncIterator[Message], context: Context
-    ) -> Message | None:
+    ) -> None:
         try:
-            return await self._answer(method, incoming, context)
+            await self._answer(method, incoming, context)
         except grpc.aio.BaseError:
             raise
         except DecodeError:
@@ -154,12 +153,14 @@ class Listener:
 
     async def _answer(
         self, method: MethodDescriptor, incoming: AsyncIterator[Message], context: Context
-    ) -> Message | None:
+    ) -> None:
         if self._own.stopping.is_set():
             raise BrokerUnavailable(STOPPING)
         service = method.containing_service.name
         if service == "FrontEnd":
-            return await self._front_end.answer(method.name, credential_in(context), incoming)
+            reply = await self._front_end.answer(method.name, credential_in(context), incoming)
+            await _send(reply, context)
+            return
         caller = await self._callers.identify(credential_in(context))
         if method.server_streaming or caller.person not in self._open:  # a client that is new
             await asyncio.shield(self._own.admit_client())
@@ -170,12 +171,14 @@ class Listener:
         with self._open.one_more(caller.person):
             async with self._people.visit(guest) if guest else nullcontext(self._own) as lifetime:
                 visit = Visit(caller, guest, lifetime, text_in(context, metadata.SESSION))
-                request = incoming if method.client_streaming else await anext(incoming, None)
-                if request is None:
-                    raise UsageError("The request has no message.")
                 work = getattr(self._service(service, visit), method.name)
-                answer: Message | None = await work(request, context)
-                return answer
+                if method.client_streaming:
+                    await work(incoming, context)
+                    return
+                async with self._callers.memory.only_message(guest, incoming) as request:
+                    reply = await work(request, context)
+                    with self._callers.memory.reply(guest, reply):
+                        await _send(reply, context)
 
     def _service(self, name: str, visit: Visit) -> object:
         if name == "Agent":
@@ -191,6 +194,14 @@ def _refuse_unless_entitled(caller: Caller, method: str, needs: Needs | None) ->
         raise UsageError(_NOT_A_PERSON)
     if needs is Needs.APPROVAL and not caller.approves:
         raise UsageError(_MAY_NOT_APPROVE)
+
+
+async def _send(reply: Message, context: Context) -> None:
+    try:
+        await context.write(reply)
+    except (grpc.aio.BaseError, asyncio.InvalidStateError):
+        # The client has gone. After any other end, gRPC would fail to send a status and log that.
+        raise asyncio.CancelledError from None
 
 
 def _serialized(message: Message) -> bytes:

@@ -1,9 +1,11 @@
 """The local services, as one caller on the network gets them. Each object serves one request."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from flowseal.broker.lifetime import Lifetime
 from flowseal.broker.network.callers import Caller, Callers
@@ -31,9 +33,11 @@ from flowseal.wire.json import JsonObject
 
 RECHECK_SECONDS = 60  # of the credential of a stream that makes no call
 MAX_ORIGIN_BYTES = 16 << 10
+_MAX_CREDENTIAL = 32 << 10  # as in metadata
 
 STOPPING = "The broker is stopping or starting again. The next call reconnects."
 _NOT_MADE = "The broker is stopping, so the call was not made. Send it again."
+_DISPLACED = "This idle client made room for a newer one of yours. The next call reconnects."
 _NO_DATABASE = (
     "Either a new policy has just been put in force, or the broker cannot use its database, so it "
     "gives no result. A call that had begun may have taken effect. Try again soon."
@@ -62,9 +66,12 @@ class RemoteAgent(AgentService):
         self._visit, self._callers = visit, callers
         self._renewed = ""  # a credential that the stream has sent since it began
 
-    def _room_for(self, request: agent_pb2.CallRequest) -> AbstractContextManager[None]:
-        size = 1 + len(request.name) + len(request.arguments_json)
-        return self._callers.bytes_in_flight.one_more(self._visit.guest, size)
+    def _room_for(
+        self, message: agent_pb2.CallRequest | agent_pb2.CallResult
+    ) -> AbstractContextManager[None]:
+        if isinstance(message, agent_pb2.CallResult):
+            return self._callers.memory.reply(self._visit.guest, message)
+        return self._callers.memory.request(self._visit.guest, message)
 
     def _told(self, error: FlowsealError) -> str:
         return told(error)
@@ -133,30 +140,42 @@ class RemoteAgent(AgentService):
         context: Context,
         is_idle: Callable[[], bool],
     ) -> AsyncGenerator[agent_pb2.ClientMessage, None]:
-        """Ends the stream, between calls, once its credential or its part of the broker is gone."""
-        stopping = asyncio.ensure_future(self._lifetime.stopping.wait())
-        reading = asyncio.ensure_future(anext(incoming, None))
-        try:
-            while True:
-                if stopping.done():
-                    await asyncio.wait([reading], timeout=0.05)
-                else:
-                    await asyncio.wait(
-                        [reading, stopping], timeout=RECHECK_SECONDS, return_when="FIRST_COMPLETED"
-                    )
-                if (stopping.done() or not reading.done()) and is_idle():
-                    await self._end_if_gone(context)
-                if reading.done():
-                    if (message := reading.result()) is None:
-                        return
-                    if message.HasField("credential"):
-                        self._renewed = message.credential
+        """Ends the stream, between calls, once its credential, its place or its part of the broker
+        is gone. `incoming` is not used, since it keeps each message until the next."""
+
+        def idle_seconds() -> float:
+            return time.monotonic() - heard if not reading.done() and is_idle() else 0
+
+        with self._callers.streams.one_more(self._visit.guest, idle_seconds) as displaced:
+            stopping = asyncio.ensure_future(self._lifetime.stopping.wait())
+            reading, heard = asyncio.ensure_future(context.read()), time.monotonic()
+            try:
+                while True:
+                    if stopping.done():
+                        await asyncio.wait([reading], timeout=0.05)
                     else:
-                        yield message
-                    reading = asyncio.ensure_future(anext(incoming, None))
-        finally:
-            stopping.cancel()
-            reading.cancel()
+                        events: list[asyncio.Future[Any]] = [reading, stopping, displaced]
+                        await asyncio.wait(
+                            events, timeout=RECHECK_SECONDS, return_when="FIRST_COMPLETED"
+                        )
+                    is_quiet = stopping.done() or not reading.done()
+                    if is_quiet and is_idle() and not displaced.done():
+                        await self._end_if_gone(context)
+                    if displaced.done():
+                        context.set_trailing_metadata((metadata.ALL_ANSWERED,))
+                        raise BrokerUnavailable(_DISPLACED)
+                    if reading.done():
+                        if not isinstance(message := reading.result(), agent_pb2.ClientMessage):
+                            return
+                        if message.HasField("credential"):
+                            self._renewed = message.credential[:_MAX_CREDENTIAL]
+                        else:
+                            yield message
+                        del message
+                        reading, heard = asyncio.ensure_future(context.read()), time.monotonic()
+            finally:
+                stopping.cancel()
+                reading.cancel()
 
     async def _end_if_gone(self, context: Context) -> None:
         if self._lifetime.stopping.is_set():

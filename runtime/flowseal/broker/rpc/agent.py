@@ -21,7 +21,7 @@ from flowseal.broker.servers.supervisor import SESSION_WAS_RESET
 from flowseal.broker.sessions.hearing import hear_outsiders
 from flowseal.flow import ANYONE
 from flowseal.flow.observation import Message
-from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked
+from flowseal.messages.errors import FlowsealError, PolicyRefused, SessionRevoked, TooMany
 from flowseal.messages.instructions import with_those_of
 from flowseal.policy import values
 from flowseal.state.sessions import Session
@@ -157,11 +157,35 @@ class AgentService(AgentServicer):
             report = pb.Progress(id=number, progress=done, total=total, message=text)
             outbox.offer(pb.BrokerMessage(progress=report))
 
+        def refuse(call: pb.CallRequest, error: FlowsealError, *, turned_away: bool) -> None:
+            reply = failure(METHODS.get(call.method, Method.CALL_TOOL), self._told(error))
+            result = encoded(call.id, reply)
+            result.turned_away = turned_away
+            outbox.put(pb.BrokerMessage(result=result))
+
         async def answer(bearer: Bearer, request: pb.CallRequest) -> None:
             on_progress = partial(progress, request.id) if request.want_progress else None
-            result = await self._answer(bearer, request, on_progress, follower)
+            try:
+                with self._room_for(request):
+                    result = await self._answer(bearer, request, on_progress, follower)
+                outbox.put(pb.BrokerMessage(result=result), self._room_for(result))
+            except TooMany as error:
+                refuse(request, error, turned_away=False)
             calls.pop(request.id, None)
-            outbox.put(pb.BrokerMessage(result=result))
+
+        async def begin(call: pb.CallRequest) -> None:
+            await outbox.room()
+            if call.id in calls:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
+            try:
+                # Asked for each call, so that revoking a token ends its open streams too.
+                bearer = await self._bearer_of_call(context)
+            except SessionRevoked as error:
+                await context.abort(status_of(error), str(error))
+            except FlowsealError as error:
+                refuse(call, error, turned_away=self._lifetime.stopping.is_set())
+            else:
+                calls[call.id] = asyncio.create_task(answer(bearer, call))
 
         writer = asyncio.create_task(outbox.deliver(context))
         relay = asyncio.create_task(follower.relay_updates())
@@ -170,30 +194,17 @@ class AgentService(AgentServicer):
         requests = self._requests(request_iterator, context, lambda: not calls and outbox.is_empty)
         try:
             async for message in requests:
-                if not message.HasField("call"):
-                    if cancelled := calls.pop(message.cancel, None):
-                        cancelled.cancel()
-                    continue
-                await outbox.room()
-                if (call := message.call).id in calls:
-                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That id is in flight.")
-                try:
-                    # Asked for each call, so that revoking a token ends its open streams too.
-                    bearer = await self._bearer_of_call(context)
-                except SessionRevoked as error:
-                    await context.abort(status_of(error), str(error))
-                except FlowsealError as error:
-                    reply = failure(METHODS.get(call.method, Method.CALL_TOOL), self._told(error))
-                    result = encoded(call.id, reply)
-                    result.turned_away = self._lifetime.stopping.is_set()
-                    outbox.put(pb.BrokerMessage(result=result))
-                else:
-                    calls[call.id] = asyncio.create_task(answer(bearer, call))
+                if message.HasField("call"):
+                    await begin(message.call)
+                elif cancelled := calls.pop(message.cancel, None):
+                    cancelled.cancel()
+                del message  # or it would be held until the next
         finally:
             del self._streams[follower]
             self._lifetime.watchers.discard(follower.hear)
             for task in (writer, relay, *calls.values()):
                 task.cancel()
+            outbox.close()
             await requests.aclose()
 
     async def _requests(
@@ -205,7 +216,7 @@ class AgentService(AgentServicer):
         async for message in incoming:
             yield message
 
-    def _room_for(self, request: pb.CallRequest) -> AbstractContextManager[None]:
+    def _room_for(self, message: pb.CallRequest | pb.CallResult) -> AbstractContextManager[None]:
         return nullcontext()
 
     def _told(self, error: FlowsealError) -> str:
@@ -239,14 +250,13 @@ class AgentService(AgentServicer):
         if method is None:
             return encoded(request.id, Reply(error=(rpc.METHOD_NOT_FOUND, "Unknown method.")))
         try:
-            with self._room_for(request):
-                name, arguments = request.name, arguments_of(request)
-                await self._hooks.catch_up()
-                session = await self._session_of(bearer, request, arguments)
-                if follower:
-                    follower.sessions[session.name] = session
-                async with self._lifetime.use(session) as broker:
-                    reply = await broker.router.route(session, method, name, arguments, on_progress)
+            name, arguments = request.name, arguments_of(request)
+            await self._hooks.catch_up()
+            session = await self._session_of(bearer, request, arguments)
+            if follower:
+                follower.sessions[session.name] = session
+            async with self._lifetime.use(session) as broker:
+                reply = await broker.router.route(session, method, name, arguments, on_progress)
             result = encoded(request.id, reply)
             if len(result.result_json) > MAX_MESSAGE_BYTES:
                 raise FlowsealError(f"The result is {OVERSIZED}.")
