@@ -103,6 +103,13 @@ def cause_of(error: BaseException) -> str:
     return str(error).partition("\n")[0]
 
 
+def away(why: str) -> str:
+    return (
+        f"The broker cannot use its database ({why}), so nothing is sent or shown. A call that was "
+        "under way may have taken effect. A broker that was serving reconnects by itself."
+    )
+
+
 async def to_its_end(work: Coroutine[Any, Any, _T]) -> _T:
     """A cancellation takes effect at the caller's next wait."""
     task, caller, cancelled = asyncio.ensure_future(work), asyncio.current_task(), False

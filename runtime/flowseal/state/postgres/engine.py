@@ -99,14 +99,14 @@ class Postgres(Database):
 
     async def _run(self, sql: str, values: Sequence[object]) -> list[Any]:
         self._has_written |= not sql.startswith("SELECT")
-        connection = self._connection or await self._lease.lend(self.person)
+        connection = self._connection or await self._lease.pool.lend(self.person)
         try:
             return await connection.fetch(translated(sql), *values)
         except FAILURES as error:
             self._fail(connection, error)
         finally:
             if connection is not self._connection:
-                self._lease.take_back(connection)
+                self._lease.pool.take_back(connection)
 
     async def _run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         if len(rows := list(rows)) < 2 or self._connection is None:
@@ -132,7 +132,7 @@ class Postgres(Database):
 
     def _fail(self, connection: Connection, error: Exception) -> NoReturn:
         is_away = isinstance(error, OUTAGES) or connection.is_closed()
-        if is_away and self._lease.has_lent(connection):
+        if is_away and self._lease.pool.has_lent(connection):
             self._lease.lose(cause_of(error))
         self._lease.check()
         raise StateError(f"The database refused a statement: {cause_of(error)}.") from None
@@ -140,7 +140,7 @@ class Postgres(Database):
     # Transactions.
 
     async def _begin(self, mode: Mode) -> None:
-        self._connection, self._mode = await self._lease.lend(self.person), mode
+        self._connection, self._mode = await self._lease.pool.lend(self.person), mode
         self._has_written = False
         if mode == "snapshot":
             await self._script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -185,7 +185,7 @@ class Postgres(Database):
         except FAILURES:
             connection.terminate()
         finally:
-            self._lease.take_back(connection)
+            self._lease.pool.take_back(connection)
 
     async def _roll_back(self) -> None:
         if self._connection is not None:
@@ -199,7 +199,7 @@ class Postgres(Database):
     def _end(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            self._lease.take_back(connection)
+            self._lease.pool.take_back(connection)
 
     # Space is the database's own business.
 

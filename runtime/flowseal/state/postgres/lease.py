@@ -11,16 +11,15 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from flowseal.messages.errors import FlowsealError, UsageError
 from flowseal.state.database import StateError
-from flowseal.state.postgres.connections import FAILURES, LOCKS, Connection, cause_of, connect
+from flowseal.state.postgres.connections import FAILURES, LOCKS, Connection, away, cause_of, connect
+from flowseal.state.postgres.pool import Pool
 from flowseal.state.sharing import Sharing
 from flowseal.state.sqlite.migrations import FORMAT_VERSION
 
 SECONDS = 10.0
-MOST_CONNECTIONS = 8  # besides the lease's own
 _RENEWALS = 5  # in one lease's time
 _EDIT_SECONDS = 2.5  # for the other brokers to notice that their policy files have changed
 
@@ -79,11 +78,7 @@ class Lease(Sharing):
         self.on_renewal: Callable[[], Awaitable[None]] | None = None
         self._own: Connection | None = None
         self._speaking = asyncio.Lock()  # on our own connection, in order
-        self._open: dict[Connection, int | None] = {}  # each with the person that it is set to
-        self._idle: list[Connection] = []
-        self._lent: dict[Connection, float] = {}  # and since when
-        self._backends: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
-        self._room = asyncio.Semaphore(MOST_CONNECTIONS)
+        self.pool = Pool(url, self._seconds, self.check)
         self._fenced: set[asyncio.Timeout] = set()
         self._renewing: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -111,20 +106,20 @@ class Lease(Sharing):
                 raise
         self.check()
         if number != self.number:
-            raise StateError(_worded("the connection was lost"))
+            raise StateError(away("the connection was lost"))
 
     def lose(self, why: str) -> None:
         if not self.trouble:
-            self.trouble = _worded(why)
+            self.trouble = away(why)
             self._hold_until(0)
             self.lost.set()
             if self._renewing:
                 self._renewing.cancel()
             while self._fenced:
                 self._fenced.pop().reschedule(0)
-            self._idle.clear()
-            while self._open:
-                self._open.popitem()[0].terminate()
+            self.pool.empty()
+            if self._own:
+                self._own.terminate()
 
     async def rejoin(self) -> None:
         # Turns need no flush: the one before a dispatch covers them.
@@ -149,9 +144,14 @@ class Lease(Sharing):
             if own:
                 own.terminate()
             if isinstance(error, FAILURES):
-                raise StateError(_worded(cause_of(error))) from None
+                raise StateError(away(cause_of(error))) from None
             raise
-        self._own, self._open[own], self.number = own, None, number
+        self._own, self.number = own, number
+        self.pool.settings = {
+            "application_name": f"flowseal {number}",
+            # For a paused broker that has another role, and so cannot be cut off.
+            "idle_in_transaction_session_timeout": f"{2000 * self._seconds:.0f}",
+        }
         self.trouble = self._policy = self._offered = ""
         self._hold_until(asked + 0.9 * self._seconds)
         self.lost.clear()
@@ -196,8 +196,7 @@ class Lease(Sharing):
 
     async def _has_a_silent_connection(self) -> bool:
         """A firewall may drop one alone, and our turns would then be held while it is awaited."""
-        due = _now() - self._seconds
-        late = [self._backends.get(one, 0) for one, since in self._lent.items() if since < due]
+        late = self.pool.overdue(self._seconds)
         return bool(late) and len(await self.ask(_AT_WORK, late, self._seconds)) < len(late)
 
     # Statements about the brokers.
@@ -222,7 +221,7 @@ class Lease(Sharing):
             except FAILURES as error:
                 if own is self._own:
                     self.lose(cause_of(error))
-            raise StateError(self.trouble or _worded("the connection was lost"))
+            raise StateError(self.trouble or away("the connection was lost"))
 
     @asynccontextmanager
     async def _among_brokers(self, name: str) -> AsyncIterator[None]:
@@ -234,7 +233,7 @@ class Lease(Sharing):
                 await asyncio.sleep(pause := min(pause * 1.5, 0.05))
                 found = await self.ask(first, name)
                 if not found or number != self.number:
-                    raise StateError(_worded("its lease ran out"))
+                    raise StateError(away("its lease ran out"))
             yield
         finally:
             query = "DELETE FROM turns WHERE name = $1 AND broker = $2"
@@ -254,7 +253,7 @@ class Lease(Sharing):
         if policy == self._policy:
             return
         rival = "NOT is_ousted AND policy != $2 AND offered IS DISTINCT FROM $2"
-        own = await self.lend(0)
+        own = await self.pool.lend(0)
         try:
             while True:
                 await self._outlast(own, rival, policy, _OTHER_POLICY)
@@ -273,7 +272,7 @@ class Lease(Sharing):
             self._policy = ""
             raise
         finally:
-            self.take_back(own)
+            self.pool.take_back(own)
         self.check()
         self._policy = policy
 
@@ -288,61 +287,3 @@ class Lease(Sharing):
             if any(renewed) and _now() > patience:
                 raise UsageError(refusal)
             await asyncio.sleep(0.1)
-
-    # Connections for the tables.
-
-    async def lend(self, person: int) -> Connection:
-        await self._room.acquire()
-        connection, number = None, self.number
-        try:
-            self.check()
-            while self._idle and self._idle[-1].is_closed():
-                del self._open[self._idle.pop()]
-            connection = self._idle.pop() if self._idle else await self._connect()
-            self._lent[connection] = _now()
-            if self._open.get(connection) != person:
-                self._open[connection] = None
-                query = "SELECT pg_backend_pid(), set_config('flowseal.person', $1, false)"
-                self._backends[connection] = await connection.fetchval(query, str(person))
-            self.check()
-            if number != self.number:
-                raise StateError(_worded("the connection was lost"))
-            self._open[connection] = person
-        except BaseException as error:
-            self._room.release()
-            if connection:
-                self._open.pop(connection, None)
-                self._lent.pop(connection, None)
-                connection.terminate()
-            if isinstance(error, FAILURES):
-                raise StateError(self.trouble or _worded(cause_of(error))) from None
-            raise
-        return connection
-
-    async def _connect(self) -> Connection:
-        # Also ends the transaction of a paused broker that has another role, and so is not cut off.
-        idle = f"{2000 * self._seconds:.0f}" if self.host else "0"
-        name = f"flowseal {self.number or 'reader'}"
-        return await connect(
-            self._url,
-            self._seconds,
-            application_name=name,
-            idle_in_transaction_session_timeout=idle,
-        )
-
-    def has_lent(self, connection: Connection) -> bool:
-        """Under the present lease."""
-        return connection in self._open
-
-    def take_back(self, connection: Connection) -> None:
-        self._room.release()
-        self._lent.pop(connection, None)
-        if connection in self._open:
-            self._idle.append(connection)
-
-
-def _worded(why: str) -> str:
-    return (
-        f"The broker cannot use its database ({why}), so nothing is sent or shown. A call that was "
-        "under way may have taken effect. A broker that was serving reconnects by itself."
-    )
