@@ -56,6 +56,10 @@ class Postgres:
         self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self._process.wait(120)
 
+    def over_its_socket(self, url):
+        name = url.rpartition("/")[2]
+        return f"postgresql://team@/{name}?host={self._folder}&port={self.port}"
+
     @property
     def _where(self):
         return ["-h", self._folder, "-p", str(self.port), "-U", "postgres"]
@@ -69,9 +73,10 @@ class Postgres:
     def program(self, name):
         return self._programs / name
 
-    def new_database(self):
+    def new_database(self, options=""):
         """Gives its URL."""
-        self.ask("postgres", f"CREATE DATABASE {(name := f'd{next(_numbers)}')} OWNER team")
+        name = f"d{next(_numbers)}"
+        self.ask("postgres", f"CREATE DATABASE {name} OWNER team {options}")
         return f"postgresql://team:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
 

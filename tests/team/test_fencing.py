@@ -150,3 +150,16 @@ def test_a_bad_url_is_explained_without_its_password(tmp_path):
             refused = rig.cli("serve")
             assert refused.returncode == 2 and "FLOWSEAL_DATABASE" in refused.stderr, refused.stderr
             assert PASSWORD not in refused.stderr and "Traceback" not in refused.stderr
+
+
+def test_urls_and_databases_as_people_have_them_work(new_pair):
+    postgres = shared_postgres()
+    url = postgres.new_database("ENCODING SQL_ASCII TEMPLATE template0")
+    pasted = url.replace("postgresql:", " postgres:") + "?connect_timeout=5&sslmode=disable\n"
+    with new_pair(url=pasted) as pair:
+        pair.b.stop()
+        pair.b.env["FLOWSEAL_DATABASE"] = postgres.over_its_socket(url) + "&keepalives=1"
+        pair.b.start()
+        pair.reads(pair.a.client("søren"), owner := "åse@example.org", "Blåbær, 蓝莓.")
+        assert not pair.mails(pair.b.client("søren"), EMILY, "Hei.")
+        assert pair.mails(pair.b.client("søren"), owner, "Hei.")

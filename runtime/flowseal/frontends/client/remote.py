@@ -131,5 +131,4 @@ def _text(variable: str, path: Path) -> str:
             data = file.read(4 << 20)
     except OSError as error:
         raise UsageError(f"{variable} {path}: {error.strerror}.") from None
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell redirects
-    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    return data.decode("utf-8-sig", "replace")

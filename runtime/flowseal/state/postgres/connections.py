@@ -39,6 +39,8 @@ _BAD_URL = (
     "FLOWSEAL_DATABASE must look like postgresql://USER:PASSWORD@HOST:PORT/NAME, with any of "
     "@ : / ? # % in the password percent-encoded."
 )
+# These are libpq's, and the driver would send them to the server. The lease has their job.
+_SETTLED_HERE = re.compile(r"(?<=[?&])(?:connect_timeout|keepalives\w*)=\d+(?:&|$)")
 _T = TypeVar("_T")
 
 
@@ -70,7 +72,7 @@ async def connect(url: str, seconds: float, **settings: str) -> Connection:
     }
     try:
         connection = await asyncpg.connect(
-            url,
+            _SETTLED_HERE.sub("", url).rstrip("?&"),
             timeout=seconds,
             command_timeout=STATEMENT_SECONDS,
             statement_cache_size=256,
