@@ -147,8 +147,9 @@ def test_a_missing_secret_costs_one_server_and_says_whom_to_ask(stage):
 
 
 async def test_one_persons_backlog_at_a_custodian_does_not_go_before_anothers_write():
-    server, sharing, written = Mock(tools={}, **{"reach.custodians": ["mail"]}), Sharing(), []
-    orders = {person: WriteOrder([server], sharing) for person in (ALICE, BOB)}
+    server, written = Mock(tools={}, **{"reach.custodians": ["mail"]}), []
+    state = Mock(sharing=Sharing())
+    orders = {person: WriteOrder([server], state) for person in (ALICE, BOB)}
 
     async def write(person):
         async with orders[person].take(Mock(server=server)) as claim:
