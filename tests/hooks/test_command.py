@@ -1,9 +1,11 @@
 """`flowseal hook`, run as a client runs it, against a real broker."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -172,8 +174,10 @@ def test_a_fork_knows_what_the_conversation_before_it_knew(stage):
 
 def test_a_claude_code_fork_is_traced_through_the_transcripts(stage, tmp_path):
     def transcript(talk, *messages):
+        """`z` is a fork's own."""
         entries = (
-            {"type": "user", "uuid": x, "timestamp": "2020-01-01T00:00:00Z"} for x in messages
+            {"type": "user", "uuid": x, "timestamp": f"{2999 if x == 'z' else 2020}-01-01T00:00Z"}
+            for x in messages
         )
         path = tmp_path / f"{talk.id}.jsonl"
         path.write_text("".join(json.dumps(one, separators=(",", ":")) + "\n" for one in entries))
@@ -182,12 +186,14 @@ def test_a_claude_code_fork_is_traced_through_the_transcripts(stage, tmp_path):
     reader.reads(SECRET)
     transcript(reader, "a", "b")
     transcript(other, "a", "c")
-    for messages, is_clean in (
-        ("ab", False),
-        ("ac", True),
-        ("ab", False),
-        ("ax", False),
-        ("", False),
+    for messages, late, is_clean in (
+        ("abz", "", False),
+        ("ac", "", True),
+        ("abz", "", False),
+        ("axz", "", False),
+        ("", "", False),
+        ("", "acz", True),
+        ("a", "abz", False),
     ):
         fork = Talk(stage)
         path = {"transcript_path": str(tmp_path / f"{fork.id}.jsonl")}
@@ -195,6 +201,9 @@ def test_a_claude_code_fork_is_traced_through_the_transcripts(stage, tmp_path):
         fork.send("UserPromptSubmit", prompt="Go on.", **path)
         if messages:
             transcript(fork, *messages)
+        if late:
+            os.utime(tmp_path / f"{other.id}.jsonl")  # the first that is searched
+            threading.Timer(0.5, transcript, (fork, *late)).start()
         assert fork.before("Bash", {"command": "ls"}, **path) == "allow"
         assert fork.may_post(SECRET) == is_clean
 
