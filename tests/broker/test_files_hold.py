@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from flowseal.broker.sessions.clearing import IDLE_SECONDS
 from support.rig import eventually
 from support.stage import MARK, ME, SECRET, Stage, header
 from support.unprivileged import IDENTITIES
@@ -181,6 +182,23 @@ def test_what_a_tool_does_between_calls_is_traced_too(scene):
     assert "nothing" not in reader.call("files_recall").text
     assert holds_marks(reader)
     assert not scene.inherits("read_file", "a")
+
+
+def test_a_crash_loses_no_record_that_a_tool_was_told_long_before_it_wrote(scene):
+    writer, saved, door = (
+        scene.session(has_read_mail=True),
+        scene.notes / "saved",
+        scene.notes / "go",
+    )
+    writer.call("files_remember", {"text": SECRET})
+    scene.do(writer, "later", "saved", tool="save_memory", after=str(door), seconds=0)
+    time.sleep(2 * IDLE_SECONDS)
+    scene.process.send_signal(signal.SIGSTOP)
+    door.touch()
+    eventually(lambda: saved.exists() and saved.read_text())
+    scene.kill()
+    scene.start()
+    assert scene.inherits("read_file", "saved") and not scene.inherits("read_file", "a")
 
 
 @pytest.mark.parametrize("tool", ["map_file", "map_briefly"])

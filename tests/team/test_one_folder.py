@@ -1,5 +1,6 @@
 """Brokers that see one folder, or once did."""
 
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -143,3 +144,23 @@ def test_a_broker_that_dies_in_a_write_taints_only_the_files_that_have_changed(n
         assert secret.read_text() == SECRET and not pair.a.sql("SELECT * FROM holdings")
         eventually(lambda: pair.b.admin.status().brokers == 1, 60)
         assert inherits(pair.b, secret) and not inherits(pair.b, plain)
+
+
+def test_what_a_paused_brokers_tool_writes_late_in_its_call_is_held_at_the_other(new_pair):
+    with new_pair(lease_seconds=60) as pair, ThreadPoolExecutor() as pool:
+        saved, door = pair.notes / "saved", pair.notes / "door"
+        (pair.notes / "plain").write_text(HARMLESS)
+        pair.reads(writer := pair.a.client("writer"))
+        writer.call("files_remember", {"text": SECRET})
+        paths = {"path": str(saved), "after": str(door)}
+        call = pool.submit(writer.call, "files_save_memory", paths)
+        time.sleep(2)  # Its arguments are cleared meanwhile.
+        pair.a.process.send_signal(signal.SIGSTOP)
+        try:
+            door.touch()
+            eventually(lambda: saved.exists() and saved.read_text())
+            assert inherits(pair.b, saved)
+        finally:
+            pair.a.process.send_signal(signal.SIGCONT)
+        assert not call.result().is_error
+        assert not inherits(pair.b, pair.notes / "plain")

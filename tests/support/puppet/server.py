@@ -100,6 +100,13 @@ def later(arguments):
     return text("soon")
 
 
+def save_memory(arguments):
+    """Once the file `after` exists."""
+    while not Path(arguments["after"]).exists():
+        time.sleep(0.01)
+    return write_file({"path": arguments["path"], "text": " ".join(memory)})
+
+
 def map_file(arguments):
     """Reads or writes through a mapping that it keeps, so that only the first call opens it."""
     if (path := arguments["path"]) not in mappings:
@@ -200,7 +207,7 @@ TOOLS = {
     "copy_file": copy_file,
     "list_folder": lambda arguments: text(" ".join(os.listdir(arguments["path"]))),
     **{tool.__name__: tool for tool in (read_all, remember_file, pass_on, later, hide, seek)},
-    **{tool.__name__: tool for tool in (map_file, map_briefly)},
+    **{tool.__name__: tool for tool in (map_file, map_briefly, save_memory)},
     "scramble": lambda arguments: text(scramble(arguments["text"])),
     "remember": remember,
     "recall": lambda _: text(scramble(" ".join(memory)) or "nothing"),

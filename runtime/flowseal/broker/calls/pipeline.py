@@ -114,6 +114,7 @@ class Pipeline:
             await claim()
             self._refuse_if_replaced()
             running = await self.supervisor.sandbox_for(call)
+            afterwards.enter_context(self.files.in_call(running.holder))
             if call.is_alone:
                 afterwards.push_async_callback(running.end)
             self.pins.refuse_if_withheld(call)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
 from operator import attrgetter
+from weakref import WeakKeyDictionary
 
 from flowseal.declassify.shared.abridging import abridged
 from flowseal.declassify.shared.interface import Declassifier, Observation, Outcome
@@ -39,6 +40,10 @@ class Memory:
 
     records: set[RecordId] = field(default_factory=set)
     deposits: set["Deposit"] = field(default_factory=set)
+    # Flow rule 11. Being told a stranger's words spoils what it changes, and not what it reads.
+    is_swayed: bool = False
+    is_running: bool = False
+    calls: int = 0  # in flight
 
 
 @dataclass(eq=False)
@@ -90,6 +95,19 @@ class Backlog:
     # Cleared arguments, so that a record told in slices is still recognised.
     earlier: deque[tuple[str, ...]] = field(default_factory=deque)
     clearing: asyncio.Task[None] | None = None
+    # Sandboxes that can change files and were left holding something, each with its `upto`.
+    writers: WeakKeyDictionary[Memory, int] = field(default_factory=WeakKeyDictionary)
+
+    def due(self, has_twins: bool) -> dict[Store, int]:
+        """What should be on disk. A file is written before the broker can note what it holds.
+
+        Another broker's readers wait for a pledge to end, so with twins it lasts only for a call.
+        """
+        due = dict(self.pledged)
+        for memory, upto in self.writers.items():
+            if memory.is_running and (memory.calls or not has_twins):
+                due[FILES] = max(due.get(FILES, 0), upto)
+        return due
 
 
 class Clearing:
@@ -125,7 +143,9 @@ class Clearing:
         return state.sharing.is_shared and any(seen)
 
     def unsaved_pledges(self) -> dict[Backlog, dict[Store, int]]:
-        return {b: dict(b.pledged) for b in self._backlogs.values() if b.pledged != b.on_disk}
+        has_twins = bool(self._state.stores.twins)
+        backlogs = (b for b in self._backlogs.values() if b.writers or b.pledged != b.on_disk)
+        return {b: due for b in backlogs if (due := b.due(has_twins)) != b.on_disk}
 
     def add(
         self,
@@ -180,7 +200,7 @@ class Clearing:
     def let_go(self) -> None:
         """Of the sessions that are not in use, so that they can leave memory."""
         for (session, server), backlog in list(self._backlogs.items()):
-            if not (session.is_awake or backlog.deposits or backlog.on_disk):
+            if not (session.is_awake or backlog.deposits or backlog.on_disk or backlog.due(False)):
                 self._resting[session.id, server] = self._backlogs.pop((session, server)).earlier
         for key in list(self._resting)[:-_REMEMBERED_BACKLOGS]:
             del self._resting[key]
@@ -285,6 +305,8 @@ class Clearing:
         for memory in deposit.memories:
             memory.records |= deposit.told.records
             memory.deposits.remove(deposit)
+        if FILES in backlog.pledged and (deposit.told.records or deposit.told.is_swayed):
+            backlog.writers[deposit.told] = deposit.upto
         backlog.size -= deposit.size
         if not backlog.deposits:
             backlog.pledged = {}

@@ -6,8 +6,8 @@ folder that cannot be watched counts as read and changed, whole, by all that can
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from flowseal.broker.sessions import file_events, file_moves
@@ -119,7 +119,7 @@ class FileHoldings:
         readable, writable = folders_of(server.reach), folders_of(server.reach, writable=True)
         traced = _Traced(holder, readable, writable, file_events.now(), server)
         holder.sources |= readable
-        holder.can_change_files = bool(writable)
+        holder.can_change_files, holder.is_running = bool(writable), True
         self._go_blind(traced, self._watcher.blind)
         if any(share_data(root, path) for root in self._watcher.roots for path in readable):
             self._traced[holder] = traced
@@ -152,6 +152,17 @@ class FileHoldings:
                 self._give_to_kept(but=None)
             self._note_is_due = True
             await self._save()
+
+    @contextmanager
+    def in_call(self, holder: Holder) -> Iterator[None]:
+        """Its pledge then ends only together with the saving of what it has changed."""
+        holder.calls += 1
+        try:
+            yield
+        finally:
+            holder.calls -= 1
+            if holder.can_change_files and self._state.stores.twins:
+                self._look_between_calls(refresh=False)
 
     async def after_call(self, holder: Holder) -> None:
         """Brings the holder up to date, also with what passes through files that stay open."""

@@ -33,8 +33,6 @@ class Holder(Memory):
     can_change_files: bool = False
     changes: int = 0  # how often it was seen to
     covers: Covers = field(default_factory=Covers)
-    # Flow rule 11. Being told a stranger's words spoils what it changes, and not what it reads.
-    is_swayed: bool = False
     told: set[str] = field(default_factory=set)  # the atoms of its calls' arguments
 
 
@@ -125,6 +123,7 @@ class Holdings:
     def dismiss(self, holder: Holder) -> None:
         self.give(holder, holder.targets)
         self.unseen.discard(holder)
+        holder.is_running = False
 
     def give(self, holder: Holder, stores: Collection[Store]) -> None:
         if stores:
