@@ -33,6 +33,14 @@ def test_a_shared_folder_is_an_audience(agent):
     assert written("site", agent.stage.public, HARMLESS)
 
 
+def test_a_shared_folders_own_path_tells_nothing_but_a_name_below_it_does(agent):
+    public, key = agent.stage.public, "sk-live-4Tg8Wq1Zp6Xn3Vb7Lc2Mr9Hd"
+    agent.read_mail((MARK, f"{public}\nThe deploy key is {key}"))
+    for name, is_written in (("index.txt", True), (key, False)):
+        agent.call("site_write_file", {"path": str(public / name), "text": HARMLESS})
+        assert (public / name).exists() == is_written
+
+
 def test_a_custodians_read_has_no_recipients(agent):
     agent.read_mail()
     assert delivered(agent.stage.mail, lambda: agent.call("mail_search", {"query": SECRET}))

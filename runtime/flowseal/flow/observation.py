@@ -12,6 +12,7 @@ from flowseal.flow.parties import ANYONE, Host, Parties, Party, Person, fold, in
 from flowseal.flow.people import parse_people
 from flowseal.flow.release import Audience, Ground, Taint
 from flowseal.flow.rules import Invocation, SelectorError
+from flowseal.flow.stores import past_folders
 from flowseal.flow.values import strings
 from flowseal.wire.json import Json
 
@@ -37,6 +38,7 @@ class Message:
     unaddressed: bool = False  # whether it goes by a custodian to people whom no rule can name
     asked: Sequence[str] = ()  # what the audience said in the conversation itself
     to_hosts: bool = False  # "anyone" is then every web host, rather than an unknown person
+    folders: Sequence[str] = ()  # shared ones, whose paths the policy has told the server
 
 
 def message_of(call: Invocation, trust: Trust, only: Host | None = None) -> Message:
@@ -97,7 +99,7 @@ def observed(
         names = names_of(known)
         told = {k: _less(names, v) if _ADDRESSING.fullmatch(k) else v for k, v in told.items()}
     for value, urls in ((told, public_urls), (message.before, frozenset[str]())):
-        for text in strings(value):
+        for text in past_folders(message.folders, strings(value)):
             if "@" in text and len(text) <= _LONGEST_ADDRESS_LIST:
                 people = parse_people(text)
                 if people is not None and people.bare and names_of(people.persons) <= own:

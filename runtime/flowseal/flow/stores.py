@@ -65,8 +65,13 @@ def folders_of(reach: Reach, *, writable: bool = False) -> set[Store]:
 
 def news_to(reach: Reach, told: Json) -> Iterator[str]:
     """What a call's arguments tell a sandbox. It knows the paths of its own folders already."""
-    folders = sorted(folders_of(reach), key=len, reverse=True)
-    for text in strings(told):
+    return past_folders(folders_of(reach), strings(told))
+
+
+def past_folders(folders: Iterable[str], texts: Iterable[str]) -> Iterator[str]:
+    """Of a path in one of the folders, only the part below it."""
+    folders = sorted(folders, key=len, reverse=True)
+    for text in texts:
         yield text.removeprefix(next((top for top in folders if lies_in(text, top)), ""))
 
 

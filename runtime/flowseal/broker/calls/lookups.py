@@ -49,8 +49,11 @@ class Lookups:
         message = message_of(invocation := self.invocation(call), trust, call.only)
         # A lookup that finds nothing counts too: the tool might still find something to send.
         hidden = ATTACHES in self.failed or not all(map(self._records.get, _carries(call)))
+        # The folders of a client's own tool are those that the agent has named.
+        given = call.server.reach.folders if call.server.command else ()
         return replace(
             message,
+            folders=[folder.path for folder in given if folder.shared_with],
             viewers=message.viewers or asking_about_its_own(invocation, call.only_asks),
             carried=self.carried(call),
             in_play=self.in_play(call) | in_sandbox,
