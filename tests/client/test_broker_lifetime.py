@@ -130,6 +130,7 @@ def test_a_killed_clients_token_dies_with_it_and_no_other_does(home, broker_is_d
 def test_no_new_client_works_under_the_old_policy_after_a_bad_edit(home, fault):
     good, later = home.policy.read_text(), home.folder / "later"
     with home.client() as connected:
+        connected.call("mirror")  # Until it answers, the broker may not have let this client in.
         token = home.admin.issue_token("lent").token
         home.policy.unlink()
         if fault == "mistyped":
