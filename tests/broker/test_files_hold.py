@@ -185,11 +185,8 @@ def test_what_a_tool_does_between_calls_is_traced_too(scene):
 
 
 def test_a_crash_loses_no_record_that_a_tool_was_told_long_before_it_wrote(scene):
-    writer, saved, door = (
-        scene.session(has_read_mail=True),
-        scene.notes / "saved",
-        scene.notes / "go",
-    )
+    writer = scene.session(has_read_mail=True)
+    saved, door = scene.notes / "saved", scene.notes / "go"
     writer.call("files_remember", {"text": SECRET})
     scene.do(writer, "later", "saved", tool="save_memory", after=str(door), seconds=0)
     time.sleep(2 * IDLE_SECONDS)

@@ -3,11 +3,8 @@
 import json
 import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from queue import SimpleQueue
+from contextlib import closing
 from unittest import mock
 
 import pytest
@@ -15,102 +12,11 @@ import pytest
 from flowseal import CallRefused, FlowsealError, SessionRevoked, UsageError
 from flowseal.frontends.client.access import Access
 from flowseal.frontends.client.link import Link
-from flowseal.v1 import agent_pb2 as pb
-from network.issuing import Issuer
+from network.office import HELLO, LEAK, Member, in_conversation, outcome_of, refusal_of, running
 from support.afar import Afar
 from support.rig import Rig, eventually
-from support.stage import EMILY, HARMLESS, MARK, ME, SECRET, Stage, delivered, header
+from support.stage import EMILY, HARMLESS, MARK, ME, SECRET, delivered
 from support.team import PASSWORD, Postgres, shared_postgres
-
-HELLO = {"to": EMILY, "body": HARMLESS}
-LEAK = {"to": EMILY, "body": SECRET}
-
-
-class Office:
-    """A broker with a mail server, at which each person has an account of their own."""
-
-    def __init__(self, stage, afar, issuer):
-        self.stage, self.afar, self.issuer, self.mail = stage, afar, issuer, stage.decoy()
-        self._secrets, self._count = stage.folder_named("secrets"), 0
-        self._account(ME)
-
-    def policy(self, people='allowed = ["*@example.org"]\n', more=""):
-        key = f'secrets.KEY = {{ file = "{self._secrets}/{{user}}/key", expose = true }}\n'
-        server = self.stage.custodian("mail", self.mail).replace("prefix", f"{key}prefix", 1)
-        return f"{header('none')}{more}[people]\n{people}{self.issuer.settings()}{server}"
-
-    def _account(self, address):
-        (self._secrets / address).mkdir()
-        (self._secrets / address / "key").write_text(f"key-of-{address}")
-        (self._secrets / address / "key").chmod(0o600)
-
-    def newcomer(self):
-        self._count += 1
-        self._account(address := f"person{self._count}@example.org")
-        return Member(self, address)
-
-
-class Member:
-    """`token` is for the person's agent, and `own` is the one that may approve."""
-
-    def __init__(self, office, address):
-        self._office, self.address = office, address
-        self.token, self.own = self.issue(), self.issue(approves=True)
-        self.agent, self.admin = office.afar.client(self.token, "work"), office.afar.admin(self.own)
-
-    def issue(self, seconds=3600, **rights):
-        admin = self._office.stage.admin
-        return admin.issue_person_token(self.address, seconds=seconds, **rights).token
-
-    def reads(self):
-        result = self.agent.call("mail_read_mail", self._office.stage.inbox((MARK, SECRET)))
-        assert SECRET in result.text
-        return [one.id for one in self.agent.list_records()]
-
-    def sends(self, letter=LEAK):
-        return delivered(self._office.mail, lambda: self.agent.call("mail_send_mail", letter))
-
-    def cli(self, *words):
-        return self._office.afar.cli(self.own, *words)
-
-
-@contextmanager
-def running(folder, url, **settings):
-    with Stage(folder) as stage, Afar(folder) as afar, Issuer(afar.authority) as issuer:
-        stage.env |= {"FLOWSEAL_DATABASE": url, "FLOWSEAL_LEASE_SECONDS": "60"} if url else {}
-        office = Office(stage, afar, issuer)
-        stage.start(office.policy(**settings), *afar.options)
-        yield office
-
-
-@pytest.fixture(scope="module")
-def _office(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("office"), shared_postgres().new_database()) as office:
-        yield office
-
-
-@pytest.fixture
-def office(_office):
-    yield _office
-    _office.afar.close_clients()
-    _office.mail.clear()
-
-
-@pytest.fixture
-def ann(office):
-    return office.newcomer()
-
-
-@pytest.fixture
-def bob(office):
-    return office.newcomer()
-
-
-def in_conversation(office, token, conversation, tool, arguments, question=""):
-    outcomes, origin = SimpleQueue(), pb.Origin(client="codex", conversation=conversation)
-    with closing(Link(Access("", remote=office.afar.remote(token)))) as link:
-        link.start(pb.METHOD_CALL_TOOL, tool, arguments, outcomes.put, None, origin, question)
-        return outcomes.get(timeout=120)
 
 
 def test_the_same_session_name_is_two_sessions(office, ann, bob):
@@ -331,37 +237,6 @@ def test_the_user_has_the_brokers_own_sessions_on_sqlite_and_others_are_told_why
             office.newcomer().sends(HELLO)
 
 
-def test_limits_hold_for_each_person_and_so_does_removal(tmp_path):
-    people = 'allowed = ["*@example.org"]\ncalls_per_minute = 4\n'
-    url, more = shared_postgres().new_database(), "[broker]\nmax_sessions = 2\n"
-    with running(tmp_path, url, people=people, more=more) as office:
-        ann, bob = office.newcomer(), office.newcomer()
-        results = [ann.agent.call("mail_send_mail", HELLO) for _ in range(30)]
-        refused = [one for one in results if "people.calls_per_minute" in one.text]
-        assert refused
-        assert 4 <= len(office.mail.heard) == len(results) - len(refused)
-        assert ann.admin.list_sessions().sessions
-
-        office.mail.clear()
-        outcomes = [in_conversation(office, bob.token, x, "mail_send_mail", HELLO) for x in "aba"]
-        assert [b"max_sessions" in one.result_json for one in outcomes] == [False, True, False]
-        with pytest.raises(FlowsealError, match="max_sessions"):
-            bob.sends(HELLO)
-        assert len(office.mail.heard) == 2
-
-        stays = office.afar.client(bob.token, "a")
-        assert stays.list_tools()
-        office.stage.write_policy(office.policy(f'allowed = ["{bob.address}"]\n') + "[oops")
-        with pytest.raises(UsageError, match="edited policy was refused") as refusal:
-            office.afar.client(bob.token, "a").list_tools()
-        assert "oops" not in str(refusal.value) and "policy.toml" not in str(refusal.value)
-        office.stage.write_policy(office.policy(f'allowed = ["{bob.address}"]\n'))
-        office.stage.admin.reload()
-        assert "may not use this broker" in eventually(lambda: _refusal(ann.agent))
-        assert _outcome(stays) == "sent"
-        assert len(office.mail.heard) == 3
-
-
 def test_the_operator_erases_the_data_of_somebody_who_may_no_longer_sign_in(tmp_path):
     url = (server := shared_postgres()).new_database()
     with running(tmp_path, url) as office:
@@ -376,59 +251,7 @@ def test_the_operator_erases_the_data_of_somebody_who_may_no_longer_sign_in(tmp_
         assert cli("state", "erase", MARK, "--everybody").returncode == 0
         assert server.ask(url, copies) == "0"
         assert "may not use" in cli("state", "erase", MARK, "--person", EMILY).stderr
-        assert "may not use" in eventually(lambda: _refusal(ann.agent))
-
-
-def test_one_person_cannot_take_every_sandbox_or_push_out_anothers(tmp_path):
-    url, finish = shared_postgres().new_database(), threading.Event()
-    with running(tmp_path, url, more="[broker]\nmax_sandboxes = 4\n") as office:
-        ann, bob, heard = office.newcomer(), office.newcomer(), office.mail.heard
-        bob.reads()
-        office.mail.before_reply = lambda _: finish.wait(60)
-        agents = [office.afar.client(ann.token, name) for name in "abcd"]
-        with ThreadPoolExecutor(4) as pool:
-            calls = []
-            for agent in agents:
-                calls.append(pool.submit(agent.call, "mail_search", {"query": "a"}))
-                eventually(lambda: len(heard) + sum(x.done() for x in calls) == len(calls), 60)
-            try:
-                assert not office.afar.client(bob.token, "new").call("mail_recall").is_error
-            finally:
-                finish.set()
-            assert ["Your share" in x.result().text for x in calls] == [False, False, True, True]
-        for name in "efgh":
-            assert not office.afar.client(ann.token, name).call("mail_recall").is_error
-        assert any(one.sandboxes for one in bob.admin.list_sessions().sessions)
-
-
-def test_one_persons_large_calls_cannot_fill_the_brokers_memory(office, ann, bob):
-    finish, large = threading.Event(), HELLO | {"body": "a" * (30 << 20)}
-    office.mail.before_reply = lambda _: finish.wait(120)
-    outcomes = SimpleQueue()
-    with closing(Link(Access("work", remote=office.afar.remote(ann.token)))) as link:
-        try:
-            link.start(pb.METHOD_CALL_TOOL, "mail_send_mail", HELLO, lambda _: None, None)
-            eventually(lambda: office.mail.heard)  # The others wait for this one.
-            for _ in range(5):
-                link.start(pb.METHOD_CALL_TOOL, "mail_send_mail", large, outcomes.put, None)
-            assert b"128 MiB of calls" in outcomes.get(timeout=60).result_json
-            assert outcomes.empty()
-            assert bob.reads()
-        finally:
-            link.close()
-            finish.set()
-
-
-def _outcome(client):
-    try:
-        return client.call("mail_send_mail", HELLO).text
-    except FlowsealError as error:
-        return error
-
-
-def _refusal(client):
-    outcome = _outcome(client)
-    return isinstance(outcome, SessionRevoked) and str(outcome)
+        assert "may not use" in eventually(lambda: refusal_of(ann.agent))
 
 
 @pytest.mark.slow
@@ -438,14 +261,14 @@ def test_without_its_database_a_broker_says_so_and_revokes_nobody(tmp_path):
         bound = afar.client(office.stage.admin.issue_token("work").token)
         signed = afar.client(office.issuer.token(email=ann.address))
         for client in (ann.agent, bound, signed, local):
-            assert _outcome(client) == "sent"
+            assert outcome_of(client) == "sent"
         ann.reads()
         office.mail.clear()
         postgres.stop()
         try:
             for _ in range(3):
                 for client in (ann.agent, bound, signed, afar.client(ann.token), local):
-                    assert not isinstance(outcome := _outcome(client), SessionRevoked)
+                    assert not isinstance(outcome := outcome_of(client), SessionRevoked)
                     assert client is local or str(postgres.port) not in str(outcome)
             commands = (["session", "list"], ["consent", "list"], ["call", "--list"])
             for done in (ann.cli(*words) for words in commands):
@@ -459,6 +282,6 @@ def test_without_its_database_a_broker_says_so_and_revokes_nobody(tmp_path):
         finally:
             postgres.start()
         for client in (bound, signed, local):
-            eventually(lambda client=client: _outcome(client) == "sent", 120)
-        eventually(lambda: "blocked" in str(_outcome(ann.agent)).lower(), 60)
+            eventually(lambda client=client: outcome_of(client) == "sent", 120)
+        eventually(lambda: "blocked" in str(outcome_of(ann.agent)).lower(), 60)
         assert len(office.mail.heard) == 3
